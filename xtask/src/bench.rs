@@ -6,6 +6,7 @@ use xshell::{Shell, cmd};
 use crate::lab::{GUESTS, Image, Purpose, Toolchain};
 
 pub(crate) fn run(shell: &Shell) -> Result<()> {
+    crate::install::peers(shell)?;
     let programs = Toolchain::install(shell)?.build(shell, "build", &["--release", "--package=pmuscope-bench"])?;
     cmd!(shell, "cargo run --release --locked --package=pmuscope-bench").run()?;
 

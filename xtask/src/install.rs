@@ -24,6 +24,31 @@ pub(crate) fn packages(shell: &Shell, needs: &[(&str, &str)]) -> Result<()> {
     install.run().with_context(|| format!("cannot install {list}"))
 }
 
+/// Gets the programs that tests and benchmarks take a second opinion from.
+pub(crate) fn peers(shell: &Shell) -> Result<()> {
+    packages(shell, &[("/usr/bin/perf", "linux-perf"), ("/usr/bin/python3", "python3"), ("/usr/bin/tmux", "tmux")])?;
+    // These are only unpacked: installing would start a Prometheus server, and pull in all of DPDK.
+    let dir = shell.current_dir().join("target/peers");
+    for (program, package) in [("dpdk-telemetry.py", "dpdk-dev"), ("promtool", "prometheus")] {
+        if dir.join("usr/bin").join(program).exists() {
+            continue;
+        }
+        eprintln!("xtask: downloading {package} into {}", dir.display());
+        let scratch = shell.create_temp_dir()?;
+        let _in_scratch = shell.push_dir(scratch.path());
+        let lists = shell.create_dir("lists/partial").map(|_| scratch.path().join("lists"))?;
+        let (state, cache) =
+            (format!("-oDir::State::Lists={}", lists.display()), format!("-oDir::Cache={}", lists.display()));
+        let apt = || cmd!(shell, "apt-get -qq {state} {cache} -oAPT::Sandbox::User=root").quiet();
+        apt().arg("update").ignore_status().run()?;
+        apt().args(["download", package]).run().with_context(|| format!("cannot download {package}"))?;
+        let deb = shell.read_dir(".")?.into_iter().find(|file| file.extension().is_some_and(|kind| kind == "deb"));
+        shell.create_dir(&dir)?;
+        cmd!(shell, "dpkg-deb -x").arg(deb.context("apt-get left no package")?).arg(&dir).quiet().run()?;
+    }
+    Ok(())
+}
+
 /// Installs the rustup component behind a cargo subcommand, if that is missing.
 pub(crate) fn component(shell: &Shell, subcommand: &str, component: &str) -> Result<()> {
     if cmd!(shell, "cargo {subcommand} --version").quiet().ignore_stderr().read().is_err() {

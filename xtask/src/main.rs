@@ -48,8 +48,7 @@ fn run(task: Task) -> Result<()> {
     shell.change_dir(root());
     match task {
         Task::Test => {
-            // perf is the second opinion on encodings.
-            install::packages(&shell, &[("/usr/bin/perf", "linux-perf")])?;
+            install::peers(&shell)?;
             cmd!(shell, "cargo test --workspace --locked").run()?;
             lab::test(&shell, "", "")
         }

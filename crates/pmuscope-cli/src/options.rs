@@ -1,8 +1,39 @@
-//! A session's flags on the command line. They are declared here for `--help`, and the library parses their values.
+//! Flags that several commands take. A session's are declared here for `--help`, and the library parses their values.
 
 use std::ffi::OsString;
+use std::fmt;
+use std::time::Duration;
 
 use pmuscope::Options;
+use pmuscope_events::Problem;
+
+/// A mistake in the command line that shows only once the command runs.
+#[derive(Debug)]
+pub(crate) struct BadUsage(pub(crate) Problem);
+
+/// What can change while an application runs.
+#[derive(clap::Args, Clone, Default)]
+pub(crate) struct CountingFlags {
+    /// What to count. A session starts with inst-and-clock.
+    #[arg(short, long, value_name = "NAME|FILE")]
+    pub(crate) bundle: Option<OsString>,
+    /// Count these events instead, in perf's syntax; `ticks` is the clock. Repeatable.
+    #[arg(short, long, value_name = "LIST")]
+    pub(crate) events: Vec<OsString>,
+    /// Read the counters in one burst out of N, on average. A session starts with 1, or 64 if inst-and-clock needs
+    /// read(2).
+    #[arg(long, value_name = "N")]
+    sample: Option<OsString>,
+    /// Choose N so that the probes add no more than this to a worker's time.
+    #[arg(long, value_name = "PERCENT")]
+    budget: Option<OsString>,
+    /// Keep the distribution of each node's cost per call, for p50, p99 and the maximum.
+    #[arg(long)]
+    histogram: bool,
+    /// Undo --histogram.
+    #[arg(long, overrides_with = "histogram")]
+    no_histogram: bool,
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Session options (the PMUSCOPE variable overrides them)")]
@@ -10,24 +41,35 @@ pub(crate) struct SessionFlags {
     /// The application's name.
     #[arg(long)]
     name: Option<OsString>,
-    /// A label for the snapshot. Repeatable.
+    /// A label for the snapshot and for Prometheus. Repeatable.
     #[arg(long, value_name = "KEY=VALUE")]
     label: Vec<OsString>,
-    /// What to count [default: inst-and-clock].
-    #[arg(short, long, value_name = "NAME|FILE")]
-    bundle: Option<OsString>,
-    /// Count these events instead, in perf's syntax; `ticks` is the clock. Repeatable.
-    #[arg(short, long, value_name = "LIST")]
-    events: Vec<OsString>,
-    /// Run with counting off.
+    #[command(flatten)]
+    counting: CountingFlags,
+    /// Run with counting off, until `pmuscope start`.
     #[arg(long)]
     off: bool,
-    /// Read the counters in one burst out of N, on average [default: 1, or 64 if inst-and-clock needs read(2)].
-    #[arg(long, value_name = "N")]
-    sample: Option<OsString>,
     /// Write the last snapshot there, as JSON.
     #[arg(long, value_name = "FILE")]
     output: Option<OsString>,
+    /// Where the control thread runs [default: the process's CPUs, less the workers'].
+    #[arg(long, value_name = "LIST")]
+    control_cpus: Option<OsString>,
+    /// Let this group of users read the totals, by name or number.
+    #[arg(long, value_name = "GROUP")]
+    read_group: Option<OsString>,
+}
+
+impl CountingFlags {
+    pub(crate) fn words(&self) -> Vec<OsString> {
+        let valued = [
+            ("--bundle", self.bundle.as_slice()),
+            ("--events", &self.events),
+            ("--sample", self.sample.as_slice()),
+            ("--budget", self.budget.as_slice()),
+        ];
+        words(&valued, &[("--histogram", self.histogram), ("--no-histogram", self.no_histogram)])
+    }
 }
 
 impl SessionFlags {
@@ -36,14 +78,33 @@ impl SessionFlags {
         let valued = [
             ("--name", name.as_slice()),
             ("--label", &self.label),
-            ("--bundle", self.bundle.as_slice()),
-            ("--events", &self.events),
-            ("--sample", self.sample.as_slice()),
             ("--output", self.output.as_slice()),
+            ("--control-cpus", self.control_cpus.as_slice()),
+            ("--read-group", self.read_group.as_slice()),
         ];
-        let words = valued
-            .into_iter()
-            .flat_map(|(flag, values)| values.iter().flat_map(move |value| [flag.into(), value.clone()]));
-        Options::from_args(words.chain(self.off.then(|| OsString::from("--off"))))
+        Options::from_args([words(&valued, &[("--off", self.off)]), self.counting.words()].concat())
     }
+}
+
+impl fmt::Display for BadUsage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for BadUsage {}
+
+fn words(valued: &[(&str, &[OsString])], switches: &[(&str, bool)]) -> Vec<OsString> {
+    let valued = valued.iter().flat_map(|(flag, values)| values.iter().flat_map(move |v| [flag.into(), v.clone()]));
+    valued.chain(switches.iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag.into())).collect()
+}
+
+pub(crate) fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.filter(|seconds| !seconds.is_zero()).ok_or("it must be a number of seconds, above 0 and below 1e19")
+}
+
+pub(crate) fn milliseconds(text: &str) -> Result<Duration, &'static str> {
+    let milliseconds = text.parse().ok().filter(|milliseconds| (1..=86_400_000).contains(milliseconds));
+    milliseconds.map(Duration::from_millis).ok_or("it must be a whole number of milliseconds, from 1 to a day's")
 }

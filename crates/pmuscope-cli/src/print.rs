@@ -1,18 +1,19 @@
-//! Printing a snapshot as a table, JSON or CSV.
+//! Printing as a table, JSON or CSV.
 
 use std::io::{self, Write};
 
-use pmuscope::{NodeRow, Snapshot, Value};
+use pmuscope_events::printable;
+use pmuscope_record::{Histogram, NodeRow, Snapshot};
 
 #[derive(clap::Args)]
 #[group(multiple = false)]
 pub(crate) struct Format {
-    /// Print the snapshot as JSON.
+    /// Print JSON.
     #[arg(long)]
-    json: bool,
+    pub(crate) json: bool,
     /// Print the rows as CSV. An absent value is empty, and the notes go to standard error.
     #[arg(long)]
-    csv: bool,
+    pub(crate) csv: bool,
 }
 
 impl Format {
@@ -22,41 +23,59 @@ impl Format {
 
     pub(crate) fn print(&self, snapshot: &Snapshot) -> io::Result<()> {
         if self.json {
-            writeln!(io::stdout(), "{}", snapshot.to_json())
+            line(&snapshot.to_json())
         } else if self.csv {
-            io::stdout().write_all(&csv(snapshot)?)?;
-            snapshot.notes().try_for_each(|note| writeln!(io::stderr(), "{note}"))
+            csv(records(snapshot))?;
+            snapshot.notes.iter().try_for_each(|note| writeln!(io::stderr(), "{note}"))
         } else {
-            writeln!(io::stdout(), "{snapshot}")
+            line(&snapshot.to_string())
         }
     }
 }
 
-fn csv(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
+pub(crate) fn line(text: &str) -> io::Result<()> {
+    writeln!(io::stdout(), "{text}")
+}
+
+/// Prints records whose names have been through [`cell`].
+pub(crate) fn csv(records: impl IntoIterator<Item = Vec<String>>) -> io::Result<()> {
     let mut csv = csv::Writer::from_writer(Vec::new());
+    records.into_iter().try_for_each(|record| csv.write_record(record))?;
+    io::stdout().write_all(&csv.into_inner().map_err(csv::IntoInnerError::into_error)?)
+}
+
+/// A name that is text to a terminal and to a spreadsheet, which takes a cell that starts like this for a formula.
+pub(crate) fn cell(name: &str) -> String {
+    let quote = if name.starts_with(['=', '+', '-', '@', '\t', '\r']) { "'" } else { "" };
+    format!("{quote}{}", printable(name))
+}
+
+fn records(snapshot: &Snapshot) -> impl Iterator<Item = Vec<String>> {
+    let has_histogram = snapshot.nodes().any(|row| row.histogram.is_some());
     let fixed = ["thread", "node", "calls", "packets", "idle_calls", "coverage"];
-    let names = |row| NodeRow::events(row).map(|(name, _)| name).chain(row.metrics().map(|(name, _)| name));
-    csv.write_record(fixed.into_iter().chain(snapshot.nodes().take(1).flat_map(names)).map(text))?;
-    for row in snapshot.nodes() {
-        let coverages = row.events().filter_map(|(_, value)| match value {
-            Value::Estimated { coverage, .. } => Some(coverage),
-            value => value.get().map(|_| 1.0),
-        });
-        let mut record = vec![text(row.thread()), text(row.node())];
-        record.extend([row.calls(), row.packets(), row.idle_calls()].map(|count| count.to_string()));
-        record.push(number(coverages.min_by(f64::total_cmp)));
-        record.extend(row.events().map(|(_, value)| number(value.get())));
-        record.extend(row.metrics().map(|(_, value)| number(value.get())));
-        csv.write_record(record)?;
-    }
-    csv.into_inner().map_err(csv::IntoInnerError::into_error)
+    let names = snapshot
+        .nodes()
+        .take(1)
+        .flat_map(|row| row.events.iter().map(|(name, _)| name).chain(row.metrics.iter().map(|(name, _)| name)));
+    let tail = ["histogram", "p50", "p99", "max"].into_iter().filter(|_| has_histogram);
+    let header = fixed.into_iter().chain(names).chain(tail).map(cell).collect();
+
+    let record = move |row: &NodeRow| {
+        let coverage = row.events.iter().filter_map(|(_, value)| value.coverage).min_by(f64::total_cmp);
+        let mut record = vec![cell(&row.thread), cell(&row.node)];
+        record.extend([row.calls, row.packets, row.idle.calls].map(|count| count.to_string()));
+        record.push(number(coverage));
+        record.extend(row.events.iter().map(|(_, value)| number(value.value)));
+        record.extend(row.metrics.iter().map(|(_, value)| number(value.value)));
+        let tail = |Histogram { event, p50, p99, max, .. }: &_| {
+            [cell(event), p50.to_string(), p99.to_string(), max.to_string()]
+        };
+        record.extend(row.histogram.as_deref().map(tail).unwrap_or_default().into_iter().filter(|_| has_histogram));
+        record
+    };
+    std::iter::once(header).chain(snapshot.nodes().map(record))
 }
 
 fn number(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
-}
-
-/// A spreadsheet takes a cell that starts like this for a formula.
-fn text(name: &str) -> String {
-    if name.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{name}") } else { name.to_owned() }
 }

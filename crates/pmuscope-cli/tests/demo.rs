@@ -3,6 +3,7 @@
 use std::process::{Command, Stdio};
 
 use etherparse::PacketBuilder;
+use pmuscope_lab::oracle::Oracle;
 use pmuscope_lab::require;
 use serde_json::Value;
 
@@ -111,6 +112,27 @@ fn in_the_lab_it_reads_real_registers_and_repeats_itself() {
         assert!(first > 10.0 && (first - second).abs() < 0.5, "{first} and {second}");
     }
     assert!(demo("--packets 32").1.contains(", mrs)"));
+}
+
+#[test]
+fn in_the_lab_a_budget_of_two_percent_adds_less_than_that() {
+    require!(lab);
+    // Instructions of the whole process, the kernel's included, for 256,000 packets beyond the first 64,000.
+    let instructions = |options: &str| {
+        let [short, long] = [64_000, 320_000].map(|packets| {
+            let mut oracle = Oracle::instructions_with_children().unwrap();
+            assert_eq!(demo(&format!("--packets {packets} {options}")).0, Some(0));
+            oracle.read() as f64
+        });
+        long - short
+    };
+    let bare = instructions("--off");
+    let [every, budget] = ["--sample 1", "--budget 2"].map(|options| 100.0 * (instructions(options) / bare - 1.0));
+    println!(
+        "the demo takes {:.0} instructions a packet; probes add {every:.2}%, or {budget:.2}% under --budget 2",
+        bare / 256e3
+    );
+    assert!(budget > 0.0 && budget <= 2.0 && budget < every, "{budget}% and {every}%");
 }
 
 #[test]

@@ -22,6 +22,7 @@ pub(crate) fn open(host: &Host, encoding: &Encoding, errno: Errno) -> Problem {
         ))
         .fix("raise it with `ulimit -n`, or LimitNOFILE= in a systemd unit"),
         Errno::NFILE => Problem::new("the system has run out of descriptors").fix("raise the sysctl fs.file-max"),
+        Errno::SRCH => Problem::new("the thread has exited").fix("drop each probe before its thread ends"),
         Errno::BUSY => Problem::new("another program has exclusive use of the PMU").fix("stop that program"),
         Errno::INVAL | Errno::OPNOTSUPP
             if encoding.kind == SourceKind::Other && !(encoding.user && encoding.kernel) =>
@@ -116,8 +117,9 @@ pub fn off_pmu(hybrid: bool) -> Problem {
         )
         .fix("pin the thread to one core type before it opens its counters")
     } else {
-        Problem::new("the counters were off the PMU: a pinned CPU-wide event evicted them, or they were disabled")
-            .fix("stop whatever pinned its events (perf's `:D`), then open the counters again")
+        Problem::new("the counters were off the PMU: a pinned CPU-wide event evicted them, or they were disabled").fix(
+            "stop whatever pinned its events (perf's `:D`), then open the counters again, or run `pmuscope reset APP`",
+        )
     }
 }
 

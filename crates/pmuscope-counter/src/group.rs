@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 use pmuscope_events::{Config, Encoding, Host, MAX_EVENTS, Problem, SourceKind};
 use rustix::io::Errno;
@@ -11,6 +12,7 @@ use crate::diagnose;
 use crate::page::{Page, PageState};
 use crate::rseq::Rseq;
 use crate::sys::{self, Place};
+use crate::target::Target;
 use crate::view::{Layout, Specialise, View};
 use crate::wiped::Process;
 
@@ -66,36 +68,48 @@ pub(crate) enum Refusal {
     NoRoom,
 }
 
-/// Events of the thread that opened them, which count together or not at all.
+/// Events of one thread, which count together or not at all. Only that thread reads them.
 #[derive(Debug)]
 pub struct Group {
     /// By slot, with what each said at the last read. Empty when the method is read(2).
     pages: Vec<(Page, PageState)>,
     rseq: Rseq,
     /// The leader first.
-    events: Vec<OwnedFd>,
+    events: Vec<Arc<OwnedFd>>,
     method: Method,
     owner: Process,
     time_running: u64,
 }
 
+/// Takes a group off the PMU from any thread, while its own goes on reading it.
+#[derive(Debug)]
+pub struct Switch(Arc<OwnedFd>);
+
+impl Switch {
+    /// Gives the counters back. It interrupts the group's thread once, if that is running.
+    pub fn turn_off(&self) {
+        // This fails only on a descriptor that is not ours.
+        let _ = sys::set_enabled(&self.0, false);
+    }
+}
+
 impl Group {
     /// Opens and enables at least one event. `long` asks for 64-bit counters where the PMU has them.
-    pub(crate) fn open(host: &Host, encodings: &[&Encoding], long: bool) -> Result<Self, Refusal> {
-        let mut events: Vec<OwnedFd> = Vec::new();
+    pub(crate) fn open(host: &Host, target: Target, encodings: &[&Encoding], long: bool) -> Result<Self, Refusal> {
+        let mut events: Vec<Arc<OwnedFd>> = Vec::new();
+        let tid = target.tid();
         let leading = if encodings.len() == 1 { Place::Alone } else { Place::Leader };
         for encoding in encodings {
-            let open =
-                |long| sys::open(encoding, config(encoding, long), events.first().map_or(leading, Place::Sibling));
+            let place = events.first().map_or(leading, |leader| Place::Sibling(leader));
+            let open = |long| sys::open(encoding, config(encoding, long), tid, place);
             let event = match open(long) {
                 // Before Armv8.5 only the cycle counter has 64 bits.
                 Err(Errno::OPNOTSUPP) if long => open(false),
                 result => result,
             };
-            events.push(event.map_err(Refusal::Open)?);
+            events.push(event.map_err(Refusal::Open)?.into());
         }
-        let can_trap = arch::read_can_trap() || host.is_hybrid();
-        let rseq = if can_trap { Rseq::of_this_thread() } else { Some(Rseq::unguarded()) };
+        let rseq = target.rseq(host);
         // The pages are mapped before the group is enabled or read, and it is never reset: on arm64 any other order
         // leaves user-space reads off by 2^32.
         let mapped = map(host, encodings, &events, rseq.is_some());
@@ -103,12 +117,15 @@ impl Group {
         let rseq = rseq.unwrap_or_else(Rseq::unguarded);
         let mut group = Self { pages, rseq, events, method, owner: Process::current(), time_running: 0 };
 
-        // ENABLE succeeds even when a pinned group does not fit. Its read(2) then returns nothing.
+        // ENABLE succeeds even when a pinned group does not fit. Its read(2) then returns nothing. A thread that is
+        // asleep finds out when it wakes, and its laps are then reported as off the PMU.
         sys::set_enabled(&group.events[0], true).map_err(Refusal::Open)?;
         if group.read_raw().is_none() {
             return Err(Refusal::NoRoom);
         }
-        if let Some(why) = group.pages.iter().find_map(|(page, _)| unreadable(host, page)) {
+        // Intel's top-down fractions follow `slots`. Only their index, which a sleeping thread lacks, would give them away.
+        let may_be_away = if tid == 0 { host.is_hybrid() } else { !encodings[0].is_slots() || encodings.len() == 1 };
+        if let Some(why) = group.pages.iter().find_map(|(page, _)| unreadable(host, page, may_be_away)) {
             (group.pages, group.method) = (Vec::new(), Method::Syscall(why));
         }
         Ok(group)
@@ -124,10 +141,9 @@ impl Group {
         &self.method
     }
 
-    /// Puts it on the PMU or takes it off. What happens in between is not reported as a gap.
-    pub fn set_enabled(&self, enabled: bool) {
-        // This fails only on a descriptor that is not ours, and the reads that follow then say that the group is off.
-        let _ = sys::set_enabled(&self.events[0], enabled);
+    /// The means to turn it off.
+    pub fn switch(&self) -> Switch {
+        Switch(Arc::clone(&self.events[0]))
     }
 
     /// Reads every event, or returns `None` while the group is off the PMU.
@@ -205,7 +221,7 @@ impl Group {
     /// The time running and the reading, by read(2). A pinned group that has been evicted gives neither.
     fn read_raw(&self) -> Option<(u64, Reading)> {
         let mut words = [[0; 8]; 3 + MAX_EVENTS];
-        rustix::io::read(&self.events[0], words.as_flattened_mut()).ok().filter(|bytes| *bytes > 0)?;
+        rustix::io::read(&*self.events[0], words.as_flattened_mut()).ok().filter(|bytes| *bytes > 0)?;
         let [first, enabled, running, mut counts @ ..] = words.map(u64::from_ne_bytes);
         if self.events.len() == 1 {
             counts[0] = first;
@@ -218,7 +234,7 @@ impl Drop for Group {
     fn drop(&mut self) {
         // A forked child holds the descriptors too, so closing ours might not give the counters back.
         if self.owner.is_current() {
-            self.set_enabled(false);
+            self.switch().turn_off();
         }
     }
 }
@@ -233,7 +249,7 @@ fn config(encoding: &Encoding, long: bool) -> Config {
 fn map(
     host: &Host,
     encodings: &[&Encoding],
-    events: &[OwnedFd],
+    events: &[Arc<OwnedFd>],
     has_rseq: bool,
 ) -> Result<Vec<(Page, PageState)>, Problem> {
     if let Some(encoding) = encodings.iter().find(|encoding| encoding.kind != SourceKind::Core) {
@@ -245,18 +261,18 @@ fn map(
     if !has_rseq {
         return Err(diagnose::no_rseq());
     }
-    let page = |event| Page::map(event).map(|page| (page, PageState::default()));
+    let page = |event: &Arc<OwnedFd>| Page::map(event).map(|page| (page, PageState::default()));
     events.iter().map(page).collect::<Result<_, _>>().map_err(|errno| diagnose::mmap(host, errno))
 }
 
 /// Why user space cannot read an event that has just been enabled.
-fn unreadable(host: &Host, page: &Page) -> Option<Problem> {
+fn unreadable(host: &Host, page: &Page, may_be_away: bool) -> Option<Problem> {
     let state = page.state();
     if page.allows_user_reads() && Register::is_readable(state) {
         return None;
     }
-    // arm64 sets the capability whatever its sysctl says, and withholds the index. On a hybrid CPU the index is also
-    // missing if the thread has just moved to the other core type, which is no reason to give up.
-    let moved = host.is_hybrid() && page.allows_user_reads() && state.index == 0;
-    diagnose::user_access(host).or_else(|| (!moved).then(|| diagnose::not_offered(state.index != 0)))
+    // arm64 sets the capability whatever its sysctl says, and withholds the index. That is also missing while the
+    // thread is not running, or is on another core type, which is no reason to give up.
+    let is_away = may_be_away && page.allows_user_reads() && state.index == 0;
+    diagnose::user_access(host).or_else(|| (!is_away).then(|| diagnose::not_offered(state.index != 0)))
 }

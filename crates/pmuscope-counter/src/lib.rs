@@ -1,11 +1,12 @@
-//! Counting on the calling thread. Internal to pmuscope: any release may change it.
+//! Counting a thread, which reads its own counters. Internal to pmuscope: any release may change it.
 //!
-//! A [`Group`] is a pinned perf_event group. [`Group::read`] is the general read, which is right in every state, from
+//! A [`Group`] is a pinned perf_event group, opened for a [`Target`].
+//! [`Group::read`] is the general read, which is right in every state, from
 //! user space or through read(2). It leaves behind a [`View`]: the counters' indexes and offsets, true until the
 //! kernel next writes one of their pages. [`specialise`] picks the straight-line code for a view, which reads the
 //! registers and then checks that the view still holds. A [`Reader`] joins the two for raw counts.
 //!
-//! Unsafe code is in `sys` (system calls), `page` (the kernel's shared page), `rseq`, `wiped` (fork), `arch`
+//! Unsafe code is in `sys` (system calls), `page` (the kernel's shared page), `rseq`, `target`, `wiped` (fork), `arch`
 //! (registers) and `reader` (dispatch through state that a fork zeroes).
 
 mod arch;
@@ -17,6 +18,7 @@ mod page;
 mod reader;
 mod rseq;
 mod sys;
+mod target;
 mod view;
 mod wiped;
 
@@ -24,7 +26,8 @@ pub use arch::{specialise, ticks_unordered};
 pub use clock::{ticks, ticks_per_second};
 pub use diagnose::off_pmu;
 pub use fit::{Fitted, fit};
-pub use group::{Counts, Group, Method, Reading};
+pub use group::{Counts, Group, Method, Reading, Switch};
 pub use reader::{Reader, ReaderStatus};
+pub use target::{Registration, Target};
 pub use view::{Layout, NoCounters, Specialise, View};
 pub use wiped::{Process, Wiped};

@@ -17,6 +17,8 @@ pub(crate) enum Rseq {
     OfLibc(*mut u64),
     /// In an area that we registered, for as long as the thread has a group.
     Own(*mut u64),
+    /// Wherever a [`crate::Registration`] on the counted thread says.
+    Lent(*mut u64),
     /// In a word that nothing reads, so that the same code runs unguarded where no read can trap.
     Unguarded(Box<UnsafeCell<u64>>),
 }
@@ -50,7 +52,7 @@ impl Rseq {
     #[inline]
     pub(crate) fn section_address(&self) -> *mut u64 {
         match self {
-            Self::OfLibc(address) | Self::Own(address) => *address,
+            Self::OfLibc(address) | Self::Own(address) | Self::Lent(address) => *address,
             Self::Unguarded(word) => word.get(),
         }
     }
@@ -79,6 +81,9 @@ impl Rseq {
 
 impl Drop for Rseq {
     fn drop(&mut self) {
+        if matches!(self, Self::Lent(_)) {
+            return;
+        }
         // The kernel kills a thread whose descriptor has been unmapped, as ours is by a dlclose.
         // SAFETY: `Self` is not `Send`, so this is the area's own thread, and it is in no sequence now.
         unsafe { self.section_address().write_volatile(0) };

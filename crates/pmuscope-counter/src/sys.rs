@@ -19,8 +19,8 @@ pub(crate) enum Place<'a> {
     Sibling(&'a OwnedFd),
 }
 
-/// Opens an event of the calling thread. A leader is pinned, and not yet enabled.
-pub(crate) fn open(encoding: &Encoding, config: Config, place: Place<'_>) -> Result<OwnedFd, Errno> {
+/// Opens an event of a thread, where 0 is the caller. A leader is pinned, and not yet enabled.
+pub(crate) fn open(encoding: &Encoding, config: Config, tid: i32, place: Place<'_>) -> Result<OwnedFd, Errno> {
     let (group_format, leader) = match place {
         Place::Alone => (0, None),
         Place::Leader => (bindings::PERF_FORMAT_GROUP, None),
@@ -46,11 +46,10 @@ pub(crate) fn open(encoding: &Encoding, config: Config, place: Place<'_>) -> Res
     attr.set_pinned(leader.is_none().into());
     attr.set_disabled(leader.is_none().into());
 
-    let (this_thread, any_cpu, leader) = (0, -1, leader.map_or(-1, AsRawFd::as_raw_fd));
+    let (any_cpu, leader) = (-1, leader.map_or(-1, AsRawFd::as_raw_fd));
     let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
     // SAFETY: `attr` is initialised and states its own size.
-    let fd =
-        checked(unsafe { perf_event_open_sys::perf_event_open(&raw mut attr, this_thread, any_cpu, leader, flags) })?;
+    let fd = checked(unsafe { perf_event_open_sys::perf_event_open(&raw mut attr, tid, any_cpu, leader, flags) })?;
     // SAFETY: the kernel has just returned this descriptor, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -38,7 +39,7 @@ pub struct Metric {
     /// How.
     pub formula: Formula,
     /// Its unit, which is empty for a plain ratio.
-    pub unit: String,
+    pub unit: Arc<str>,
 }
 
 /// What a formula can read besides events.
@@ -82,9 +83,19 @@ struct MetricEntry {
 }
 
 impl Bundle {
-    /// Loads a built-in bundle by name, or a file: anything with a `/` in it or `.toml` at its end.
+    /// Whether [`Bundle::load`] takes `name` for a file's.
+    pub fn is_file(name: &str) -> bool {
+        name.contains('/') || name.ends_with(".toml")
+    }
+
+    /// The bundles that need no file.
+    pub fn built_in() -> impl Iterator<Item = Self> {
+        BUILT_IN.iter().filter_map(|(name, text)| Self::parse(name, text).ok())
+    }
+
+    /// Loads a built-in bundle by name, or a file.
     pub fn load(name: &str) -> Result<Self, Problem> {
-        if name.contains('/') || name.ends_with(".toml") {
+        if Self::is_file(name) {
             let text = read(name).map_err(|problem| problem.context(format!("cannot read the bundle {name}")))?;
             return Self::parse(name, &text);
         }
@@ -127,7 +138,7 @@ impl Bundle {
                 return Err(at(span, Problem::new(format!("`{name}` names both an event and a metric"))));
             }
             let formula = check_name(&name).and_then(|()| parse_formula(formula.into_inner(), &events));
-            metrics.insert(name, Metric { formula: formula.map_err(|problem| at(span, problem))?, unit });
+            metrics.insert(name, Metric { formula: formula.map_err(|problem| at(span, problem))?, unit: unit.into() });
         }
         let name = Path::new(path).file_stem().map(|stem| stem.to_string_lossy().into_owned());
         Ok(Self { name, summary: file.summary, events, metrics })

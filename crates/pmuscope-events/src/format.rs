@@ -43,7 +43,7 @@ impl Field {
 }
 
 /// Parses the kernel's list syntax, `0-3,8`, which bit ranges and CPU lists share.
-pub(crate) fn ranges(list: &str) -> Option<Vec<RangeInclusive<usize>>> {
+pub fn ranges(list: &str) -> Option<Vec<RangeInclusive<usize>>> {
     list.trim()
         .split_terminator(',')
         .map(|range| {

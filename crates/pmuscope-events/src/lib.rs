@@ -18,7 +18,7 @@ mod source;
 mod syntax;
 
 pub use bundle::{Bundle, DEFAULT_BUNDLE, Metric, RowVariable};
-pub use format::Config;
+pub use format::{Config, ranges};
 pub use formula::Formula;
 pub use host::{Host, HostDescription};
 pub use plan::{MAX_EVENTS, Plan, check_event_count};

@@ -1,9 +1,12 @@
 //! Arranging what the kernel does to a test: placement, limits, privileges and forks.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command};
 
 pub use rustix::process::Resource;
-use rustix::process::{Rlimit, Uid, getrlimit, setrlimit};
+use rustix::process::{Gid, Rlimit, Uid, getrlimit, setrlimit};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, CpuSet};
 
 use crate::needs::{in_lab, or_skip};
@@ -57,6 +60,40 @@ pub fn usage() -> Usage {
     Usage {
         page_faults: (usage.ru_minflt + usage.ru_majflt) as u64,
         switches: (usage.ru_nvcsw + usage.ru_nivcsw) as u64,
+    }
+}
+
+/// What has taken a pinned worker from its work so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Interruptions {
+    /// Function-call and TLB interrupts on its CPU.
+    pub interrupts: u64,
+    /// Its context switches.
+    pub switches: u64,
+}
+
+impl Interruptions {
+    /// For a thread of this process, on `cpu`.
+    pub fn of(tid: i32, cpu: usize) -> Self {
+        let table = fs::read_to_string("/proc/interrupts").expect("reading the interrupts");
+        let column = table.split_whitespace().position(|title| title == format!("CPU{cpu}")).expect("an online CPU");
+        let rows =
+            table.lines().filter(|row| row.contains("Function call interrupts") || row.contains("TLB shootdowns"));
+        let status = fs::read_to_string(format!("/proc/self/task/{tid}/status")).expect("reading a thread's status");
+        let switches = status.lines().filter(|line| line.contains("voluntary_ctxt_switches"));
+        let number = |line: &str, field| line.split_whitespace().nth(field).and_then(|n| n.parse::<u64>().ok());
+        Self {
+            interrupts: rows.filter_map(|row| number(row, column + 1)).sum(),
+            switches: switches.filter_map(|line| number(line, 1)).sum(),
+        }
+    }
+
+    /// What `action` adds.
+    pub fn during(tid: i32, cpu: usize, action: impl FnOnce()) -> Self {
+        let before = Self::of(tid, cpu);
+        action();
+        let after = Self::of(tid, cpu);
+        Self { interrupts: after.interrupts - before.interrupts, switches: after.switches - before.switches }
     }
 }
 
@@ -128,11 +165,47 @@ pub fn in_forked_child(body: impl FnOnce()) {
     }
 }
 
+/// Runs `body` in a forked child that nobody waits for.
+pub fn leave_orphan(body: impl FnOnce()) {
+    // SAFETY: as in `in_forked_child`.
+    unsafe {
+        if libc::fork() == 0 {
+            body();
+            libc::_exit(0);
+        }
+    }
+}
+
 /// Mounts an empty tmpfs for the calling thread alone. Returns false, and says so, if that is not permitted.
 pub fn mount_tmpfs(dir: &str, options: &str) -> bool {
     let options = std::ffi::CString::new(options).expect("mount options");
     mount_privately(|| {
         rustix::mount::mount("tmpfs", dir, "tmpfs", rustix::mount::MountFlags::empty(), options.as_c_str())
+    })
+}
+
+/// Starts a command as a container does: as pid 1 of its own namespace, with its own /proc and its own empty /dev/shm
+/// and /var/run, and with `shared` at /dev/shm/shared. Returns `None`, and says so, if that is not permitted.
+pub fn spawn_contained(command: &mut Command, shared: &Path, uid: u32, gid: u32, also_in: u32) -> Option<Child> {
+    use rustix::mount::{MountFlags, mount, mount_bind};
+    on_thread(|| {
+        let is_private = mount_privately(|| {
+            ["/dev/shm", "/var/run"]
+                .into_iter()
+                .try_for_each(|dir| mount("none", dir, "tmpfs", MountFlags::empty(), None))?;
+            rustix::fs::mkdir("/dev/shm/shared", rustix::fs::Mode::RWXU)?;
+            mount_bind(shared, "/dev/shm/shared")?;
+            // SAFETY: this flag leaves the descriptor table shared.
+            unsafe { thread::unshare_unsafe(thread::UnshareFlags::NEWPID) }
+        });
+        let enter = move || {
+            mount(c"proc", c"/proc", c"proc", MountFlags::empty(), None)?;
+            thread::set_thread_groups(&[Gid::from_raw(also_in)])?;
+            thread::set_thread_gid(Gid::from_raw(gid))?;
+            Ok(thread::set_thread_uid(Uid::from_raw(uid))?)
+        };
+        // SAFETY: between fork and exec it makes only system calls.
+        is_private.then(|| unsafe { command.pre_exec(enter) }.spawn().expect("starting a contained command"))
     })
 }
 

@@ -11,4 +11,5 @@ pub mod kernel;
 pub mod needs;
 pub mod oracle;
 pub mod sysfs;
+pub mod telemetry;
 pub mod workload;

@@ -1,6 +1,7 @@
 //! What a test needs in order to run. One that cannot run says so, and in the lab that is a failure.
 
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use proptest::test_runner::{Config, RngSeed};
@@ -65,6 +66,33 @@ pub fn perf_events() -> bool {
 /// Two CPUs to move between.
 pub fn two_cpus() -> bool {
     or_skip(crate::kernel::allowed_cpus().len() >= 2, "two CPUs")
+}
+
+/// The right to act as other users.
+pub fn root() -> bool {
+    or_skip(rustix::process::geteuid().is_root(), "root")
+}
+
+/// Somebody else's program: the one that `cargo xtask test` has unpacked, or else the one on the PATH.
+pub fn program(name: &str) -> Option<PathBuf> {
+    let (unpacked, path) =
+        (Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/peers/usr/bin"), std::env::var_os("PATH"));
+    let mut dirs = std::iter::once(unpacked).chain(path.iter().flat_map(std::env::split_paths));
+    let found = dirs.find_map(|dir| dir.join(name).canonicalize().ok());
+    or_skip(found.is_some(), &format!("{name} (cargo xtask test)"));
+    found
+}
+
+/// Waits for something that is bound to happen. The limit only keeps a broken test from hanging.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    for _ in 0..12_000 {
+        if let Some(found) = attempt() {
+            return found;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+    panic!("gave up waiting for {what}");
 }
 
 /// Property tests try the same few cases on every run, and write no files.

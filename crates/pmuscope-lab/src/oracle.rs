@@ -18,6 +18,13 @@ impl Oracle {
         Self::open(attr, 0, -1)
     }
 
+    /// The instructions of the calling thread and of every thread and process that it starts, with the kernel's.
+    pub fn instructions_with_children() -> Option<Self> {
+        let mut attr = attr(bindings::PERF_TYPE_HARDWARE, bindings::PERF_COUNT_HW_INSTRUCTIONS);
+        attr.set_inherit(1);
+        Self::open(attr, 0, -1)
+    }
+
     /// The calling thread's page faults in user mode.
     pub fn page_faults() -> Option<Self> {
         let mut attr = attr(bindings::PERF_TYPE_SOFTWARE, bindings::PERF_COUNT_SW_PAGE_FAULTS);

@@ -5,9 +5,9 @@ use std::sync::{Arc, LazyLock};
 use indexmap::IndexMap;
 use pmuscope_events::{Metric, Problem, RowVariable};
 
-use crate::snapshot::{Group, Status, Value};
+use crate::row::{Group, Named, Value};
 
-static NOT_SAMPLED: LazyLock<Arc<Problem>> = LazyLock::new(|| {
+pub(crate) static NOT_SAMPLED: LazyLock<Arc<Problem>> = LazyLock::new(|| {
     Problem::new("no call of this node has been sampled yet").fix("run for longer, or lower --sample").into()
 });
 static NO_PACKETS: LazyLock<Arc<Problem>> =
@@ -44,29 +44,17 @@ impl Measured<'_> {
     pub(crate) fn event(&self, key: &str) -> Value<u64> {
         match self.cover(|| std::iter::once(key)) {
             Ok(cover) => cover.value(cover.count(key)),
-            Err(problem) => absent(problem),
+            Err(problem) => Value::absent(problem),
         }
     }
 
     /// A metric is computed over the calls in which all of its events were measured, so that a ratio compares like with like.
     pub(crate) fn metric(&self, metric: &Metric, ticks_per_second: f64) -> Value<f64> {
-        let formula = &metric.formula;
-        let computed =
-            self.cover(|| formula.names().filter(|name| RowVariable::named(name).is_none())).and_then(|cover| {
-                let value = formula.evaluate(|name| match RowVariable::named(name) {
-                    Some(RowVariable::Calls) => Some(self.calls as f64),
-                    Some(RowVariable::Packets) => Some(self.packets as f64),
-                    Some(RowVariable::TicksPerSecond) => Some(ticks_per_second),
-                    None => Some(cover.count(name) as f64),
-                });
-                let no_packets = || {
-                    self.packets == 0 && formula.names().any(|n| RowVariable::named(n) == Some(RowVariable::Packets))
-                };
-                value
-                    .map(|value| cover.value(value))
-                    .ok_or_else(|| if no_packets() { &*NO_PACKETS } else { &*NOT_A_NUMBER })
-            });
-        Value { unit: Some(metric.unit.clone()), ..computed.unwrap_or_else(absent) }
+        let computed = self.cover(|| event_names(metric)).and_then(|cover| {
+            let value = evaluate(metric, self.calls, self.packets, ticks_per_second, |name| Some(cover.count(name)))?;
+            Ok(cover.value(value))
+        });
+        Value { unit: Some(Arc::clone(&metric.unit)), ..computed.unwrap_or_else(Value::absent) }
     }
 
     fn cover<'k, I: Iterator<Item = &'k str>>(
@@ -95,24 +83,21 @@ impl Measured<'_> {
 impl<F: Fn(&&Group) -> bool> Cover<'_, F> {
     /// An event's count, less the probe's cost, scaled to the whole row.
     fn count(&self, key: &str) -> u64 {
-        let measured = net(self.row.groups.iter().filter(&self.includes), key);
-        // A stage's cost follows its packets more than its calls, and a per-packet figure then stays the measured one.
-        let (whole, part) =
-            if self.packets > 0 { (self.row.packets, self.packets) } else { (self.row.calls, self.calls) };
-        let scaled = (u128::from(measured) * u128::from(whole) + u128::from(part / 2)).checked_div(part.into());
-        scaled.map_or(0, |scaled| u64::try_from(scaled).unwrap_or(u64::MAX))
+        let groups = self.row.groups.iter().filter(&self.includes);
+        if self.calls == self.row.calls {
+            return net(groups, key);
+        }
+        let measured = sum(groups.filter_map(|group| {
+            let (calls, packets, raw) = group.representative();
+            Some(scale(less_cost(group, calls, raw, key)?, (group.calls, group.packets), (calls, packets)))
+        }));
+        scale(measured, (self.row.calls, self.row.packets), (self.calls, self.packets))
     }
 
     fn value<T>(&self, value: T) -> Value<T> {
         let exact = self.calls == self.row.calls;
-        Value {
-            status: if exact { Status::Exact } else { Status::Estimated },
-            value: Some(value),
-            coverage: Some(if exact { 1.0 } else { self.calls as f64 / self.row.calls as f64 }),
-            time_coverage: self.time_coverage().filter(|_| !exact),
-            unit: None,
-            problem: None,
-        }
+        let time_coverage = if exact { None } else { self.time_coverage() };
+        Value { time_coverage, ..Value::new(value, exact, self.calls as f64 / self.row.calls as f64) }
     }
 
     /// Long laps are the likeliest to be missed, so the share of calls can flatter an estimate.
@@ -125,19 +110,50 @@ impl<F: Fn(&&Group) -> bool> Cover<'_, F> {
     }
 }
 
-/// The cost is an average, so for a stage that does next to nothing it can exceed what was measured.
 fn net<'a>(groups: impl Iterator<Item = &'a Group>, key: &str) -> u64 {
-    sum(groups.filter_map(|group| {
-        let cost = group.cost_per_call.get(key)? * group.calls as f64;
-        Some(group.raw.get(key)?.saturating_sub(cost.round() as u64))
-    }))
+    sum(groups.filter_map(|group| less_cost(group, group.calls, &group.raw, key)))
+}
+
+/// The cost is an average, so for a stage that does next to nothing it can exceed what was measured.
+fn less_cost(group: &Group, calls: u64, raw: &Named<u64>, key: &str) -> Option<u64> {
+    let cost = group.cost_per_call.get(key)? * calls as f64;
+    Some(raw.get(key)?.saturating_sub(cost.round() as u64))
+}
+
+/// Scales a count from some calls and packets to others. A stage's cost follows its packets more than its calls, and a
+/// per-packet figure then stays the measured one.
+fn scale(count: u64, to: (u64, u64), from: (u64, u64)) -> u64 {
+    if to == from {
+        return count;
+    }
+    let (whole, part) = if from.1 > 0 { (to.1, from.1) } else { (to.0, from.0) };
+    let scaled = (u128::from(count) * u128::from(whole) + u128::from(part / 2)).checked_div(part.into());
+    scaled.map_or(0, |scaled| u64::try_from(scaled).unwrap_or(u64::MAX))
 }
 
 pub(crate) fn sum(numbers: impl Iterator<Item = u64>) -> u64 {
     numbers.fold(0, u64::saturating_add)
 }
 
-fn absent<T>(problem: &Arc<Problem>) -> Value<T> {
-    let problem = Some(Arc::clone(problem));
-    Value { status: Status::Absent, value: None, coverage: None, time_coverage: None, unit: None, problem }
+/// The events that a metric reads.
+pub(crate) fn event_names(metric: &Metric) -> impl Iterator<Item = &str> {
+    metric.formula.names().filter(|name| RowVariable::named(name).is_none())
+}
+
+/// A metric's value for a row, given the count of each event.
+pub(crate) fn evaluate<'a>(
+    metric: &Metric,
+    calls: u64,
+    packets: u64,
+    ticks_per_second: f64,
+    count: impl Fn(&str) -> Option<u64>,
+) -> Result<f64, &'a Arc<Problem>> {
+    let value = metric.formula.evaluate(|name| match RowVariable::named(name) {
+        Some(RowVariable::Calls) => Some(calls as f64),
+        Some(RowVariable::Packets) => Some(packets as f64),
+        Some(RowVariable::TicksPerSecond) => Some(ticks_per_second),
+        None => Some(count(name)? as f64),
+    });
+    let per_packet = || metric.formula.names().any(|name| RowVariable::named(name) == Some(RowVariable::Packets));
+    value.ok_or_else(|| if packets == 0 && per_packet() { &*NO_PACKETS } else { &*NOT_A_NUMBER })
 }

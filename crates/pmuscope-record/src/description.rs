@@ -4,11 +4,16 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use pmuscope_events::{HostDescription, Metric, Problem};
+use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-/// The session, and what it counts from one start or reset to the next.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct EpochDescription {
+use crate::snapshot::Control;
+
+/// The session, and what it counts in its current epoch.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SessionDescription {
+    /// A random name, for where application names and pids collide.
+    pub session: String,
     /// The application's name.
     pub app: String,
     /// Its process, in its own pid namespace.
@@ -19,38 +24,48 @@ pub struct EpochDescription {
     pub host: HostDescription,
     /// Counts from 1.
     pub epoch: u64,
-    /// False under `--off`.
+    /// When the epoch started, by [`now`].
+    pub started: u64,
+    /// When it was stopped, if it was.
+    pub stopped: Option<u64>,
+    /// False under `--off`, and after a stop.
     pub counting: bool,
     /// The bundle's name. `None` for a plain list of events.
     pub bundle: Option<String>,
     /// The key of every event that was asked for, whether it can be counted or not.
     pub events: Vec<Arc<str>>,
+    /// Which of them is the clock.
+    pub clock: Option<Arc<str>>,
     /// The bundle's metrics.
     pub metrics: IndexMap<Arc<str>, Metric>,
+    /// The control thread, if there is one.
+    pub control: Option<Control>,
+    /// What is amiss with the session as a whole.
+    pub notes: Vec<Problem>,
 }
 
 /// What one thread counts in one epoch.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ThreadDescription {
     /// The probe's name.
     pub name: Arc<str>,
-    /// The epoch that it belongs to.
-    pub epoch: u64,
     /// The core PMU that it counts on, where the host has several. Such counts say nothing about the other types.
     pub instance: Option<Arc<str>>,
     /// How it reads its counters.
     pub read: String,
-    /// Whether its cost was calibrated on straight-line code, and not on the general read.
-    pub fast: bool,
     /// Why that is a system call, if it is.
     pub syscall: Option<Problem>,
-    /// It reads them in one burst out of this many, on average.
+    /// It reads them in one burst out of this many, on average. Under a budget, this is where it starts.
     pub sample: u32,
+    /// From `--budget`.
+    pub budget_percent: Option<f64>,
+    /// The event of which it keeps histograms.
+    pub histogram: Option<Arc<str>>,
     /// The events that it cannot count.
     pub absent: IndexMap<Arc<str>, Arc<Problem>>,
     /// The events that any code makes count, so that a zero in the calibration means a broken PMU.
     pub always_count: Vec<Arc<str>>,
-    /// Its sets of cells, in the block's order. Every call is added to exactly one.
+    /// Its sets of cells, in the block's order. Every call is added to exactly one, not counting the weighted.
     pub groups: Vec<GroupDescription>,
 }
 
@@ -73,4 +88,12 @@ pub enum Role {
     Counted,
     /// Those during which the counters were off the PMU, with what to say about that. Only the clock measured them.
     OffPmu(Arc<Problem>),
+    /// The counted ones again, under a budget: each times the `sample` of its moment.
+    Weighted,
+}
+
+/// Nanoseconds by the clock that epochs are timed with.
+pub fn now() -> u64 {
+    let now = clock_gettime(ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }

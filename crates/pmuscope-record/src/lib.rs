@@ -1,21 +1,38 @@
 //! Where counts are kept, and what is made of them. Internal to pmuscope: any release may change it.
 //!
 //! Each worker adds raw totals to the [`Cells`] of its own [`Block`] in the session's [`Segment`], a file on tmpfs that
-//! describes itself. Everything else happens in the reader, which takes out the probe's cost, scales what was
-//! sampled, evaluates the formulas and gives a [`Snapshot`].
+//! describes itself. Another process opens that as an [`App`]. Everything else happens in the reader, which goes through
+//! the [`Contents`], takes out the probe's cost, scales what was sampled, evaluates the formulas and gives a
+//! [`Snapshot`].
 //!
-//! Unsafe code is in `segment::mapping` and `segment::cells`.
+//! Unsafe code is in `segment`: `mapping`, `read_only`, `cells` and `buckets`.
 
+mod app;
+mod columns;
 mod derive;
 mod description;
+mod histogram;
+mod interval;
+mod process;
 mod reader;
+mod row;
 mod segment;
 mod snapshot;
 mod table;
+mod thread_reader;
+mod total;
 
-pub use description::{EpochDescription, GroupDescription, Role, ThreadDescription};
-pub use reader::read_segment;
+pub use app::{App, Unreadable};
+pub use columns::{ABSENT, Cell, Columns, percent};
+pub use description::{GroupDescription, Role, SessionDescription, ThreadDescription, now};
+pub use histogram::Histogram;
+pub use process::{Process, Task, Usage};
+pub use reader::{Contents, Position, read_segment};
+pub use row::{Group, Idle, Named, NodeRow, Row, Status, ThreadRow, Value, Weighted};
 pub use segment::{
-    Block, Cells, MAX_NAME_BYTES, MAX_NODES, MAX_THREADS, RowId, Segment, Totals, UNATTRIBUTED, check_file_size,
+    Block, Buckets, Cells, Holder, MAX_NAME_BYTES, MAX_NODES, MAX_THREADS, Pace, Place, RowId, Segment, Totals,
+    UNATTRIBUTED, check_file_size, remove_crashed, segment_dir,
 };
-pub use snapshot::{Group, Idle, Level, Named, Note, Row, Snapshot, Status, Thread, Value};
+pub use snapshot::{Budget, Control, Note, Snapshot, State, Thread, json};
+pub use table::aligned;
+pub use thread_reader::ThreadReader;

@@ -2,237 +2,220 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::time::SystemTime;
 
-use pmuscope_events::{MAX_EVENTS, Problem};
+use pmuscope_events::Problem;
 
-use crate::derive::{Measured, sum};
-use crate::description::{EpochDescription, GroupDescription, Role, ThreadDescription};
+use crate::description::{SessionDescription, now};
+use crate::process::Process;
+use crate::row::{NodeRow, Row};
 use crate::segment::layout::{Extent, Head, damaged};
-use crate::segment::{RowId, UNATTRIBUTED, read_cell};
-use crate::snapshot::{Group, Idle, Level, Named, Note, Row, SCHEMA, Snapshot, Thread};
+use crate::segment::{MAX_NODES, MAX_THREADS, Patience, RowId, UNATTRIBUTED};
+use crate::snapshot::{Note, SCHEMA, Snapshot, State};
+use crate::thread_reader::ThreadReader;
 
 const FOREIGN: &str = "(another session's)";
 
-/// Reads a whole segment file, given as words.
+/// How many times a reading starts again because the session was steered under it.
+const ATTEMPTS: usize = 1000;
+
+/// A segment's words, however they are mapped.
+pub(crate) struct Source<'a> {
+    pub(crate) head: Head<'a>,
+    /// `None` for an extent that is private to another process.
+    pub(crate) extent: &'a dyn Fn(usize) -> Result<Option<Extent<'a>>, Problem>,
+    pub(crate) process: &'a Process,
+    pub(crate) patience: Patience,
+    pub(crate) note: Option<&'a Problem>,
+}
+
+/// One epoch of a segment. Rows are made on demand, so that a page of them takes little memory.
+pub struct Contents<'a> {
+    /// The session and its plan.
+    pub description: SessionDescription,
+    pub(crate) process: &'a Process,
+    pub(crate) patience: &'a Patience,
+    head: Head<'a>,
+    note: Option<&'a Problem>,
+    /// By the probe's number.
+    blocks: Vec<(u32, Extent<'a>)>,
+    private_extents: usize,
+    nodes: usize,
+}
+
+/// Where a row comes among a thread's: the application's nodes in order, and then our own two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position(pub usize);
+
+impl Position {
+    /// How many there are.
+    pub const COUNT: usize = MAX_NODES + 2;
+
+    pub(crate) fn row(self) -> RowId {
+        match self.0.checked_sub(MAX_NODES) {
+            None => RowId::of_node(self.0),
+            Some(0) => RowId::UNATTRIBUTED,
+            Some(_) => RowId::FOREIGN,
+        }
+    }
+}
+
+/// Reads a whole segment file, given as words. Its writer is taken to have stopped.
 pub fn read_segment(words: &[AtomicU64]) -> Result<Snapshot, Problem> {
+    let process = Process::unknown(Problem::new("the segment is a copy"));
+    read_words(words, &process, Patience::none(), |contents| contents.snapshot())
+}
+
+pub(crate) fn read_words<T>(
+    words: &[AtomicU64],
+    process: &Process,
+    patience: Patience,
+    read: impl FnMut(&Contents<'_>) -> Result<T, Problem>,
+) -> Result<T, Problem> {
     let head = Head::check(words)?;
-    let extent = |offset| Extent::at(words, offset).ok_or_else(damaged);
-    let offsets: Vec<u64> = (0..head.thread_count()).map(|thread| head.block_offset(thread)).collect();
-    let blocks: Vec<Extent<'_>> =
-        offsets.iter().copied().filter(|offset| *offset != 0).map(extent).collect::<Result<_, _>>()?;
-    let private = offsets.len() - blocks.len();
-    let mut snapshot = read(head, extent(head.epoch_offset())?, blocks.into_iter())?;
-    if private > 0 {
-        let problem = Problem::new(format!("{private} threads are missing: the segment had no room for them"));
-        snapshot.notes.push(problem.fix("set PMUSCOPE_DIR to a directory on a tmpfs with room").into());
-    }
-    Ok(snapshot)
+    let extent = |index| match head.offset(index).ok_or_else(damaged)? {
+        0 => Ok(None),
+        offset => Extent::at(words, offset).ok_or_else(damaged).map(Some),
+    };
+    Source { head, extent: &extent, process, patience, note: None }.read(read)
 }
 
-pub(crate) fn read<'a>(
-    head: Head<'_>,
-    epoch: Extent<'_>,
-    blocks: impl Iterator<Item = Extent<'a>>,
-) -> Result<Snapshot, Problem> {
-    let epoch: EpochDescription = epoch.description().ok_or_else(damaged)?;
-    let mut nodes: Vec<(RowId, Arc<str>)> =
-        (0..head.node_count()).map(|node| (RowId::of_node(node), head.node_name(node).into())).collect();
-    nodes.extend([(RowId::UNATTRIBUTED, UNATTRIBUTED.into()), (RowId::FOREIGN, FOREIGN.into())]);
-
-    let mut snapshot = Snapshot::default();
-    for block in blocks {
-        let thread = ThreadReader::new(block).ok_or_else(damaged)?;
-        if thread.description.epoch == epoch.epoch {
-            thread.report(&epoch, &nodes, &mut snapshot);
+impl<'a> Source<'a> {
+    pub(crate) fn read<T>(&'a self, mut read: impl FnMut(&Contents<'_>) -> Result<T, Problem>) -> Result<T, Problem> {
+        for _ in 0..ATTEMPTS {
+            let revision = self.head.revision();
+            let result = self.contents(revision.extent()).and_then(|contents| read(&contents));
+            if self.head.is_still(revision) {
+                return result;
+            }
+            if !self.patience.wait() {
+                break;
+            }
         }
+        Err(Problem::new("the session kept changing while it was read").fix("try again"))
     }
-    if !epoch.counting {
-        snapshot.notes.push(Problem::new("counting is off").fix("open the session without --off").into());
+
+    fn contents(&'a self, description: usize) -> Result<Contents<'a>, Problem> {
+        let description = (self.extent)(description)?.ok_or_else(|| no_room("the session's plan is missing"))?;
+        let description: SessionDescription = description.description().ok_or_else(damaged)?;
+        let (mut blocks, mut private_extents) = (Vec::new(), 0);
+        for index in 0..self.head.extent_count() {
+            match (self.extent)(index)? {
+                Some(extent) => blocks.extend(extent.probe(description.epoch).map(|probe| (probe, extent))),
+                None => private_extents += 1,
+            }
+        }
+        if blocks.len() > MAX_THREADS || description.events.len() > pmuscope_events::MAX_EVENTS + 1 {
+            return Err(damaged());
+        }
+        blocks.sort_by_key(|(probe, _)| *probe);
+        let Self { head, process, ref patience, note, .. } = *self;
+        Ok(Contents { description, process, patience, head, note, blocks, private_extents, nodes: head.node_count() })
     }
-    Ok(Snapshot {
-        schema: SCHEMA,
-        seconds: head.seconds(),
-        formulas: epoch.metrics.into_iter().map(|(name, metric)| (name, metric.formula.into())).collect(),
-        app: epoch.app,
-        pid: epoch.pid,
-        labels: epoch.labels,
-        host: epoch.host,
-        bundle: epoch.bundle,
-        epoch: epoch.epoch,
-        counting: epoch.counting,
-        ..snapshot
-    })
 }
 
-struct ThreadReader<'a> {
-    description: ThreadDescription,
-    tid: u32,
-    groups: Vec<GroupReader<'a>>,
-}
-
-struct GroupReader<'a> {
-    description: GroupDescription,
-    cells: &'a [AtomicU64],
-    /// What a lap and a `begin` cost. `None` if the group never ran while it was being calibrated.
-    costs: Option<(Named<f64>, Named<f64>)>,
-}
-
-/// The cells of one row in all of a thread's groups.
-struct Side<'a> {
-    calls: u64,
-    packets: u64,
-    groups: Vec<Group>,
-    off_pmu: Option<&'a Arc<Problem>>,
-}
-
-impl<'a> ThreadReader<'a> {
-    fn new(block: Extent<'a>) -> Option<Self> {
-        let mut description: ThreadDescription = block.description()?;
-        if description.groups.iter().any(|group| group.events.len() > MAX_EVENTS + 1) {
-            return None;
-        }
-        let cells = block.cells(&description.groups)?;
-        let groups: Vec<_> =
-            description.groups.drain(..).zip(cells).map(|(group, cells)| GroupReader::new(group, cells)).collect();
-
-        // Some hypervisors let a counter open, and then never advance it.
-        let costs = groups.iter().flat_map(|group| &group.costs).flat_map(|(lap, _)| &lap.0);
-        for (key, _) in costs.filter(|(key, cost)| *cost == 0.0 && description.always_count.contains(key)) {
-            let problem =
-                Problem::new("the counter opened, but did not move while known code ran, as on some virtual PMUs");
-            description.absent.insert(Arc::clone(key), problem.fix("use bare metal, or another hypervisor").into());
-        }
-        Some(Self { description, tid: block.tid().load(Relaxed) as u32, groups })
+impl Contents<'_> {
+    /// The epoch's length so far.
+    pub fn seconds(&self) -> f64 {
+        let until = self.description.stopped.or(self.head.closed()).unwrap_or_else(now);
+        until.saturating_sub(self.description.started) as f64 / 1e9
     }
 
-    fn report(&self, epoch: &EpochDescription, nodes: &[(RowId, Arc<str>)], snapshot: &mut Snapshot) {
-        let ThreadDescription { name, read, sample, absent, syscall, instance, .. } = &self.description;
-        let counted = self.groups.iter().filter(|group| group.description.role == Role::Counted);
-        let cost_per_call = counted.flat_map(|group| &group.costs).flat_map(|(lap, _)| lap.0.clone()).collect();
-        snapshot.threads.push(Thread {
-            thread: Arc::clone(name),
-            tid: self.tid,
-            read: read.clone(),
-            sample: *sample,
-            cost_per_call,
-        });
+    /// Whether the application has closed its session.
+    pub fn is_closed(&self) -> bool {
+        self.head.closed().is_some()
+    }
 
-        for (key, problem) in absent {
-            note(snapshot, problem, Some(key));
-        }
-        if let Some(why) = syscall {
-            note(
-                snapshot,
-                &why.clone().context("counters are read with read(2), a system call in every sampled lap"),
-                None,
-            );
-        }
-        for (id, node) in nodes {
-            let (busy, idle) = (self.side(*id), self.side(id.idle()));
-            if busy.calls == 0 && idle.calls == 0 {
-                continue;
-            }
-            if let Some(problem) = busy.off_pmu.or(idle.off_pmu) {
-                note(snapshot, problem, None);
-            }
-            if *id == RowId::FOREIGN {
-                let problem = Problem::new("a probe was given a node that belongs to another session");
-                note(snapshot, &problem.fix("take a probe and its nodes from the same session"), None);
-            }
-            let events = |side: &Side<'_>| {
-                epoch.events.iter().map(|key| (Arc::clone(key), self.measured(side).event(key))).collect()
-            };
-            let metric = |metric| self.measured(&busy).metric(metric, epoch.host.ticks_per_second);
-            snapshot.rows.push(Row {
-                level: Level::Node,
-                thread: Arc::clone(name),
-                tid: self.tid,
-                instance: instance.clone(),
-                node: Arc::clone(node),
-                calls: busy.calls,
-                packets: busy.packets,
-                events: events(&busy),
-                metrics: epoch.metrics.iter().map(|(name, formula)| (Arc::clone(name), metric(formula))).collect(),
-                idle: if idle.calls == 0 {
-                    Idle::default()
-                } else {
-                    Idle { calls: idle.calls, events: events(&idle), groups: idle.groups }
-                },
-                groups: busy.groups,
-            });
+    /// How many nodes the application has named.
+    pub fn node_count(&self) -> usize {
+        self.nodes
+    }
+
+    /// How many threads have counted in this epoch.
+    pub fn thread_count(&self) -> usize {
+        self.blocks.len()
+    }
+
+    /// The positions at which a thread may have a row.
+    pub fn positions(&self) -> impl Iterator<Item = Position> + use<> {
+        (0..self.nodes).chain(MAX_NODES..Position::COUNT).map(Position)
+    }
+
+    /// The name of the node at one of the [`Contents::positions`].
+    pub fn node_name(&self, position: Position) -> Arc<str> {
+        match position.row() {
+            RowId::UNATTRIBUTED => UNATTRIBUTED.into(),
+            RowId::FOREIGN => FOREIGN.into(),
+            _ => self.head.node_name(position.0).into(),
         }
     }
 
-    fn side(&self, row: RowId) -> Side<'_> {
-        let mut side = Side { calls: 0, packets: 0, groups: Vec::new(), off_pmu: None };
-        for GroupReader { description, cells, costs } in &self.groups {
-            let totals = read_cell(cells, row, description.events.len());
-            // A lap that was cut short counts as a call that nothing measured, which makes the row an estimate.
-            side.calls = sum([side.calls, totals.calls, totals.torn.into()].into_iter());
-            side.packets = side.packets.saturating_add(totals.packets);
-            if totals.calls == 0 || description.role == Role::Unsampled {
-                continue;
-            }
-            if let Role::OffPmu(problem) = &description.role {
-                side.off_pmu = Some(problem);
-            }
-            // Totals whose cost is unknown cannot be used, so their calls count as unmeasured.
-            if let Some((lap, begin)) = costs {
-                side.groups.push(Group {
-                    calls: totals.calls,
-                    packets: totals.packets,
-                    raw: description.events.iter().cloned().zip(totals.events).collect(),
-                    cost_per_call: if row == RowId::UNATTRIBUTED { begin } else { lap }.clone(),
-                });
-            } else {
-                side.off_pmu = side.off_pmu.or(self.off_pmu().map(|(problem, _)| problem));
-            }
-        }
-        side
+    /// The threads whose probes have this number or a higher one.
+    pub fn threads(&self, first_probe: u32) -> impl Iterator<Item = Result<ThreadReader<'_>, Problem>> {
+        let blocks = self.blocks.iter().filter(move |(probe, _)| *probe >= first_probe);
+        blocks.map(|(probe, block)| ThreadReader::new(self, *probe, *block).ok_or_else(damaged))
     }
 
-    /// What to say about calls that the counters missed, and the key of the clock if that is counted.
-    fn off_pmu(&self) -> Option<(&Arc<Problem>, Option<&str>)> {
-        self.groups.iter().find_map(|GroupReader { description, .. }| match &description.role {
-            Role::OffPmu(problem) => Some((problem, description.events.first().map(|key| &**key))),
-            _ => None,
+    /// What a reader of the numbers should know, each thing once.
+    pub fn notes(&self) -> Result<Vec<Note>, Problem> {
+        let mut notes = self.session_notes();
+        for thread in self.threads(0) {
+            let thread = thread?;
+            thread.rows(Position(0)).for_each(drop);
+            thread.add_notes(&mut notes);
+        }
+        Ok(notes)
+    }
+
+    /// Everything.
+    pub fn snapshot(&self) -> Result<Snapshot, Problem> {
+        let names: Vec<(Position, Arc<str>)> = self.positions().map(|at| (at, self.node_name(at))).collect();
+        let (mut threads, mut rows, mut notes) = (Vec::new(), Vec::new(), self.session_notes());
+        let seconds = self.seconds();
+        for thread in self.threads(0) {
+            let thread = thread?;
+            let mut sum = thread.sum();
+            let nodes = names.iter().filter_map(|(position, name)| thread.row(*position, || Arc::clone(name)));
+            rows.extend(nodes.inspect(|row: &NodeRow| sum.add(row)).map(Row::Node));
+            rows.extend(thread.own_row(&sum).map(Row::Thread));
+            threads.push(thread.summary());
+            thread.add_notes(&mut notes);
+        }
+        let description = self.description.clone();
+        Ok(Snapshot {
+            schema: SCHEMA,
+            app: description.app,
+            pid: description.pid,
+            session: description.session,
+            state: Some(if self.is_closed() { State::Closed } else { State::Running }),
+            time: SystemTime::UNIX_EPOCH.elapsed().ok().map(|time| time.as_micros() as f64 / 1e6),
+            labels: description.labels,
+            host: description.host,
+            bundle: description.bundle,
+            epoch: description.epoch,
+            seconds,
+            counting: description.counting,
+            control: description.control,
+            clock: description.clock,
+            formulas: description.metrics.into_iter().map(|(name, metric)| (name, metric.formula.into())).collect(),
+            threads,
+            rows,
+            notes,
         })
     }
 
-    fn measured<'s>(&'s self, side: &'s Side<'_>) -> Measured<'s> {
-        let Side { calls, packets, groups, off_pmu } = side;
-        let ThreadDescription { absent, instance, .. } = &self.description;
-        Measured {
-            calls: *calls,
-            packets: *packets,
-            groups,
-            absent,
-            off_pmu: *off_pmu,
-            clock: self.off_pmu().and_then(|(_, clock)| clock),
-            hybrid: instance.is_some(),
-        }
+    fn session_notes(&self) -> Vec<Note> {
+        let SessionDescription { counting, stopped, notes, .. } = &self.description;
+        let off = (!counting).then(|| {
+            let reason = if stopped.is_some() { "counting is off: it was stopped" } else { "counting is off" };
+            Problem::new(reason).fix("run `pmuscope start APP`, or open the session without --off")
+        });
+        let missing = (self.private_extents > 0).then(|| no_room("threads may be missing"));
+        notes.iter().chain(self.note).cloned().chain(missing).chain(off).map(Note::from).collect()
     }
 }
 
-impl<'a> GroupReader<'a> {
-    fn new(description: GroupDescription, cells: &'a [AtomicU64]) -> Self {
-        let cost = |row| {
-            let totals = read_cell(cells, row, description.events.len());
-            let per_call = totals.events.map(|total| total as f64 / totals.calls as f64);
-            (totals.calls > 0 || description.events.is_empty())
-                .then(|| description.events.iter().cloned().zip(per_call).collect())
-        };
-        Self { costs: cost(RowId::LAP_COST).zip(cost(RowId::BEGIN_COST)), description, cells }
-    }
-}
-
-/// Adds a note, unless the snapshot has it already.
-fn note(snapshot: &mut Snapshot, problem: &Problem, absent: Option<&Arc<str>>) {
-    let position = snapshot.notes.iter().position(|note| note.problem == *problem).unwrap_or_else(|| {
-        snapshot.notes.push(Note::from(problem.clone()));
-        snapshot.notes.len() - 1
-    });
-    let events = &mut snapshot.notes[position].absent;
-    events.extend(absent.filter(|event| !events.contains(event)).cloned());
+fn no_room(what: &str) -> Problem {
+    Problem::new(format!("{what}: the segment ran out of room"))
+        .fix("set PMUSCOPE_DIR to a directory on a tmpfs with room")
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use pmuscope_events::{HostDescription, Problem};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
+
+use crate::row::{Named, NodeRow, Row, ThreadRow, whole_where_possible};
 
 pub(crate) const SCHEMA: u64 = 1;
 
@@ -17,6 +19,15 @@ pub struct Snapshot {
     pub app: String,
     /// Its process.
     pub pid: u32,
+    /// A random name, for where application names and pids collide.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub session: String,
+    /// What had become of the application.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<State>,
+    /// When it was taken, in seconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<f64>,
     /// From `--label`.
     pub labels: IndexMap<String, String>,
     /// Where it runs.
@@ -27,16 +38,45 @@ pub struct Snapshot {
     pub epoch: u64,
     /// The epoch's length so far.
     pub seconds: f64,
-    /// False under `--off`.
+    /// False under `--off`, and after a stop.
     pub counting: bool,
+    /// The control thread, if there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub control: Option<Control>,
+    /// The key of the event that is the clock, if that is counted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clock: Option<Arc<str>>,
     /// The formula of each metric, so that an interval's can be worked out from two snapshots.
     pub formulas: Named<String>,
     /// How each thread counts.
     pub threads: Vec<Thread>,
-    /// One per thread and node that has been called.
+    /// For each thread, one per node that it has called, and then its own.
     pub rows: Vec<Row>,
     /// What a reader of the numbers should know, each thing once.
     pub notes: Vec<Note>,
+}
+
+/// What has become of an application.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// It holds its segment's lock.
+    Running,
+    /// A signal, a debugger or its cgroup has stopped it.
+    Frozen,
+    /// It ended without closing its session.
+    Crashed,
+    /// It closed its session.
+    Closed,
+}
+
+/// Where a session's control thread runs and listens.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Control {
+    /// As a list, such as `0-3,8`.
+    pub cpus: String,
+    /// The path of its socket, as the application sees it.
+    pub socket: String,
 }
 
 /// How a thread counts.
@@ -46,13 +86,30 @@ pub struct Thread {
     pub thread: Arc<str>,
     /// The thread that last held the probe.
     pub tid: u32,
+    /// The probe's number, which tells it from others of its name for the whole epoch.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub probe: u32,
     /// `rdpmc`, `mrs`, `read(2)`, `clock` or `none`.
     pub read: String,
     /// It reads its counters in one burst out of this many, on average.
     pub sample: u32,
+    /// What it has made of `--budget`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Budget>,
     /// What one lap costs.
     #[serde(serialize_with = "whole_where_possible")]
     pub cost_per_call: Named<f64>,
+}
+
+/// What the probe may add to a thread's work and what it does add, in percent of the time of its busy bursts.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Budget {
+    /// What it may add.
+    pub percent: f64,
+    /// An estimate for the latest bursts. `None` until some have been timed.
+    pub overhead_percent: Option<f64>,
+    /// The part of that which no sampling removes.
+    pub unsampled_percent: Option<f64>,
 }
 
 /// A problem, and the events that it concerns.
@@ -66,109 +123,20 @@ pub struct Note {
     pub problem: Problem,
 }
 
-/// What a row describes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Level {
-    /// A stage of a worker's loop.
-    Node,
-}
-
-/// One node of one thread.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Row {
-    /// What it describes.
-    pub level: Level,
-    /// The probe's name.
-    pub thread: Arc<str>,
-    /// The thread that last held the probe.
-    pub tid: u32,
-    /// The core type, on a hybrid CPU.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub instance: Option<Arc<str>>,
-    /// The node's name.
-    pub node: Arc<str>,
-    /// Laps, sampled or not, without idle polls.
-    pub calls: u64,
-    /// Their packets.
-    pub packets: u64,
-    /// What was measured. Everything below derives from this.
-    pub groups: Vec<Group>,
-    /// Scaled to the row, less the probe's own cost.
-    pub events: Named<Value<u64>>,
-    /// The bundle's metrics.
-    pub metrics: Named<Value<f64>>,
-    /// The node's empty polls.
-    pub idle: Idle,
-}
-
-/// A node's empty polls.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Idle {
-    /// How many, sampled or not.
-    pub calls: u64,
-    /// As in [`Row`].
-    pub groups: Vec<Group>,
-    /// As in [`Row`]. Empty if there were no idle polls.
-    pub events: Named<Value<u64>>,
-}
-
-/// The laps in which one set of events was measured.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Group {
-    /// How many.
-    pub calls: u64,
-    /// Their packets.
-    pub packets: u64,
-    /// The totals, with the probe's own cost still in them.
-    pub raw: Named<u64>,
-    /// That cost.
-    #[serde(serialize_with = "whole_where_possible")]
-    pub cost_per_call: Named<f64>,
-}
-
-/// How far a value can be trusted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    /// Every call was measured.
-    Exact,
-    /// Scaled up from the calls that were.
-    Estimated,
-    /// There is no value.
-    Absent,
-}
-
-/// An event's count or a metric.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Value<T> {
-    /// How far it can be trusted.
-    pub status: Status,
-    /// `None` if absent.
-    pub value: Option<T>,
-    /// The share of calls that were measured.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub coverage: Option<f64>,
-    /// The share of time that was, if the counters were off the PMU for some and the clock was counted.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub time_coverage: Option<f64>,
-    /// A metric's unit.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub unit: Option<String>,
-    /// Why it is absent.
-    #[serde(flatten)]
-    pub problem: Option<Arc<Problem>>,
-}
-
-/// A JSON object that keeps its order. Every row has the same few keys, so they are shared and not hashed.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Named<T>(pub Vec<(Arc<str>, T)>);
-
 impl Snapshot {
+    /// The rows of nodes.
+    pub fn nodes(&self) -> impl Iterator<Item = &NodeRow> {
+        self.rows.iter().filter_map(|row| if let Row::Node(row) = row { Some(row) } else { None })
+    }
+
+    /// The rows of whole threads.
+    pub fn thread_rows(&self) -> impl Iterator<Item = &ThreadRow> {
+        self.rows.iter().filter_map(|row| if let Row::Thread(row) = row { Some(row) } else { None })
+    }
+
     /// One line of JSON.
     pub fn to_json(&self) -> String {
-        // Serialising fails only on a map whose keys are not strings, and there is none.
-        serde_json::to_string(self).unwrap_or_default()
+        json(self)
     }
 
     /// Reads what [`Snapshot::to_json`] wrote, in this release or an earlier one.
@@ -192,45 +160,32 @@ impl From<Problem> for Note {
     }
 }
 
-impl<T> Named<T> {
-    /// The value under a key.
-    pub fn get(&self, key: &str) -> Option<&T> {
-        self.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
+impl State {
+    /// As in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Frozen => "frozen",
+            Self::Crashed => "crashed",
+            Self::Closed => "closed",
+        }
     }
 
-    /// The keys and values, in order.
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &T)> {
-        self.0.iter().map(|(name, value)| (&**name, value))
-    }
-}
-
-impl<T> Default for Named<T> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
-}
-
-impl<T> FromIterator<(Arc<str>, T)> for Named<T> {
-    fn from_iter<I: IntoIterator<Item = (Arc<str>, T)>>(entries: I) -> Self {
-        Self(entries.into_iter().collect())
+    /// Whether its totals are final.
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Crashed | Self::Closed)
     }
 }
 
-impl<T: Serialize> Serialize for Named<T> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.iter())
-    }
+/// One line of JSON that a terminal will not act on.
+pub fn json(value: &(impl Serialize + ?Sized)) -> String {
+    // Serialising fails only on a map whose keys are not strings, and we have none.
+    let json = serde_json::to_string(value).unwrap_or_default();
+    // JSON lets DEL and the C1 controls through. They can only be inside strings.
+    let escape = |c: char| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    if json.contains(char::is_control) { json.chars().map(escape).collect() } else { json }
 }
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Named<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(IndexMap::<Arc<str>, T>::deserialize(deserializer)?.into_iter().collect())
-    }
-}
-
-/// A cost in instructions is a whole number, and is written as one. A cost in ticks is an average.
-fn whole_where_possible<S: Serializer>(costs: &Named<f64>, serializer: S) -> Result<S::Ok, S::Error> {
-    let number =
-        |cost: f64| if cost == cost as u64 as f64 { serde_json::Value::from(cost as u64) } else { cost.into() };
-    serializer.collect_map(costs.iter().map(|(event, cost)| (event, number(*cost))))
+pub(crate) fn is_zero(number: &u32) -> bool {
+    *number == 0
 }

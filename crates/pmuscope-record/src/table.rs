@@ -2,28 +2,37 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use pmuscope_events::{Formula, TICKS, printable};
+use pmuscope_events::{TICKS, printable};
 use unicode_width::UnicodeWidthStr;
 
-use crate::snapshot::{Named, Note, Row, Snapshot, Status, Thread, Value};
-
-const ABSENT: &str = "-";
+use crate::columns::{ABSENT, Columns, percent};
+use crate::process::Usage;
+use crate::row::{Named, NodeRow, Status, ThreadRow, Value};
+use crate::snapshot::{Budget, Note, Snapshot, State, Thread};
 
 impl Display for Snapshot {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let what = self.bundle.as_deref().unwrap_or("events");
-        write!(f, "{}: {} for {:.2} s", printable(&self.app), printable(what), self.seconds)?;
-        let formulas: Vec<Formula> =
-            self.formulas.iter().filter_map(|(_, text)| text.clone().try_into().ok()).collect();
-        let in_formulas: Vec<&str> = formulas.iter().flat_map(Formula::names).collect();
-        for rows in self.rows.chunk_by(|a, b| (&a.thread, a.tid) == (&b.thread, b.tid)) {
-            if let Some(thread) = self.threads.iter().find(|t| (&t.thread, t.tid) == (&rows[0].thread, rows[0].tid)) {
+        let (app, what) = (printable(&self.app), printable(self.bundle.as_deref().unwrap_or("events")));
+        match self.state {
+            Some(State::Crashed) => write!(f, "{app} (crashed): {what}, started {:.2} s ago", self.seconds),
+            Some(State::Frozen) => write!(f, "{app} (frozen): {what} for {:.2} s", self.seconds),
+            _ => write!(f, "{app}: {what} for {:.2} s", self.seconds),
+        }?;
+        let (nodes, columns): (Vec<&NodeRow>, _) = (self.nodes().collect(), Columns::of(self));
+        let mut by_thread =
+            nodes.chunk_by(|a, b| (&a.thread, a.tid, a.probe) == (&b.thread, b.tid, b.probe)).peekable();
+        let mut own_rows = self.thread_rows().peekable();
+        for thread in &self.threads {
+            let rows = by_thread.next_if(|rows| (&rows[0].thread, rows[0].probe) == (&thread.thread, thread.probe));
+            let own_row = own_rows.next_if(|row| row.probe == thread.probe);
+            if rows.is_some() || own_row.is_some() {
                 write!(f, "\n\n{thread}")?;
-                write_aligned(f, &table(rows, &in_formulas))?;
             }
+            rows.iter().try_for_each(|rows| write!(f, "\n{}", aligned(&table(rows, &columns), 1)))?;
+            own_row.iter().try_for_each(|row| write!(f, "\n{row}"))?;
         }
         let estimated =
-            self.rows.iter().flat_map(|row| row.events.iter()).any(|(_, value)| value.status == Status::Estimated);
+            self.nodes().flat_map(|row| row.events.iter()).any(|(_, value)| value.status == Status::Estimated);
         if estimated || !self.notes.is_empty() {
             writeln!(f)?;
         }
@@ -40,10 +49,29 @@ impl Display for Thread {
         if self.sample > 1 {
             write!(f, ", one burst in {}", self.sample)?;
         }
+        if let Some(Budget { percent, overhead_percent: Some(overhead), unsampled_percent: Some(floor) }) = self.budget
+        {
+            write!(f, ", adds ~{overhead:.2}% against a budget of {percent}%, {floor:.2}% in unsampled laps")?;
+        }
         f.write_str(")")?;
         let costs = self.cost_per_call.iter().filter(|(_, cost)| **cost > 0.0);
         let costs: Vec<String> = costs.map(|(event, cost)| format!("{cost:.1} {}", printable(event))).collect();
         if costs.is_empty() { Ok(()) } else { write!(f, ": subtracted {} per lap", costs.join(", ")) }
+    }
+}
+
+impl Display for ThreadRow {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let count = |key| self.events.get(key).map_or_else(|| ABSENT.to_owned(), |value| value.show(|n| n.to_string()));
+        let [switches, involuntary, faults, major] = Usage::KEYS.map(count);
+        write!(f, "thread: busy {}, ", self.busy.show(percent))?;
+        match self.events.get(Usage::KEYS[1]).and_then(|value| value.problem.as_ref()) {
+            Some(problem) => write!(f, "no context switches or page faults: {}", printable(&problem.reason)),
+            None => write!(
+                f,
+                "context switches {switches} ({involuntary} involuntary), page faults {faults} ({major} major)"
+            ),
+        }
     }
 }
 
@@ -59,7 +87,7 @@ impl Display for Note {
 }
 
 /// The header and the lines for one thread. A node's idle polls get a line of their own.
-fn table(rows: &[Row], in_formulas: &[&str]) -> Vec<Vec<String>> {
+fn table(rows: &[&NodeRow], columns: &Columns) -> Vec<Vec<String>> {
     let sides = || rows.iter().flat_map(|row| [&row.events, &row.idle.events]).filter(|events| !events.0.is_empty());
     // The share is of time if that is counted, and otherwise of the first event that happened at all.
     let total = |key: &str| sides().filter_map(|events| events.get(key)?.value).map(|count| count as f64).sum::<f64>();
@@ -67,12 +95,12 @@ fn table(rows: &[Row], in_formulas: &[&str]) -> Vec<Vec<String>> {
     let shared = keys.map(|key| (key, total(key))).find(|(_, total)| *total > 0.0);
     let sampled = sides().any(|events| coverage(events).is_some_and(|coverage| coverage < 1.0));
     let summary = |events: &Named<Value<u64>>| {
-        let share = shared.and_then(|(key, total)| Some(show(events.get(key)?, |count| percent(count as f64 / total))));
+        let share = shared.and_then(|(key, total)| Some(events.get(key)?.show(|count| percent(count as f64 / total))));
         share.into_iter().chain(sampled.then(|| coverage(events).map_or_else(|| ABSENT.to_owned(), percent)))
     };
 
     let mut header: Vec<String> = ["node", "calls", "packets", "pkt/call"].map(str::to_owned).into();
-    header.extend(columns(&rows[0], in_formulas).into_iter().map(|(title, _)| printable(&title)));
+    header.extend(columns.titles());
     let blanks = header.len() - 2;
     header
         .extend(shared.map(|(key, _)| printable(key) + "%").into_iter().chain(sampled.then(|| "measured".to_owned())));
@@ -82,7 +110,7 @@ fn table(rows: &[Row], in_formulas: &[&str]) -> Vec<Vec<String>> {
         if row.calls > 0 {
             let mut line = vec![printable(&row.node), row.calls.to_string(), row.packets.to_string()];
             line.push(format!("{:.1}", row.packets as f64 / row.calls as f64));
-            line.extend(columns(row, in_formulas).into_iter().map(|(_, cell)| cell).chain(summary(&row.events)));
+            line.extend(columns.cells(row).map(|cell| cell.text).chain(summary(&row.events)));
             lines.push(line);
         }
         if row.idle.calls > 0 {
@@ -94,56 +122,19 @@ fn table(rows: &[Row], in_formulas: &[&str]) -> Vec<Vec<String>> {
     lines
 }
 
-/// The title and the cell of each metric, and then the total and the count per packet of each event that none uses.
-fn columns(row: &Row, in_formulas: &[&str]) -> Vec<(String, String)> {
-    let title = |name: &str, unit: &str| match name.replace("_per_packet", "/pkt") {
-        title if unit.is_empty() || title.split(['_', '/']).any(|word| word == unit) => title,
-        title => format!("{title} ({unit})"),
-    };
-    let metrics =
-        row.metrics.iter().map(|(name, value)| (title(name, value.unit.as_deref().unwrap_or("")), show(value, number)));
-    let per_packet = |value: &Value<u64>| match row.packets {
-        0 => ABSENT.to_owned(),
-        packets => show(value, |count| number(count as f64 / packets as f64)),
-    };
-    let events = row.events.iter().filter(|(key, _)| !in_formulas.contains(key)).flat_map(|(key, value)| {
-        [(key.to_owned(), show(value, |count| count.to_string())), ("/pkt".to_owned(), per_packet(value))]
-    });
-    metrics.chain(events).collect()
-}
-
 fn coverage(events: &Named<Value<u64>>) -> Option<f64> {
     events.iter().filter_map(|(_, value)| value.coverage).min_by(f64::total_cmp)
 }
 
-fn show<T: Copy>(value: &Value<T>, format: impl Fn(T) -> String) -> String {
-    let mark = if value.status == Status::Estimated { "~" } else { "" };
-    value.value.map_or_else(|| ABSENT.to_owned(), |value| format!("{mark}{}", format(value)))
-}
-
-/// A rare event must not be rounded to nothing.
-fn number(value: f64) -> String {
-    if value != 0.0 && value.abs() < 0.01 { format!("{value:.1e}") } else { format!("{value:.2}") }
-}
-
-fn percent(share: f64) -> String {
-    match 100.0 * share {
-        percent if percent > 0.0 && percent < 0.1 => "<0.1%".to_owned(),
-        percent if percent > 99.9 && percent < 100.0 => ">99.9%".to_owned(),
-        percent => format!("{percent:.1}%"),
-    }
-}
-
-fn write_aligned(f: &mut Formatter<'_>, lines: &[Vec<String>]) -> fmt::Result {
+/// Lines of cells as text. The first `left` columns are aligned to the left, and the others to the right.
+pub fn aligned(lines: &[Vec<String>], left: usize) -> String {
     let width =
         |column| lines.iter().filter_map(|line| line.get(column)).map(|cell: &String| cell.width()).max().unwrap_or(0);
-    let widths: Vec<usize> = (0..lines[0].len()).map(width).collect();
-    for line in lines {
-        writeln!(f)?;
-        for (column, (cell, width)) in line.iter().zip(&widths).enumerate() {
-            let padding = width - cell.width();
-            if column == 0 { write!(f, "{cell}{:padding$}", "") } else { write!(f, "  {:padding$}{cell}", "") }?;
-        }
-    }
-    Ok(())
+    let widths: Vec<usize> = (0..lines.first().map_or(0, Vec::len)).map(width).collect();
+    let cell = |(column, (cell, width)): (usize, (&String, &usize))| {
+        let padding = width - cell.width();
+        if column < left { format!("{cell}{:padding$}", "") } else { format!("{:padding$}{cell}", "") }
+    };
+    let line = |line: &Vec<String>| line.iter().zip(&widths).enumerate().map(cell).collect::<Vec<_>>().join("  ");
+    lines.iter().map(|cells| line(cells).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
 }

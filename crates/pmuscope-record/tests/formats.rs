@@ -12,15 +12,17 @@ use pmuscope_events::{Bundle, HostDescription, Problem};
 use pmuscope_record::*;
 use serde_json::{Value as Json, json};
 
-const SEGMENT: &[u8] = include_bytes!("samples/segment-1.bin");
-const SNAPSHOT: &str = include_str!("samples/snapshot-1.json");
+const SEGMENT: &[u8] = include_bytes!("samples/segment-2.bin");
+const SNAPSHOT: &str = include_str!("samples/snapshot-1-threads.json");
 const TABLE: &str = include_str!("samples/table.txt");
+/// Every snapshot that must still open.
+const STORED: [&str; 2] = [include_str!("samples/snapshot-1.json"), SNAPSHOT];
 
 fn keys(keys: &[&str]) -> Vec<Arc<str>> {
     keys.iter().map(|key| (*key).into()).collect()
 }
 
-fn sample_segment(dir: &Path) -> Segment {
+fn sample_segment(dir: &Path) -> (Arc<Segment>, Block) {
     let host = HostDescription {
         name: "example".into(),
         kernel: "6.12.0".into(),
@@ -28,7 +30,10 @@ fn sample_segment(dir: &Path) -> Segment {
         core_pmus: vec!["cpu".into()],
         ticks_per_second: 2e9,
     };
-    let epoch = EpochDescription {
+    let session = SessionDescription {
+        session: "0123456789abcdef".into(),
+        clock: Some("ticks".into()),
+        control: Some(Control { cpus: "0-1".into(), socket: "/run/dpdk/pmuscope-fwd/dpdk_telemetry.v2".into() }),
         app: "fwd".into(),
         pid: 4242,
         labels: [("zone".into(), "a".into())].into(),
@@ -43,15 +48,12 @@ fn sample_segment(dir: &Path) -> Segment {
             .into_iter()
             .map(|(name, metric)| (name.into(), metric))
             .collect(),
+        ..Default::default()
     };
     let group = |role, events| GroupDescription { role, events: keys(events) };
     let thread = ThreadDescription {
         name: "worker-0".into(),
-        epoch: 1,
-        instance: None,
         read: "rdpmc".into(),
-        fast: true,
-        syscall: None,
         sample: 10,
         absent: [("cycles".into(), Problem::new("too few counters").fix("free one").into())].into(),
         always_count: keys(&["instructions"]),
@@ -60,12 +62,14 @@ fn sample_segment(dir: &Path) -> Segment {
             group(Role::Counted, &["instructions", "ticks"]),
             group(Role::OffPmu(Problem::new("evicted").fix("stop the rival").into()), &["ticks"]),
         ],
+        ..Default::default()
     };
-    let segment = Segment::create(Some(dir), &epoch).unwrap();
+    let segment = Arc::new(Segment::create(Some(Place { dir, group: None }), &session).unwrap());
+    segment.reveal();
     let [rx, route, tx] = ["rx", "route", "tx"].map(|name| segment.add_node(name).unwrap());
-    let block = segment.block(segment.add_thread(&thread).unwrap()).unwrap();
-    block.set_tid(4243);
-    let [unsampled, counted, off_pmu] = block.cells(&thread.groups).unwrap().try_into().unwrap();
+    let block = segment.add_block(1, 1, 4243, &thread).unwrap();
+    block.update_holder(|holder| Holder { usage: Some(Usage([7, 3, 20, 1])), ..holder });
+    let [unsampled, counted, off_pmu] = block.groups[..] else { panic!() };
     for (cells, row, calls, packets, totals) in [
         (counted, RowId::LAP_COST, 64, 0, &[60 * 64, 1952][..]),
         (counted, RowId::BEGIN_COST, 64, 0, &[70 * 64, 40 * 64]),
@@ -79,10 +83,18 @@ fn sample_segment(dir: &Path) -> Segment {
         (off_pmu, tx, 2, 40, &[3040]),
         (counted, RowId::UNATTRIBUTED, 9, 0, &[720, 450]),
     ] {
-        // SAFETY: the segment is alive, this is its only writer, and each group is given its own number of totals.
-        unsafe { cells.add(row, calls, packets, totals.len(), |event| totals[event]) };
+        add(cells, row, calls, packets, totals);
     }
-    segment
+    (segment, block)
+}
+
+fn add(cells: Cells, row: RowId, calls: u64, packets: u64, totals: &[u64]) {
+    // SAFETY: the block is alive, this is its only writer, and each group is given its own number of totals.
+    unsafe { cells.add(row, calls, packets, totals.len(), |event| totals[event]) };
+}
+
+fn snapshot(segment: &Segment) -> Snapshot {
+    segment.read(&Process::own(), |contents| contents.snapshot()).unwrap()
 }
 
 fn words(bytes: &[u8]) -> Vec<AtomicU64> {
@@ -91,7 +103,7 @@ fn words(bytes: &[u8]) -> Vec<AtomicU64> {
 
 /// As JSON, without what differs from one run to the next.
 fn timeless(mut snapshot: Snapshot) -> Json {
-    snapshot.seconds = 2.0;
+    (snapshot.seconds, snapshot.time) = (2.0, snapshot.time.and(Some(1_800_000_000.5)));
     snapshot.notes.retain(|note| !note.problem.reason.contains("not on tmpfs"));
     serde_json::from_str(&snapshot.to_json()).unwrap()
 }
@@ -122,6 +134,11 @@ fn values_are_scaled_have_the_cost_taken_out_and_say_how_sure_they_are() {
         // 720 - 9 * 70.
         ("/rows/3/events/instructions/value", json!(90)),
         ("/rows/3/metrics/ticks_per_packet/reason", json!("the node has handled no packets")),
+        // 1000 + 50 + 640000 + 1000 + 90, measured in 10 + 5 + 100 + 6 + 9 of 1032 calls.
+        ("/rows/4/events/instructions", json!({"status": "estimated", "value": 642_140, "coverage": 130.0 / 1032.0})),
+        ("/rows/4/events/cycles/reason", json!("too few counters")),
+        ("/rows/4/events/involuntary_context_switches", json!({"status": "exact", "value": 3, "coverage": 1.0})),
+        ("/rows/4/busy/value", json!(1.0)),
     ] {
         assert_eq!(snapshot.pointer(path), Some(&expected), "{path}");
     }
@@ -130,21 +147,76 @@ fn values_are_scaled_have_the_cost_taken_out_and_say_how_sure_they_are() {
 #[test]
 fn the_sample_segment_and_a_new_one_both_read_as_the_sample_snapshot() {
     let dir = tempfile::tempdir().unwrap();
-    let (segment, expected) = (sample_segment(dir.path()), serde_json::from_str::<Json>(SNAPSHOT).unwrap());
-    assert_eq!(timeless(segment.snapshot().unwrap()), expected);
+    let ((segment, _block), expected) = (sample_segment(dir.path()), serde_json::from_str::<Json>(SNAPSHOT).unwrap());
+    assert_eq!(timeless(snapshot(&segment)), expected);
     for bytes in [SEGMENT, &std::fs::read(segment.path().unwrap()).unwrap()] {
         assert_eq!(timeless(read_segment(&words(bytes)).unwrap()), expected);
     }
 }
 
 #[test]
-fn the_sample_snapshot_opens_whole_and_unknown_fields_are_ignored() {
-    let snapshot = Snapshot::from_json(SNAPSHOT).unwrap();
-    assert_eq!(timeless(snapshot.clone()), serde_json::from_str::<Json>(SNAPSHOT).unwrap());
-    assert_eq!(snapshot.to_string(), TABLE.trim_end());
-    let extended =
-        SNAPSHOT.replace("\"calls\"", "\"new\": [], \"calls\"").replace("\"status\"", "\"new\": 1, \"status\"");
-    assert_eq!(Snapshot::from_json(&extended).unwrap(), snapshot);
+fn the_sample_snapshots_open_whole_and_unknown_fields_are_ignored() {
+    for stored in STORED {
+        let snapshot = Snapshot::from_json(stored).unwrap();
+        assert_eq!(timeless(snapshot.clone()), serde_json::from_str::<Json>(stored).unwrap());
+        let extended =
+            stored.replace("\"calls\"", "\"new\": [], \"calls\"").replace("\"status\"", "\"new\": 1, \"status\"");
+        assert_eq!(Snapshot::from_json(&extended).unwrap(), snapshot);
+        let own_row = |line: &&str| snapshot.thread_rows().count() == 0 && line.starts_with("thread:");
+        assert_eq!(
+            snapshot.to_string().lines().collect::<Vec<_>>(),
+            TABLE.lines().filter(|l| !own_row(l)).collect::<Vec<_>>()
+        );
+    }
+}
+
+#[test]
+fn an_interval_is_derived_from_what_was_measured_in_it() {
+    let dir = tempfile::tempdir().unwrap();
+    let (segment, block) = sample_segment(dir.path());
+    let ([rx, route, tx], before) = ([0, 1, 2].map(RowId::of_node), snapshot(&segment));
+    let [unsampled, counted, off_pmu] = block.groups[..] else { panic!() };
+    add(counted, route, 10, 100, &[5600, 1305]);
+    add(unsampled, route, 30, 300, &[]);
+    add(off_pmu, tx, 1, 10, &[1020]);
+    add(counted, rx.idle(), 2, 0, &[120, 5061]);
+    block.update_holder(|holder| Holder { usage: Some(Usage([9, 3, 20, 1])), ..holder });
+
+    let interval = timeless(snapshot(&segment).since(&before));
+    for (path, expected) in [
+        ("/rows/0/calls", json!(0)),
+        ("/rows/0/idle/events/ticks/value", json!(5000)),
+        // (5600 - 10 * 60) * 400 / 100, where the two estimates differ by 12,000 and a little.
+        ("/rows/1/events/instructions", json!({"status": "estimated", "value": 20_000, "coverage": 0.25})),
+        ("/rows/1/metrics/ticks_per_packet/value", json!(10.0)),
+        ("/rows/1/events/cycles/reason", json!("too few counters")),
+        ("/rows/2/events/instructions/status", json!("absent")),
+        ("/rows/2/events/ticks", json!({"status": "exact", "value": 1000, "coverage": 1.0})),
+        // 4000 + 1000 busy, and 5000 idle.
+        ("/rows/4/events/ticks/value", json!(10_000)),
+        ("/rows/4/busy/value", json!(0.5)),
+        ("/rows/4/events/context_switches/value", json!(2)),
+    ] {
+        assert_eq!(interval.pointer(path), Some(&expected), "{path}");
+    }
+    let after_a_reset = Snapshot { epoch: 2, ..before.clone() };
+    assert_eq!(after_a_reset.since(&before), after_a_reset);
+}
+
+#[test]
+fn threads_are_scaled_each_by_itself_before_they_are_summed() {
+    let dir = tempfile::tempdir().unwrap();
+    let (segment, _first) = sample_segment(dir.path());
+    let groups = vec![GroupDescription { role: Role::Counted, events: keys(&["instructions", "cycles", "ticks"]) }];
+    let second = segment.add_block(1, 2, 4244, &ThreadDescription { groups, ..Default::default() }).unwrap();
+    [RowId::LAP_COST, RowId::BEGIN_COST].into_iter().for_each(|row| add(second.groups[0], row, 1, 0, &[0; 3]));
+    add(second.groups[0], RowId::of_node(1), 1000, 32_000, &[3_200_000, 1, 1]);
+
+    let route = &snapshot(&segment).summed_nodes()[1];
+    // 20 a packet in one thread and 100 in the other. Pooling the samples would give 92.7.
+    assert_eq!((route.packets, route.metrics.get("instructions_per_packet").unwrap().value), (64_000, Some(60.0)));
+    assert_eq!(route.events.get("instructions").unwrap().coverage, Some(0.55));
+    assert_eq!(route.events.get("cycles").unwrap().status, Status::Absent, "one thread's cycles are not the node's");
 }
 
 #[test]
@@ -152,8 +224,8 @@ fn a_newer_or_foreign_file_is_named_as_such() {
     assert!(Snapshot::from_json(r#"{"schema": 2}"#).unwrap_err().reason.contains("schema 2"));
     assert!(Snapshot::from_json("[]").unwrap_err().reason.contains("not a pmuscope snapshot"));
     let newer = words(SEGMENT);
-    newer[1].store(2, Relaxed);
-    assert!(read_segment(&newer).unwrap_err().reason.contains("version 2"));
+    newer[1].store(3, Relaxed);
+    assert!(read_segment(&newer).unwrap_err().reason.contains("version 3"));
     assert!(read_segment(&words(SNAPSHOT.as_bytes())).unwrap_err().reason.contains("not a pmuscope segment"));
 }
 
@@ -171,6 +243,25 @@ fn a_writer_that_stopped_in_mid_update_leaves_an_estimate() {
     let rx =
         segment.windows(4).position(|cell| cell.iter().map(|word| word.load(Relaxed)).eq([10, 100, 10, 1600])).unwrap();
     segment[rx + 2].store(11, Relaxed);
-    let row = &read_segment(&segment).unwrap().rows[0];
+    let snapshot = read_segment(&segment).unwrap();
+    let row = snapshot.nodes().next().unwrap();
     assert_eq!((row.calls, row.events.get("instructions").unwrap().status), (11, Status::Estimated));
+}
+
+proptest::proptest! {
+    #![proptest_config(pmuscope_lab::needs::seeded())]
+
+    #[test]
+    fn any_damage_gives_a_snapshot_or_an_error(damage in proptest::collection::vec((0..usize::MAX, 0..u64::MAX, 0..64), 1..4)) {
+        thread_local!(static WORDS: Vec<AtomicU64> = words(SEGMENT));
+        WORDS.with(|words| {
+            let used: Vec<&AtomicU64> = words.iter().filter(|word| word.load(Relaxed) != 0).collect();
+            let damaged = damage.iter().map(|(at, bits, shift)| (used[at % used.len()], bits >> shift));
+            let before: Vec<_> = damaged.map(|(word, value)| (word, word.swap(value, Relaxed))).collect();
+            if let Ok(snapshot) = read_segment(words) {
+                assert!(!snapshot.since(&snapshot).to_string().is_empty() && snapshot.summed_nodes().len() <= 1026);
+            }
+            before.into_iter().rev().for_each(|(word, value)| word.store(value, Relaxed));
+        });
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use pmuscope_counter::{Method, Reader, ReaderStatus, fit, off_pmu};
+use pmuscope_counter::{Method, Reader, ReaderStatus, Target, fit, off_pmu};
 use pmuscope_events::{Event, Host, Problem, Unresolved, check_event_count, resolve};
 
 use crate::error::Error;
@@ -66,7 +66,7 @@ impl Counters {
                 None => clock = Some(index),
             }
         }
-        let fitted = fit(&host, &encodings);
+        let fitted = fit(&host, Target::CALLER, &encodings);
         if let Some((event, problem)) = fitted.refused.into_iter().next() {
             return Err(Error::host(cannot_count(indexes[event], problem)));
         }

@@ -33,14 +33,18 @@
 //!
 //! The library does not panic, print, install signal handlers, or change a sysctl or a limit.
 
+mod control;
 mod counters;
 mod error;
 mod name;
 mod options;
 mod output;
+mod placement;
+mod posix;
 mod probe;
 mod session;
 mod snapshot;
+mod telemetry;
 
 pub use counters::{Counters, Status};
 pub use error::{Error, ErrorKind};

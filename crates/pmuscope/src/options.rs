@@ -7,12 +7,27 @@ use std::str::FromStr;
 use indexmap::IndexMap;
 use lexopt::Arg::{Long, Short, Value};
 use lexopt::ValueExt;
-use pmuscope_events::{Problem, split_list};
+use pmuscope_events::{Problem, ranges, split_list};
+use rustix::thread::CpuSet;
 
 use crate::error::Error;
 use crate::name;
 
-const FLAGS: [&str; 8] = ["--name", "--label", "--bundle", "--events", "--off", "--on", "--sample", "--output"];
+const FLAGS: [&str; 13] = [
+    "--name",
+    "--label",
+    "--bundle",
+    "--events",
+    "--off",
+    "--on",
+    "--sample",
+    "--budget",
+    "--histogram",
+    "--no-histogram",
+    "--output",
+    "--control-cpus",
+    "--read-group",
+];
 const MAX_SAMPLE: u32 = 1_000_000;
 const VARIABLE: &str = "PMUSCOPE";
 
@@ -26,18 +41,40 @@ const VARIABLE: &str = "PMUSCOPE";
 /// | `-e`, `--events LIST` | count these events instead; repeatable |
 /// | `--off`, `--on` | open with counting off, or undo that |
 /// | `--sample N` | read the counters in one burst out of N, on average |
+/// | `--budget PERCENT` | choose N so that the probe adds no more than this to a worker's time |
+/// | `--histogram`, `--no-histogram` | keep the distribution of each node's cost per call, or undo that |
 /// | `--output FILE` | write the last snapshot there, as JSON, at close |
+/// | `--control-cpus LIST` | where the control thread runs; default: the process's CPUs, less the workers' |
+/// | `--read-group GROUP` | let this group of users read the totals, by name or number |
 ///
 /// Flags in the `PMUSCOPE` environment variable override these when the session opens.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Options {
     pub(crate) name: Option<String>,
     pub(crate) labels: IndexMap<String, String>,
-    pub(crate) what: Option<What>,
+    pub(crate) counting: Counting,
     pub(crate) off: Option<bool>,
-    pub(crate) sample: Option<u32>,
     pub(crate) output: Option<PathBuf>,
+    pub(crate) control_cpus: Option<Vec<usize>>,
+    pub(crate) read_group: Option<String>,
 }
+
+/// The options that can change while a session runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Counting {
+    pub(crate) what: Option<What>,
+    pub(crate) sampling: Option<Sampling>,
+    pub(crate) histogram: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Sampling {
+    Every(u32),
+    /// In percent, and never NaN.
+    Budget(f64),
+}
+
+impl Eq for Sampling {}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum What {
@@ -54,15 +91,16 @@ impl Options {
     pub(crate) fn overridden_by_environment(mut self) -> Result<Self, Problem> {
         let Some(text) = std::env::var_os(VARIABLE) else { return Ok(self) };
         let parsed = text.string().map_err(usage).and_then(|text| Self::parse_text(&text));
-        let Self { name, labels, what, off, sample, output } = parsed.map_err(|problem| problem.context(VARIABLE))?;
-        self.labels.extend(labels);
+        let other = parsed.map_err(|problem| problem.context(VARIABLE))?;
+        self.labels.extend(other.labels);
         Ok(Self {
-            name: name.or(self.name),
+            name: other.name.or(self.name),
             labels: self.labels,
-            what: what.or(self.what),
-            off: off.or(self.off),
-            sample: sample.or(self.sample),
-            output: output.or(self.output),
+            counting: self.counting.overridden_by(other.counting),
+            off: other.off.or(self.off),
+            output: other.output.or(self.output),
+            control_cpus: other.control_cpus.or(self.control_cpus),
+            read_group: other.read_group.or(self.read_group),
         })
     }
 
@@ -75,7 +113,7 @@ impl Options {
 
     fn parse_words(mut parser: lexopt::Parser) -> Result<Self, Problem> {
         let mut options = Self::default();
-        let (mut bundle, mut events) = (None, Vec::new());
+        let (mut bundle, mut events, mut every, mut budget) = (None, Vec::new(), None, None);
         let text = |parser: &mut lexopt::Parser| value(parser)?.string().map_err(usage);
         while let Some(arg) = parser.next().map_err(usage)? {
             match arg {
@@ -84,7 +122,11 @@ impl Options {
                 Short('b') | Long("bundle") => bundle = Some(text(&mut parser)?),
                 Short('e') | Long("events") => events.extend(split_list(&text(&mut parser)?).map(str::to_owned)),
                 Long(flag @ ("off" | "on")) => options.off = Some(flag == "off"),
-                Long("sample") => options.sample = Some(sample(&text(&mut parser)?)?),
+                Long("sample") => every = Some(Sampling::Every(sample(&text(&mut parser)?)?)),
+                Long("budget") => budget = Some(Sampling::Budget(percent(&text(&mut parser)?)?)),
+                Long(flag @ ("histogram" | "no-histogram")) => options.counting.histogram = Some(flag == "histogram"),
+                Long("control-cpus") => options.control_cpus = Some(cpus(&text(&mut parser)?)?),
+                Long("read-group") => options.read_group = Some(text(&mut parser)?),
                 Long("output") => options.output = Some(value(&mut parser)?.into()),
                 Long(flag) => return Err(unknown(&format!("--{flag}"))),
                 Short(flag) => return Err(unknown(&format!("-{flag}"))),
@@ -94,7 +136,11 @@ impl Options {
                 }
             }
         }
-        options.what = match (bundle, events.is_empty()) {
+        if every.is_some() && budget.is_some() {
+            return Err(Problem::new("--sample and --budget both say how often to read").fix("give one of them"));
+        }
+        options.counting.sampling = every.or(budget);
+        options.counting.what = match (bundle, events.is_empty()) {
             (Some(_), false) => {
                 return Err(Problem::new("--bundle and --events both say what to count").fix("give one of them"));
             }
@@ -102,6 +148,29 @@ impl Options {
             (bundle, true) => bundle.map(What::Bundle),
         };
         Ok(options)
+    }
+}
+
+impl Counting {
+    /// Parses the options of a start.
+    pub(crate) fn parse(text: &str) -> Result<Self, Problem> {
+        let mut options = Options::parse_text(text)?;
+        let counting = std::mem::take(&mut options.counting);
+        options.off.take_if(|off| !*off);
+        if options == Options::default() {
+            Ok(counting)
+        } else {
+            Err(Problem::new("some of these options are fixed when the session opens")
+                .fix("give only --bundle, --events, --sample, --budget, --histogram and --no-histogram"))
+        }
+    }
+
+    pub(crate) fn overridden_by(self, other: Self) -> Self {
+        Self {
+            what: other.what.or(self.what),
+            sampling: other.sampling.or(self.sampling),
+            histogram: other.histogram.or(self.histogram),
+        }
     }
 }
 
@@ -150,4 +219,18 @@ fn sample(text: &str) -> Result<u32, Problem> {
     let sample = text.parse().ok().filter(|sample| (1..=MAX_SAMPLE).contains(sample));
     sample
         .ok_or_else(|| Problem::new(format!("--sample is `{text}`, and must be a whole number from 1 to {MAX_SAMPLE}")))
+}
+
+fn percent(text: &str) -> Result<f64, Problem> {
+    let percent = text.strip_suffix('%').unwrap_or(text).parse().ok().filter(|n| *n > 0.0 && *n <= 100.0);
+    percent.ok_or_else(|| Problem::new(format!("--budget is `{text}`, and must be a percentage above 0 and up to 100")))
+}
+
+fn cpus(text: &str) -> Result<Vec<usize>, Problem> {
+    let ranges = ranges(text).filter(|ranges| ranges.iter().all(|range| *range.end() < CpuSet::MAX_CPU));
+    let cpus: Option<Vec<usize>> = ranges.map(|ranges| ranges.into_iter().flatten().collect());
+    cpus.filter(|cpus| !cpus.is_empty()).ok_or_else(|| {
+        let limit = CpuSet::MAX_CPU;
+        Problem::new(format!("--control-cpus is `{text}`, and must list CPUs below {limit}, such as 0-3,8"))
+    })
 }

@@ -2,12 +2,14 @@
 
 use std::fs::OpenOptions;
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use pmuscope_events::Problem;
 use pmuscope_record::check_file_size;
 use rustix::fs::{Access, AtFlags, CWD, FallocateFlags, accessat, fallocate};
 use rustix::io::Errno;
+use rustix::process::geteuid;
 
 #[derive(Debug)]
 pub(crate) struct Output(PathBuf);
@@ -18,6 +20,7 @@ impl Output {
         let writable = |path: &Path, access| accessat(CWD, path, access, AtFlags::EACCESS).map_err(io::Error::from);
         // The application may change its directory in the meantime.
         let checked = std::path::absolute(path).and_then(|path| {
+            is_free_in_public(&path)?;
             let target = path.read_link().map_or_else(|_| path.clone(), |link| path.with_file_name(link));
             match target.parent() {
                 _ if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
@@ -38,7 +41,9 @@ impl Output {
 
 /// Replaces a file's contents in place, so that links and permissions stay, but only once the new ones are sure to fit.
 fn overwrite(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut file = OpenOptions::new().write(true).create(true).truncate(false).open(path)?;
+    let mut options = OpenOptions::new();
+    // In a directory such as /tmp, a name that is free now may be another user's link a moment later.
+    let mut file = options.write(true).create_new(is_free_in_public(path)?).create(true).truncate(false).open(path)?;
     if !file.metadata()?.is_file() {
         return file.write_all(bytes);
     }
@@ -49,6 +54,18 @@ fn overwrite(path: &Path, bytes: &[u8]) -> io::Result<()> {
     }
     file.write_all(bytes)?;
     file.set_len(length)
+}
+
+/// Whether nothing has this name, in a directory that everyone can write. It fails if another user's file or link does.
+fn is_free_in_public(path: &Path) -> io::Result<bool> {
+    let Some(dir) = path.parent().and_then(|dir| dir.metadata().ok()).filter(|dir| dir.mode() & 0o002 != 0) else {
+        return Ok(false);
+    };
+    match path.symlink_metadata() {
+        Ok(found) if [geteuid().as_raw(), dir.uid()].contains(&found.uid()) => Ok(false),
+        Ok(found) => Err(io::Error::other(format!("user {} put it in a directory that all can write", found.uid()))),
+        Err(_) => Ok(true),
+    }
 }
 
 fn problem(path: &Path, error: &io::Error) -> Problem {

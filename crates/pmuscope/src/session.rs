@@ -1,28 +1,31 @@
 //! One application's counting, from open to close.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use pmuscope_counter::{Process, ticks_per_second};
-use pmuscope_events::{Bundle, DEFAULT_BUNDLE, Host, Plan, Problem};
-use pmuscope_record::{self as record, EpochDescription, MAX_NAME_BYTES, RowId, Segment, UNATTRIBUTED};
+use pmuscope_events::{Host, Problem};
+use pmuscope_record::{self as record, MAX_NAME_BYTES, Place, RowId, Segment, SessionDescription, UNATTRIBUTED};
 
+use crate::control::Control;
 use crate::error::Error;
-use crate::name;
-use crate::options::{Options, What};
+use crate::options::Options;
 use crate::output::Output;
 use crate::probe::{Epoch, Node, Probe, Roster};
 use crate::snapshot::Snapshot;
+use crate::{name, posix};
 
 /// One application's counting. Share it between threads by reference or in an `Arc`. Dropping it closes it.
+///
+/// It has one thread of its own, which sleeps until a telemetry client or `pmuscope start` asks for something.
 ///
 /// In a forked child the session is inert: its probes count nothing, and closing it leaves the parent's alone.
 #[derive(Debug)]
 pub struct Session {
     roster: Arc<Roster>,
-    epoch: Epoch,
+    control: Option<Control>,
     output: Option<Output>,
     last: OnceLock<Snapshot>,
 }
@@ -34,41 +37,31 @@ impl Session {
     /// the reason.
     pub fn open(options: Options) -> Result<Self, Error> {
         let options = options.overridden_by_environment().map_err(Error::invalid)?;
-        let bundle = match &options.what {
-            Some(What::Events(events)) => Ok(Bundle::of_events(events)),
-            Some(What::Bundle(name)) => Bundle::load(name),
-            None => Bundle::load(DEFAULT_BUNDLE),
-        };
         let host = Host::live();
-        let plan = bundle.and_then(|bundle| Plan::resolve(&host, bundle)).map_err(Error::invalid)?;
-        let output = options.output.as_deref().map(Output::check).transpose().map_err(Error::invalid)?;
-
-        let description = EpochDescription {
+        let session = SessionDescription {
+            session: format!("{:016x}", fastrand::u64(..)),
             app: options.name.unwrap_or_else(program_name),
             pid: std::process::id(),
             labels: options.labels,
             host: host.describe(ticks_per_second()),
-            epoch: 1,
-            counting: options.off != Some(true),
-            bundle: plan.bundle.name.clone(),
-            events: plan.events.keys().map(|key| key.as_str().into()).collect(),
-            metrics: plan.bundle.metrics.iter().map(|(name, metric)| (name.as_str().into(), metric.clone())).collect(),
+            ..Default::default()
         };
-        // Where a child keeps its probes, it must get its own copy of the totals.
-        let dir = Process::wipes_on_fork().then(segment_dir);
-        let segment = Segment::create(dir.as_deref(), &description).map_err(Error::host)?;
+        let epoch = Epoch::first(host, options.counting, options.off != Some(true)).map_err(Error::invalid)?;
+        let output = options.output.as_deref().map(Output::check).transpose().map_err(Error::invalid)?;
+        let group = options.read_group.as_deref().map(posix::group_id).transpose().map_err(Error::invalid)?;
 
-        let is_default = options.what.is_none_or(|what| what == What::Bundle(DEFAULT_BUNDLE.to_owned()));
-        let epoch = Epoch {
-            number: description.epoch,
-            plan: description.counting.then_some(plan),
-            sample: options.sample.or((!is_default).then_some(1)),
-            host,
-        };
+        let (description, dir) = (epoch.describe(session), record::segment_dir());
+        // Where a child keeps its probes, it must get its own copy of the totals.
+        let place = Process::wipes_on_fork().then_some(Place { dir: &dir, group });
+        let segment = Segment::create(place, &description).map_err(Error::host)?;
+
         // Each session's nodes get a range of their own, so that a probe can tell them from another session's.
         static SESSIONS: AtomicU64 = AtomicU64::new(1);
-        let first_node = SESSIONS.fetch_add(1, Relaxed) * RowId::COUNT;
-        Ok(Self { roster: Arc::new(Roster::new(segment, first_node)), epoch, output, last: OnceLock::new() })
+        let (first_node, app) = (SESSIONS.fetch_add(1, Relaxed) * RowId::COUNT, description.app.clone());
+        let roster = Arc::new(Roster::new(segment, description, epoch, first_node));
+        let control = Control::start(&roster, &app, options.control_cpus.as_deref());
+        roster.segment.reveal();
+        Ok(Self { roster, control, output, last: OnceLock::new() })
     }
 
     /// The node with this name, which is added if it is new. Any thread may call this at any time.
@@ -96,10 +89,13 @@ impl Session {
     /// counts nothing.
     pub fn probe(&self, name: &str) -> Result<Probe, Error> {
         name::check("the thread name", name).map_err(Error::invalid)?;
-        Probe::open(&self.roster, &self.epoch, name)
+        Probe::open(&self.roster, name)
     }
 
-    /// The totals so far, or after [`Session::close`] the last ones. It only reads memory.
+    /// The totals of the epoch so far, or after [`Session::close`] the last ones. It only reads memory and /proc.
+    ///
+    /// Freeing a large snapshot may make the allocator unmap memory, which on x86 interrupts every thread of the
+    /// process. `pmuscope show` and telemetry do not.
     pub fn snapshot(&self) -> Snapshot {
         self.last.get().cloned().unwrap_or_else(|| self.read())
     }
@@ -113,6 +109,7 @@ impl Session {
             return Ok(self.snapshot());
         }
         let last = self.last.get_or_init(|| {
+            self.control.iter().for_each(|control| control.end(&self.roster));
             self.roster.close();
             self.read()
         });
@@ -122,11 +119,13 @@ impl Session {
 
     fn read(&self) -> Snapshot {
         let only_note = |problem: Problem| record::Snapshot { notes: vec![problem.into()], ..Default::default() };
-        let mut snapshot = self.roster.segment.snapshot().unwrap_or_else(only_note);
-        if !self.roster.owner.is_current() {
-            let problem = Problem::new("this is a forked child, which counts nothing: the totals are its parent's");
-            snapshot.notes.push(problem.fix("open a session after the fork").into());
-        }
+        let in_child = (!self.roster.owner.is_current()).then(|| {
+            Problem::new("this is a forked child, which counts nothing: the totals are its parent's")
+                .fix("open a session after the fork")
+        });
+        let process = in_child.clone().map_or_else(record::Process::own, record::Process::unknown);
+        let mut snapshot = self.roster.segment.read(&process, |contents| contents.snapshot()).unwrap_or_else(only_note);
+        snapshot.notes.extend(in_child.map(Into::into));
         Snapshot(snapshot)
     }
 }
@@ -144,8 +143,4 @@ fn program_name() -> String {
     let program = std::env::args_os().next().unwrap_or_default();
     let name = Path::new(&program).file_name().map_or_else(|| "app".into(), |name| name.to_string_lossy());
     name[..name.floor_char_boundary(MAX_NAME_BYTES)].to_owned()
-}
-
-fn segment_dir() -> PathBuf {
-    std::env::var_os("PMUSCOPE_DIR").filter(|dir| !dir.is_empty()).map_or_else(|| "/dev/shm".into(), PathBuf::from)
 }

@@ -10,7 +10,7 @@ pub struct Snapshot(pub(crate) record::Snapshot);
 
 /// One node of one thread.
 #[derive(Clone, Copy, Debug)]
-pub struct NodeRow<'a>(&'a record::Row);
+pub struct NodeRow<'a>(&'a record::NodeRow);
 
 /// An event's count or a metric, with how far it can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,7 +54,7 @@ impl Snapshot {
 
     /// A row for each node that a thread has called, `unattributed` included.
     pub fn nodes(&self) -> impl Iterator<Item = NodeRow<'_>> {
-        self.0.rows.iter().map(NodeRow)
+        self.0.nodes().map(NodeRow)
     }
 
     /// What a reader of the numbers should know, such as why an event is absent: one printable line each.

@@ -2,9 +2,12 @@
 
 mod support;
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
 use pmuscope::Counters;
 use pmuscope_lab::guard::{self, CountingAllocator, Disturbances, disturbances};
-use pmuscope_lab::needs::isolated;
+use pmuscope_lab::needs::{eventually, has_pmu, isolated};
 use pmuscope_lab::require;
 use pmuscope_lab::workload::{FreshPages, keep};
 use support::*;
@@ -37,6 +40,8 @@ fn a_million_laps_of_the_clock_disturb_nothing() {
     isolated(|| {
         assert_eq!(laps("-e ticks", 250_000, || ()), Disturbances::default());
         assert_eq!(laps("-e ticks --sample 5", 250_000, || ()), Disturbances::default());
+        assert_eq!(laps("-e ticks --histogram", 25_000, || ()), Disturbances::default());
+        assert_eq!(laps("-e ticks --histogram --budget 50", 25_000, || ()), Disturbances::default());
     });
 }
 
@@ -47,6 +52,39 @@ fn a_million_laps_of_hardware_events_disturb_nothing() {
         // The test's other thread wakes every 20 ms, so these laps include the slow path after a context switch.
         assert_eq!(laps("", 250_000, || ()), Disturbances::default());
         assert_eq!(laps("--sample 5", 50_000, || ()), Disturbances::default());
+    });
+}
+
+#[test]
+fn a_worker_that_is_steered_makes_no_system_call_and_no_allocation() {
+    isolated(|| {
+        static IS_READY: AtomicBool = AtomicBool::new(false);
+        static IS_DONE: AtomicBool = AtomicBool::new(false);
+        let session = &*Box::leak(Box::new(open("--off")));
+        let steering = std::thread::spawn(move || {
+            let (client, _done) = (client(session), StopOnDrop(&IS_DONE));
+            eventually("the worker", || IS_READY.load(SeqCst).then_some(()));
+            let events = if has_pmu() { "ticks,cycles,instructions" } else { "ticks" };
+            for options in ["--histogram", "--budget 2", "--sample 3 --no-histogram", "--sample 1"].repeat(3) {
+                client.order(&format!("/pmu/start,-e {events} {options}"));
+                eventually("a lap", || session.snapshot().nodes().next().map(drop));
+                client.order("/pmu/stop");
+            }
+        });
+        let found = disturbances(move || {
+            let (node, mut probe) = (session.node("n").unwrap(), session.probe("w").unwrap());
+            move || {
+                IS_READY.store(true, SeqCst);
+                while !IS_DONE.load(SeqCst) {
+                    probe.begin();
+                    probe.lap(node, 1);
+                }
+            }
+        });
+        steering.join().unwrap();
+        // The first switch may touch a page of code or of stack that is new to the thread.
+        assert!(found.syscalls == 0 && found.allocations == 0 && found.page_faults <= 8, "{found:?}");
+        session.close().unwrap();
     });
 }
 

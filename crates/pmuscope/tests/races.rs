@@ -5,20 +5,13 @@ mod support;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 
-use pmuscope::Counters;
-use pmuscope_lab::kernel::{pin, pin_thread, tid};
-use pmuscope_lab::oracle::{Oracle, event_descriptors, set_enabled};
+use pmuscope::{Counters, Value};
+use pmuscope_lab::kernel::{allowed_cpus, pin, pin_thread, tid};
+use pmuscope_lab::needs::{eventually, in_lab, isolated};
+use pmuscope_lab::oracle::{Oracle, event_descriptors, event_mappings, set_enabled};
 use pmuscope_lab::require;
+use pmuscope_lab::workload::spin;
 use support::*;
-
-/// Stops a worker even if the test fails, or its scope would wait for ever.
-struct StopOnDrop<'a>(&'a AtomicBool);
-
-impl Drop for StopOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, SeqCst);
-    }
-}
 
 /// Runs the step that `prepare` returns, flat out, while another thread keeps disabling its group and moving it.
 ///
@@ -113,13 +106,65 @@ fn snapshots_of_a_worker_at_full_speed_are_consistent_and_only_grow() {
             let mut probe = session.probe("w").unwrap();
             while !stop.load(SeqCst) {
                 probe.begin();
-                probe.lap(node, 32);
+                (0..16).for_each(|_| probe.lap(node, 32));
             }
         });
         let read = || session.snapshot().nodes().find(|row| row.node() == "n").map(|row| (row.calls(), row.packets()));
-        let count = if pmuscope_lab::needs::in_lab() { 1000 } else { 50_000 };
+        let count = if in_lab() { 1000 } else { 50_000 };
         std::iter::repeat_with(read).flatten().take(count).collect()
     });
     assert_eq!(rows.iter().find(|(calls, packets)| *packets != 32 * calls), None);
     assert!(rows.is_sorted() && rows[0] < rows[rows.len() - 1]);
+}
+
+#[test]
+fn a_thousand_switches_under_a_running_worker_and_a_reader_leak_nothing_and_mix_nothing_up() {
+    require!(perf_events, two_cpus);
+    isolated(|| {
+        // The first of each pair always counts, and the second never does.
+        let (moving, still) = if in_lab() { ("cycles", "stall_frontend") } else { ("task-clock", "major-faults") };
+        let plans = [format!("{moving},{still}"), format!("{still},{moving},ticks"), still.into(), moving.into()];
+        let (session, stop, cpus) = (open("--off"), AtomicBool::new(false), allowed_cpus());
+        let (node, client) = (session.node("n").unwrap(), client(&session));
+        // Says whether there was anything to check.
+        let check = || {
+            let snapshot = session.snapshot();
+            let Some(row) = snapshot.nodes().find(|row| row.node() == "n") else { return false };
+            assert_eq!(row.packets(), 2 * row.calls());
+            let raw = json(&snapshot)["rows"][0]["groups"][0]["raw"].clone();
+            assert!(raw.get(still).is_none_or(|count| count == 0), "{snapshot}");
+            assert!(raw.get(moving).is_none_or(|count| (1..1 << 40).contains(&count.as_u64().unwrap())), "{snapshot}");
+            row.events().all(|(_, value)| matches!(value, Value::Exact(_))) || panic!("{snapshot}")
+        };
+        std::thread::scope(|scope| {
+            let _stop = StopOnDrop(&stop);
+            scope.spawn(|| {
+                pin(cpus[1]);
+                let mut probe = session.probe("w").unwrap();
+                while !stop.load(SeqCst) {
+                    probe.begin();
+                    spin(100);
+                    probe.lap(node, 2);
+                }
+            });
+            pin(cpus[0]);
+            scope.spawn(|| {
+                while !stop.load(SeqCst) {
+                    check();
+                    std::thread::sleep(std::time::Duration::from_micros(if in_lab() { 5000 } else { 50 }));
+                }
+            });
+            let switch = |switches| {
+                for plan in plans.iter().cycle().take(switches) {
+                    client.order(&format!("/pmu/start,-e {plan}"));
+                    eventually("a lap", || check().then_some(()));
+                }
+                eventually("the stop", || (client.order("/pmu/stop")["pending"] == 0).then_some(()));
+                assert_eq!((event_descriptors().len(), event_mappings()), (0, 0));
+                held(&session)[1]
+            };
+            // A worker that is slow to answer, once, gets a second block for each size.
+            assert!(switch(8) + 2 >= switch(1000));
+        });
+    });
 }

@@ -47,12 +47,13 @@ pub(crate) const GUESTS: [Guest; 6] = [
 ];
 
 impl Purpose {
-    /// Where the tests of a file run.
-    pub(crate) fn of_test(file: &str) -> Self {
+    /// Where the tests of a file run. `None` for those that need the host's programs or its speed.
+    pub(crate) fn of_test(file: &str) -> Option<Self> {
         match file {
-            "migration" => Self::Migration,
-            "races" => Self::Races,
-            _ => Self::Exact,
+            "migration" => Some(Self::Migration),
+            "races" => Some(Self::Races),
+            "loom" | "peers" | "top" | "undisturbed" => None,
+            _ => Some(Self::Exact),
         }
     }
 }
@@ -73,7 +74,7 @@ impl Guest {
             /bin/busybox --install -s /bin
             export PATH=/bin PMUSCOPE_LAB=1
             mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev
-            mkdir /dev/shm; mount -t tmpfs shm /dev/shm; chmod 1777 /tmp
+            mkdir /dev/shm; mount -t tmpfs shm /dev/shm; chmod 1777 /tmp; ip link set lo up
             echo 1 >/proc/sys/kernel/perf_user_access
             uname -rm; sleep 1; ok=1
             {commands}

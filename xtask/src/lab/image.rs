@@ -22,7 +22,7 @@ impl Image {
         install::packages(shell, &[("/usr/bin/qemu-system-aarch64", "qemu-system-arm"), ("/usr/bin/cpio", "cpio")])?;
         let root = shell.current_dir().join(DIR).join("root");
         shell.remove_path(&root)?;
-        for dir in ["bin", "dev", "lib", "proc", "sys", "tmp"] {
+        for dir in ["bin", "dev", "lib", "proc", "sys", "tmp", "var/run"] {
             shell.create_dir(root.join(dir))?;
         }
         shell.copy_file(unpacked(shell, "busybox-static", "busybox")?, root.join("bin/busybox"))?;

@@ -22,12 +22,13 @@ pub(crate) fn test(shell: &Shell, only: &str, filter: &str) -> Result<()> {
 
     // A release build, as its instructions are what is counted. The events crate's tests need the host's perf.
     let args = ["--no-run", "--release", "--tests", "--workspace", "--exclude=xtask", "--exclude=pmuscope-events"];
-    let programs = Toolchain::install(shell)?.build(shell, "test", &args)?;
+    let mut programs = Toolchain::install(shell)?.build(shell, "test", &args)?;
+    programs.retain(|program| !program.is_test || Purpose::of_test(&program.name).is_some());
     let image = Image::new(shell, &programs)?;
     let mut failed = Vec::new();
     for guest in guests {
         let tests =
-            programs.iter().filter(|program| program.is_test && Purpose::of_test(&program.name) == guest.purpose);
+            programs.iter().filter(|program| program.is_test && Purpose::of_test(&program.name) == Some(guest.purpose));
         let commands = tests.map(|test| vec![test.path.as_str(), "--test-threads=1", "--color=never", filter]);
         if !guest.run(shell, &image, commands)? {
             failed.push(guest.name);

@@ -11,20 +11,19 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, RwLock, mpsc};
+use std::sync::{RwLock, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
 use pmuscope::Session;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::flag;
 
 use self::pipeline::Pipeline;
 use self::routes::Routes;
 use self::traffic::Replay;
-use crate::options::SessionFlags;
+use crate::interrupt;
+use crate::options::{SessionFlags, seconds};
 use crate::print::Format;
 
 #[derive(clap::Args)]
@@ -90,12 +89,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let routes = Routes::generate();
     let session = Session::open(options)?;
 
-    // Ctrl-C ends the run early, with its table. A second one kills it.
-    let stop = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        flag::register_conditional_default(signal, Arc::clone(&stop))?;
-        flag::register(signal, Arc::clone(&stop))?;
-    }
+    // Ctrl-C ends the run early, with its table.
+    let stop = interrupt::flag()?;
     let gate = RwLock::new(());
     let totals = thread::scope(|scope| -> Result<Vec<(u64, u64)>> {
         // The workers wait at the gate until all have their probes, so that they run over the same time.
@@ -132,7 +127,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 
     // The table is printed even if --output cannot be written.
     let closed = session.close();
-    args.format.print(&session.snapshot())?;
+    args.format.print(&pmuscope_record::Snapshot::from_json(&session.snapshot().to_json())?)?;
     if args.format.is_table() {
         let (received, forwarded) = totals.iter().fold((0, 0), |sum, worker| (sum.0 + worker.0, sum.1 + worker.1));
         writeln!(io::stdout(), "\nforwarded {forwarded} of {received} packets")?;
@@ -149,9 +144,4 @@ fn pin(worker: usize) {
         only.set(*cpu);
         let _ = sched_setaffinity(None, &only);
     }
-}
-
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds.filter(|seconds| !seconds.is_zero()).ok_or("it must be a number of seconds, above 0 and below 1e19")
 }

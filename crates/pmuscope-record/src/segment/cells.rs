@@ -1,25 +1,16 @@
-//! A cell holds one row's totals in one group, under a sequence lock that costs the writer one extra store.
-//!
-//! Its words are `calls`, `packets`, `begun`, and a total per event. The writer raises `begun` first and `calls` last,
-//! so a reader that finds them equal, having read them in the opposite order, has a consistent copy.
+//! A cell holds one row's totals in one group, under the sequence lock in `lock`.
 
 #![allow(unsafe_code)]
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, fence};
+use std::cell::Cell;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use pmuscope_events::MAX_EVENTS;
 
 use super::layout::MAX_NODES;
-
-const CALLS: usize = 0;
-const PACKETS: usize = 1;
-const BEGUN: usize = 2;
-const TOTALS: usize = 3;
-
-/// How long a reader waits for a writer that is descheduled, stopped or dead in mid-update.
-const PATIENCE: Duration = Duration::from_secs(1);
+use super::lock::{self, TOTALS};
 
 /// A power of two, so that a cell is found with a shift and never straddles a cache line that it would fit in.
 pub(crate) const fn cell_words(events: usize) -> usize {
@@ -74,10 +65,15 @@ pub struct Totals {
     pub torn: bool,
 }
 
-/// The writer's handle on one group's cells. It is a bare address, valid while its segment lives.
+/// The writer's handle on one group's cells. It is a bare address, valid while its block lives.
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
 pub struct Cells(*const AtomicU64);
+
+// SAFETY: an address of atomics. Each use of it is unsafe, and promises that there is one writer.
+unsafe impl Send for Cells {}
+// SAFETY: as above.
+unsafe impl Sync for Cells {}
 
 impl Cells {
     /// No cells.
@@ -90,10 +86,10 @@ impl Cells {
     /// Adds laps to a row: their packets, and `delta(i)` for each of the group's `events`.
     ///
     /// # Safety
-    /// The segment is alive, no other thread writes these cells, `row` is below [`RowId::COUNT`], and `events` is how
+    /// The block is alive, no other thread writes these cells, `row` is below [`RowId::COUNT`], and `events` is how
     /// many the group has.
     #[inline(always)]
-    pub unsafe fn add(self, row: RowId, calls: u64, packets: u32, events: usize, delta: impl Fn(usize) -> u64) {
+    pub unsafe fn add(self, row: RowId, calls: u64, packets: u64, events: usize, delta: impl Fn(usize) -> u64) {
         // SAFETY: in bounds by the caller's promise.
         unsafe { update(self.0.add(row.0 as usize * cell_words(events)), calls, packets, events, delta) }
     }
@@ -103,12 +99,25 @@ impl Cells {
     /// # Safety
     /// As for [`Cells::add`].
     pub unsafe fn get(self, row: RowId, events: usize) -> Totals {
-        // SAFETY: a group has that many cells.
-        read_cell(
-            unsafe { std::slice::from_raw_parts(self.0, RowId::COUNT as usize * cell_words(events)) },
-            row,
-            events,
-        )
+        // SAFETY: in bounds by the caller's promise.
+        let cell =
+            unsafe { std::slice::from_raw_parts(self.0.add(row.0 as usize * cell_words(events)), TOTALS + events) };
+        let mut totals = Totals::default();
+        lock::try_read(cell, &mut totals.calls, &mut totals.packets, &mut totals.events);
+        totals
+    }
+
+    /// A row's calls, and one of its totals.
+    ///
+    /// # Safety
+    /// As for [`Cells::add`], and `event` is below `events`.
+    #[inline(always)]
+    pub unsafe fn peek(self, row: RowId, events: usize, event: usize) -> (u64, u64) {
+        // SAFETY: in bounds by the caller's promise.
+        unsafe {
+            let cell = self.0.add(row.0 as usize * cell_words(events));
+            ((*cell.add(lock::CALLS)).load(Relaxed), (*cell.add(TOTALS + event)).load(Relaxed))
+        }
     }
 }
 
@@ -116,24 +125,17 @@ impl Cells {
 /// `cell` has `events` totals, and no other writer.
 #[cfg(not(target_arch = "aarch64"))]
 #[inline(always)]
-unsafe fn update(cell: *const AtomicU64, calls: u64, packets: u32, events: usize, delta: impl Fn(usize) -> u64) {
+unsafe fn update(cell: *const AtomicU64, calls: u64, packets: u64, events: usize, delta: impl Fn(usize) -> u64) {
     // SAFETY: the caller's promise.
-    let cell = unsafe { std::slice::from_raw_parts(cell, TOTALS + events) };
-    let plus = |word: usize, amount: u64| cell[word].load(Relaxed).wrapping_add(amount);
-    let calls = plus(CALLS, calls);
-    cell[BEGUN].store(calls, Relaxed);
-    fence(Release);
-    cell[PACKETS].store(plus(PACKETS, packets.into()), Relaxed);
-    (0..events).for_each(|event| cell[TOTALS + event].store(plus(TOTALS + event, delta(event)), Relaxed));
-    cell[CALLS].store(calls, Release);
+    lock::add(unsafe { std::slice::from_raw_parts(cell, TOTALS + events) }, calls, packets, delta);
 }
 
 /// The same by hand. The compiler does not pair atomic accesses, and its release fence would wait for loads too.
 #[cfg(target_arch = "aarch64")]
 #[inline(always)]
-unsafe fn update(cell: *const AtomicU64, calls: u64, packets: u32, events: usize, delta: impl Fn(usize) -> u64) {
+unsafe fn update(cell: *const AtomicU64, calls: u64, packets: u64, events: usize, delta: impl Fn(usize) -> u64) {
     use std::arch::asm;
-    const _: () = assert!(CALLS == 0 && PACKETS == 1 && BEGUN == 2 && MAX_EVENTS < 14);
+    const _: () = assert!(lock::CALLS == 0 && lock::PACKETS == 1 && lock::BEGUN == 2 && MAX_EVENTS < 14);
     // SAFETY: the caller's promise. Each half of an aligned pair is one atomic access.
     unsafe {
         let (calls_before, packets_before): (u64, u64);
@@ -143,7 +145,7 @@ unsafe fn update(cell: *const AtomicU64, calls: u64, packets: u32, events: usize
             "str {calls}, [{cell}, #16]",
             "dmb ishst",
             "str {packets}, [{cell}, #8]",
-            cell = in(reg) cell, calls = in(reg) calls, packets = in(reg) packets_before.wrapping_add(packets.into()),
+            cell = in(reg) cell, calls = in(reg) calls, packets = in(reg) packets_before.wrapping_add(packets),
             options(nostack, preserves_flags),
         );
         macro_rules! add_pairs {
@@ -170,30 +172,56 @@ unsafe fn update(cell: *const AtomicU64, calls: u64, packets: u32, events: usize
             )*};
         }
         add_pairs!(0 2 4 6 8 10 12);
-        (*cell).store(calls, Release);
+        (*cell).store(calls, std::sync::atomic::Ordering::Release);
     }
 }
 
-/// Copies a cell out of a group's words, waiting out an update that is under way.
-pub(crate) fn read_cell(words: &[AtomicU64], row: RowId, events: usize) -> Totals {
-    let cell = &words[row.0 as usize * cell_words(events)..][..TOTALS + events];
-    let mut totals = Totals::default();
-    let mut waiting_since = None;
-    loop {
-        for _ in 0..256 {
-            totals.calls = cell[CALLS].load(Acquire);
-            totals.packets = cell[PACKETS].load(Relaxed);
-            totals.events.iter_mut().zip(&cell[TOTALS..]).for_each(|(total, word)| *total = word.load(Relaxed));
-            fence(Acquire);
-            if cell[BEGUN].load(Relaxed) == totals.calls {
-                return totals;
+/// How much longer one reading may wait, in all, for writers that are descheduled, stopped or dead in mid-update.
+#[derive(Debug)]
+pub(crate) struct Patience(Cell<Duration>);
+
+impl Patience {
+    /// For writers that may yet finish.
+    pub(crate) fn for_running() -> Self {
+        Self(Cell::new(Duration::from_secs(1)))
+    }
+
+    pub(crate) fn none() -> Self {
+        Self(Cell::new(Duration::ZERO))
+    }
+
+    /// Copies a row's cell out of a group's words.
+    #[inline]
+    pub(crate) fn read_row(&self, words: &[AtomicU64], row: RowId, events: usize) -> Totals {
+        self.read(&words[row.0 as usize * cell_words(events)..][..TOTALS + events])
+    }
+
+    /// Copies a cell, waiting out an update that is under way.
+    #[inline]
+    pub(crate) fn read(&self, cell: &[AtomicU64]) -> Totals {
+        let mut totals = Totals::default();
+        loop {
+            for _ in 0..256 {
+                if lock::try_read(cell, &mut totals.calls, &mut totals.packets, &mut totals.events) {
+                    return totals;
+                }
+                std::hint::spin_loop();
             }
-            std::hint::spin_loop();
+            if !self.wait() {
+                return Totals { torn: true, ..totals };
+            }
         }
-        if waiting_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
-            return Totals { torn: true, ..totals };
+    }
+
+    /// Gives a writer time, unless there is none left to give.
+    #[cold]
+    pub(crate) fn wait(&self) -> bool {
+        let (left, start) = (self.0.get(), Instant::now());
+        if !left.is_zero() {
+            // The writer may be waiting for this very CPU, and at a lower priority, where yielding would not help it.
+            std::thread::sleep(Duration::from_micros(20));
+            self.0.set(left.saturating_sub(start.elapsed()));
         }
-        // The writer may be waiting for this very CPU, and at a lower priority, where yielding would not help it.
-        std::thread::sleep(Duration::from_micros(20));
+        !left.is_zero()
     }
 }

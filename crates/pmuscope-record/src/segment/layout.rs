@@ -1,24 +1,30 @@
 //! The format, in native-endian 64-bit words. Both ends go through these views, which check every bound.
 //!
 //! ```text
-//! head     magic, version, started, ended, nodes, threads, the epoch's offset, unused
-//!          an offset per thread: where its block is, or 0 if it is not in the file
+//! head     magic, version, when it was closed, nodes, extents, revision, unused, unused
+//!          an offset per extent, or 0 if it is not in the file
 //!          8 words per node: its name, padded with NUL
-//! extent   its length in words, its description's in bytes, a tid, the description as JSON
-//!          then, from the next 128-byte line, the cells of each group that the description lists
+//! extent   its length in words, its description's in bytes, and the epoch if it is a thread's block
+//!          a block's pace, and a cell for its holder
+//!          the description, as JSON
+//!          from the next 128-byte line, the cells of each group that a block lists, and its histograms
 //! ```
 //!
-//! A count is raised with a release store after what it counts has been written.
+//! The revision's low 16 bits say which extent describes the session. Nothing that a revision leads to is reused until
+//! another has replaced it, so a reader that finds it unchanged afterwards has read one epoch. A count, and a block's
+//! epoch, are stored after what they stand for.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, fence};
 
 use pmuscope_events::Problem;
-use rustix::time::{ClockId, clock_gettime};
 use serde::de::DeserializeOwned;
 
-use super::cells::{RowId, cell_words};
-use crate::description::GroupDescription;
+use super::buckets;
+use super::cells::{Patience, RowId, cell_words};
+use super::lock::{self, acquire};
+use crate::description::{GroupDescription, ThreadDescription};
+use crate::process::Usage;
 
 /// The most nodes in a session.
 pub const MAX_NODES: usize = 1024;
@@ -29,24 +35,30 @@ pub const MAX_NAME_BYTES: usize = 64;
 /// The node that gets what lies between a burst's last lap and the next `begin`.
 pub const UNATTRIBUTED: &str = "unattributed";
 
+/// A thread needs another block when its plan outgrows the one that it has, or it has not yet let go of that.
+pub(crate) const MAX_EXTENTS: usize = 8 * MAX_THREADS;
+pub(crate) const MAX_DESCRIPTION_BYTES: usize = 1 << 20;
+
 const MAGIC: u64 = u64::from_le_bytes(*b"pmuscope");
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 const NAME_WORDS: usize = MAX_NAME_BYTES / 8;
 const LINE_WORDS: usize = 16;
 
-const STARTED: usize = 2;
-const ENDED: usize = 3;
-const NODE_COUNT: usize = 4;
-const THREAD_COUNT: usize = 5;
-const EPOCH_OFFSET: usize = 6;
-const BLOCK_OFFSETS: usize = 8;
-const NAMES: usize = BLOCK_OFFSETS + MAX_THREADS;
+const CLOSED: usize = 2;
+const NODE_COUNT: usize = 3;
+const EXTENT_COUNT: usize = 4;
+const REVISION: usize = 5;
+const OFFSETS: usize = 8;
+const NAMES: usize = OFFSETS + MAX_EXTENTS;
 pub(crate) const HEAD_WORDS: usize = NAMES + MAX_NODES * NAME_WORDS;
 
 const LENGTH: usize = 0;
 const DESCRIPTION_BYTES: usize = 1;
-const TID: usize = 2;
-const DESCRIPTION: usize = 3;
+const EPOCH: usize = 2;
+const PROBE: usize = 3;
+const PACE: usize = 4;
+const HOLDER: usize = 5;
+const DESCRIPTION: usize = HOLDER + lock::TOTALS + 7;
 
 pub(crate) fn damaged() -> Problem {
     Problem::new("the segment is truncated or damaged")
@@ -56,12 +68,20 @@ pub(crate) fn damaged() -> Problem {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Head<'a>(&'a [AtomicU64]);
 
+/// Which description of the session is the current one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Revision(u64);
+
+impl Revision {
+    pub(crate) fn extent(self) -> usize {
+        (self.0 & 0xffff) as usize
+    }
+}
+
 impl<'a> Head<'a> {
-    /// Formats `HEAD_WORDS` zero words. The magic goes in last.
-    pub(crate) fn format(words: &'a [AtomicU64], epoch_offset: u64) {
+    /// Formats `HEAD_WORDS` zero words.
+    pub(crate) fn format(words: &'a [AtomicU64]) {
         words[1].store(VERSION, Relaxed);
-        words[STARTED].store(now(), Relaxed);
-        words[EPOCH_OFFSET].store(epoch_offset, Relaxed);
         words[0].store(MAGIC, Release);
     }
 
@@ -72,33 +92,44 @@ impl<'a> Head<'a> {
 
     pub(crate) fn check(words: &'a [AtomicU64]) -> Result<Self, Problem> {
         match words {
-            [magic, version, ..] if magic.load(Acquire) == MAGIC => match version.load(Relaxed) {
+            [magic, version, ..] if acquire(magic) == MAGIC => match version.load(Relaxed) {
                 VERSION => words.get(..HEAD_WORDS).map(Self).ok_or_else(damaged),
                 other => {
                     Err(Problem::new(format!("the segment has version {other}, and this release reads {VERSION}"))
                         .fix("read it with the release that the application links"))
                 }
             },
+            [] | [_] => Err(damaged()),
             _ => Err(Problem::new("this is not a pmuscope segment")),
         }
     }
 
-    pub(crate) fn epoch_offset(self) -> u64 {
-        self.0[EPOCH_OFFSET].load(Acquire)
+    pub(crate) fn revision(self) -> Revision {
+        Revision(acquire(&self.0[REVISION]))
     }
 
-    pub(crate) fn end(self) {
-        self.0[ENDED].store(now(), Release);
+    /// Whether everything that was read since `revision` belongs to it.
+    pub(crate) fn is_still(self, revision: Revision) -> bool {
+        fence(Acquire);
+        self.revision() == revision
     }
 
-    /// The epoch's length so far.
-    pub(crate) fn seconds(self) -> f64 {
-        let until = Some(self.0[ENDED].load(Acquire)).filter(|ended| *ended != 0).unwrap_or_else(now);
-        until.saturating_sub(self.0[STARTED].load(Relaxed)) as f64 / 1e9
+    /// Makes an extent the session's description. Revisions must not race.
+    pub(crate) fn revise(self, extent: usize) {
+        self.0[REVISION].store((self.revision().0 | 0xffff) + 1 + extent as u64, Release);
+        fence(Release);
+    }
+
+    pub(crate) fn close(self, now: u64) {
+        self.0[CLOSED].store(now, Release);
+    }
+
+    pub(crate) fn closed(self) -> Option<u64> {
+        Some(acquire(&self.0[CLOSED])).filter(|time| *time != 0)
     }
 
     pub(crate) fn node_count(self) -> usize {
-        self.0[NODE_COUNT].load(Acquire).min(MAX_NODES as u64) as usize
+        acquire(&self.0[NODE_COUNT]).min(MAX_NODES as u64) as usize
     }
 
     pub(crate) fn node_name(self, node: usize) -> String {
@@ -121,18 +152,18 @@ impl<'a> Head<'a> {
         Some(node)
     }
 
-    pub(crate) fn thread_count(self) -> usize {
-        self.0[THREAD_COUNT].load(Acquire).min(MAX_THREADS as u64) as usize
+    pub(crate) fn extent_count(self) -> usize {
+        acquire(&self.0[EXTENT_COUNT]).min(MAX_EXTENTS as u64) as usize
     }
 
-    pub(crate) fn block_offset(self, thread: usize) -> u64 {
-        self.0[BLOCK_OFFSETS + thread].load(Acquire)
+    pub(crate) fn offset(self, extent: usize) -> Option<u64> {
+        (extent < self.extent_count()).then(|| self.0[OFFSETS + extent].load(Relaxed))
     }
 
-    /// Publishes the block of the next thread.
-    pub(crate) fn add_thread(self, thread: usize, block_offset: u64) {
-        self.0[BLOCK_OFFSETS + thread].store(block_offset, Release);
-        self.0[THREAD_COUNT].store(thread as u64 + 1, Release);
+    /// Publishes the next extent.
+    pub(crate) fn add_extent(self, extent: usize, offset: u64) {
+        self.0[OFFSETS + extent].store(offset, Relaxed);
+        self.0[EXTENT_COUNT].store(extent as u64 + 1, Release);
     }
 
     fn name_words(self, node: usize) -> &'a [AtomicU64] {
@@ -144,17 +175,52 @@ impl<'a> Head<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Extent<'a>(&'a [AtomicU64]);
 
+/// What a worker has made of its `--budget`. It fits one word, so that the worker needs no lock.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pace {
+    /// It reads its counters in one burst out of this many.
+    pub sample: u32,
+    /// What the probe then adds to the work, as a share of it.
+    pub overhead: f64,
+    /// What it would add if no burst were sampled.
+    pub unsampled: f64,
+}
+
+/// The thread that last wrote a block, and what the kernel counted for those that have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Holder {
+    /// In the application's pid namespace.
+    pub tid: u32,
+    /// Whether that thread's counts, as they are now, are to be added to `usage`.
+    pub is_counting: bool,
+    /// `None` once /proc could not be read.
+    pub usage: Option<Usage>,
+}
+
+/// The parts of a block that the worker writes.
+#[derive(Debug)]
+pub(crate) struct Body<'a> {
+    pub(crate) groups: Vec<&'a [AtomicU64]>,
+    pub(crate) histograms: Option<&'a [AtomicU64]>,
+}
+
 impl<'a> Extent<'a> {
-    /// How many words it takes.
-    pub(crate) fn words(description: &[u8], groups: &[GroupDescription]) -> usize {
-        cells_start(description.len()) + groups.iter().map(group_words).sum::<usize>()
+    /// How many words it takes. Descriptions get room to grow, so that the extent also fits the next one.
+    pub(crate) fn words(description: &[u8], thread: Option<&ThreadDescription>) -> usize {
+        let body = |thread: &ThreadDescription| {
+            thread.groups.iter().map(group_words).sum::<usize>()
+                + thread.histogram.as_ref().map_or(0, |_| buckets::WORDS)
+        };
+        cells_start(description.len()).next_power_of_two().max(1024) + thread.map_or(0, body)
     }
 
-    /// Formats as many zero words as [`Extent::words`] asked for, or more.
-    pub(crate) fn format(words: &'a [AtomicU64], description: &[u8]) {
+    /// Formats as many words as [`Extent::words`] asked for, or more, whatever they held.
+    pub(crate) fn format(words: &'a [AtomicU64], description: &[u8]) -> Self {
         words[LENGTH].store(words.len() as u64, Relaxed);
+        words[LENGTH + 1..].iter().for_each(|word| word.store(0, Relaxed));
         words[DESCRIPTION_BYTES].store(description.len() as u64, Relaxed);
         store_bytes(&words[DESCRIPTION..], description);
+        Self(words)
     }
 
     /// An extent that this process formatted.
@@ -169,23 +235,65 @@ impl<'a> Extent<'a> {
         (words.len() >= DESCRIPTION).then_some(Self(words))
     }
 
-    pub(crate) fn tid(self) -> &'a AtomicU64 {
-        &self.0[TID]
+    /// Shows a block to the readers of an epoch.
+    pub(crate) fn publish(self, epoch: u64, probe: u32) {
+        self.0[PROBE].store(probe.into(), Relaxed);
+        self.0[EPOCH].store(epoch, Release);
+    }
+
+    /// The number of the probe whose block it is in `epoch`, if it is one's.
+    pub(crate) fn probe(self, epoch: u64) -> Option<u32> {
+        (acquire(&self.0[EPOCH]) == epoch).then(|| self.0[PROBE].load(Relaxed) as u32).filter(|probe| *probe != 0)
+    }
+
+    pub(crate) fn set_pace(self, pace: Pace) {
+        let share = |share: f64| ((share * Pace::STEPS) as u64).min(Pace::MASK);
+        let fields = [u64::from(pace.sample) & Pace::MASK, share(pace.overhead), share(pace.unsampled)];
+        self.0[PACE].store(fields.into_iter().fold(0, |word, field| word << Pace::BITS | field), Relaxed);
+    }
+
+    pub(crate) fn pace(self) -> Option<Pace> {
+        let word = Some(self.0[PACE].load(Relaxed)).filter(|word| *word != 0)?;
+        let [sample, overhead, unsampled] = [2, 1, 0].map(|field| word >> (field * Pace::BITS) & Pace::MASK);
+        let share = |steps: u64| steps as f64 / Pace::STEPS;
+        Some(Pace { sample: sample as u32, overhead: share(overhead), unsampled: share(unsampled) })
+    }
+
+    /// Stores must not race.
+    pub(crate) fn set_holder(self, holder: Holder) {
+        let (cell, [a, b, c, d]) = (&self.0[HOLDER..DESCRIPTION], holder.usage.unwrap_or_default().0);
+        let words = [holder.tid.into(), holder.is_counting.into(), holder.usage.is_none().into(), a, b, c, d];
+        lock::add(cell, 1, 0, |word| words[word].wrapping_sub(cell[lock::TOTALS + word].load(Relaxed)));
+    }
+
+    pub(crate) fn holder(self, patience: &Patience) -> Holder {
+        let cell = patience.read(&self.0[HOLDER..DESCRIPTION]);
+        let [tid, is_counting, unknown, a, b, c, d, ..] = cell.events;
+        let usage = (unknown == 0 && !cell.torn).then_some(Usage([a, b, c, d]));
+        Holder { tid: tid as u32, is_counting: is_counting != 0, usage }
     }
 
     pub(crate) fn description<T: DeserializeOwned>(self) -> Option<T> {
         serde_json::from_slice(&load_bytes(&self.0[DESCRIPTION..], self.description_bytes())).ok()
     }
 
-    /// The cells of each group.
-    pub(crate) fn cells(self, groups: &[GroupDescription]) -> Option<Vec<&'a [AtomicU64]>> {
+    pub(crate) fn body(self, thread: &ThreadDescription) -> Option<Body<'a>> {
         let mut rest = self.0.get(cells_start(self.description_bytes())..)?;
-        groups.iter().map(|group| rest.split_off(..group_words(group))).collect()
+        let groups = thread.groups.iter().map(|group| rest.split_off(..group_words(group))).collect::<Option<_>>()?;
+        let histograms = if thread.histogram.is_some() { Some(rest.get(..buckets::WORDS)?) } else { None };
+        Some(Body { groups, histograms })
     }
 
     fn description_bytes(self) -> usize {
-        self.0[DESCRIPTION_BYTES].load(Relaxed).min(8 * self.0.len() as u64) as usize
+        self.0[DESCRIPTION_BYTES].load(Relaxed).min(MAX_DESCRIPTION_BYTES as u64) as usize
     }
+}
+
+impl Pace {
+    const BITS: u32 = 21;
+    const MASK: u64 = (1 << Self::BITS) - 1;
+    /// A share is kept in thousandths of a percent.
+    const STEPS: f64 = 1e5;
 }
 
 fn cells_start(description_bytes: usize) -> usize {
@@ -206,9 +314,4 @@ fn store_bytes(words: &[AtomicU64], bytes: &[u8]) {
 
 fn load_bytes(words: &[AtomicU64], len: usize) -> Vec<u8> {
     words.iter().flat_map(|word| word.load(Relaxed).to_ne_bytes()).take(len).collect()
-}
-
-fn now() -> u64 {
-    let now = clock_gettime(ClockId::Monotonic);
-    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }

@@ -1,4 +1,4 @@
-//! Memory seen as atomic words, with every page faulted in beforehand.
+//! The owner's mappings: memory seen as atomic words, with every page faulted in beforehand.
 
 #![allow(unsafe_code)]
 
@@ -8,8 +8,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::io::Errno;
-use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use rustix::param::page_size;
+use rustix::process::{Pid, getpid};
 
 #[derive(Debug)]
 pub(crate) struct Mapping {
@@ -51,5 +52,33 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: this is the mapping made in `new`, and nothing borrows it any more.
         let _ = unsafe { mm::munmap(self.address.cast(), self.bytes) };
+    }
+}
+
+/// A mapping that is never touched. It keeps a file open without a descriptor, in this process and not in its children.
+#[derive(Debug)]
+pub(crate) struct Anchor {
+    address: usize,
+    owner: Pid,
+}
+
+impl Anchor {
+    pub(crate) fn new(file: &File) -> Result<Self, Errno> {
+        // SAFETY: a new mapping at an address that the kernel chooses, and advice about that alone.
+        unsafe {
+            let address = mm::mmap(ptr::null_mut(), page_size(), ProtFlags::empty(), MapFlags::SHARED, file, 0)?;
+            let anchor = Self { address: address.addr(), owner: getpid() };
+            mm::madvise(address, page_size(), Advice::LinuxDontFork).map(|()| anchor)
+        }
+    }
+}
+
+impl Drop for Anchor {
+    fn drop(&mut self) {
+        // In a child the address may be something else's.
+        if self.owner == getpid() {
+            // SAFETY: this is the mapping made in `new`, to which nothing points.
+            let _ = unsafe { mm::munmap(ptr::without_provenance_mut(self.address), page_size()) };
+        }
     }
 }

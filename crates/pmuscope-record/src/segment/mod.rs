@@ -1,13 +1,23 @@
-//! The segment: a head, and then extents that are only ever appended. `layout` gives the format.
+//! The segment: a head, and then extents, which are reused and never given back. `layout` gives the format.
 
+mod buckets;
 mod cells;
+pub(crate) mod directory;
 mod file;
 pub(crate) mod layout;
+mod lock;
 mod mapping;
+pub(crate) mod read_only;
 mod writer;
 
-pub(crate) use cells::read_cell;
+// loom has its own.
+use std::sync::atomic;
+
+pub use buckets::Buckets;
+pub(crate) use buckets::{bucket_bounds, read_buckets};
+pub(crate) use cells::Patience;
 pub use cells::{Cells, RowId, Totals};
-pub use file::check_file_size;
-pub use layout::{MAX_NAME_BYTES, MAX_NODES, MAX_THREADS, UNATTRIBUTED};
+pub use directory::{remove_crashed, segment_dir};
+pub use file::{Place, check_file_size};
+pub use layout::{Holder, MAX_NAME_BYTES, MAX_NODES, MAX_THREADS, Pace, UNATTRIBUTED};
 pub use writer::{Block, Segment};

@@ -1,36 +1,52 @@
 //! The application's end of a segment.
 
 use std::io;
-use std::path::Path;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use pmuscope_events::Problem;
 use rustix::param::page_size;
 use serde::Serialize;
 
-use super::cells::{Cells, RowId};
-use super::file::SegmentFile;
-use super::layout::{Extent, HEAD_WORDS, Head, MAX_NODES, MAX_THREADS, damaged};
+use super::buckets::Buckets;
+use super::cells::{Cells, Patience, RowId};
+use super::file::{Place, SegmentFile, socket_beside};
+use super::layout::{Extent, HEAD_WORDS, Head, Holder, MAX_DESCRIPTION_BYTES, MAX_EXTENTS, MAX_NODES, Pace, damaged};
 use super::mapping::Mapping;
-use crate::description::{EpochDescription, GroupDescription, ThreadDescription};
-use crate::reader;
-use crate::snapshot::{Note, Snapshot};
+use crate::description::{SessionDescription, ThreadDescription, now};
+use crate::process::Process;
+use crate::reader::{Contents, Source};
 
 /// One session's totals. Nothing is unmapped before it is dropped, since an unmap interrupts every worker.
 #[derive(Debug)]
 pub struct Segment {
     store: Store,
     head: Mapping,
-    epoch: Mapping,
-    blocks: Box<[OnceLock<Mapping>]>,
-    /// Taken to append. Reading takes no lock, so it works in a forked child.
-    appending: Mutex<()>,
+    extents: Box<[OnceLock<Box<Pooled>>]>,
+    /// Taken to write anything but a block. Reading takes no lock, so it works in a forked child.
+    writing: Mutex<()>,
 }
 
-/// One thread's part of a segment.
-#[derive(Clone, Copy, Debug)]
-pub struct Block<'a>(Extent<'a>);
+#[derive(Debug)]
+struct Pooled {
+    mapping: Mapping,
+    is_taken: AtomicBool,
+    /// The probe whose thread faulted it in, and so is on the same NUMA node. 0 for a session's description.
+    probe: AtomicU32,
+}
+
+/// One thread's part of a segment, in one epoch. Once dropped it is reused, so keep it until the epoch is replaced.
+#[derive(Debug)]
+pub struct Block {
+    segment: Arc<Segment>,
+    extent: usize,
+    /// The cells of each of the groups that it was described with.
+    pub groups: Vec<Cells>,
+    /// Its histograms, if it was described with them.
+    pub buckets: Option<Buckets>,
+}
 
 /// Where pages come from: the file for as long as that works, and otherwise private memory.
 #[derive(Debug, Default)]
@@ -40,20 +56,44 @@ struct Store {
 }
 
 impl Segment {
-    /// Creates a segment in `dir`, or in private memory if there is none or it cannot be used.
-    pub fn create(dir: Option<&Path>, description: &EpochDescription) -> Result<Self, Problem> {
+    /// Creates a segment at `place`, or in private memory if there is none or it cannot be used. Other processes find
+    /// it after [`Segment::reveal`].
+    pub fn create(place: Option<Place<'_>>, description: &SessionDescription) -> Result<Self, Problem> {
         let mut store = Store::default();
-        if let Some(dir) = dir {
-            store.file = SegmentFile::create(dir, &description.app).map_err(|error| store.give_up(dir, &error)).ok();
+        if let Some(place) = place {
+            store.file = SegmentFile::create(place, description).map_err(|error| store.give_up(place.dir, &error)).ok();
         }
-        let extents = store.allocate(HEAD_WORDS).and_then(|(head, _)| Ok((head, store.extent(description, &[])?)));
-        if store.not_shared.get().is_some() || extents.is_err() {
+        let (head, _) = store.allocate(HEAD_WORDS).inspect_err(|_| store.remove())?;
+        if store.not_shared.get().is_some() {
             store.remove();
         }
-        let (head, (epoch, epoch_offset)) = extents?;
-        Head::format(head.words(), epoch_offset);
-        let blocks = std::iter::repeat_with(OnceLock::new).take(MAX_THREADS).collect();
-        Ok(Self { store, head, epoch, blocks, appending: Mutex::new(()) })
+        Head::format(head.words());
+        let extents = std::iter::repeat_with(OnceLock::new).take(MAX_EXTENTS).collect();
+        let mut segment = Self { store, head, extents, writing: Mutex::new(()) };
+        // Twice, so that a revision has somewhere to go even if the tmpfs is full by then.
+        let described = segment.describe(description).and_then(|()| segment.describe(description));
+        if segment.store.not_shared.get().is_some() || described.is_err() {
+            segment.store.remove();
+        }
+        described.map(|()| segment)
+    }
+
+    /// Lets other processes find it.
+    pub fn reveal(&self) {
+        if let Some((file, Err(error))) = self.store.file.as_ref().map(|file| (file, file.reveal())) {
+            self.store.give_up(&file.path, &error);
+        }
+    }
+
+    /// Replaces the session's description. If it has another epoch, readers no longer see the blocks of the old one.
+    pub fn describe(&self, description: &SessionDescription) -> Result<(), Problem> {
+        let _writing = self.lock();
+        let mut description = description.clone();
+        description.notes.extend(self.store.file.iter().flat_map(SegmentFile::problems));
+        let replaced = self.pooled(self.head().revision().extent());
+        self.head().revise(self.take_extent(&description, None, 0)?.0);
+        replaced.inspect(|replaced| replaced.is_taken.store(false, Release));
+        Ok(())
     }
 
     /// The row of the node with this name, if there is one.
@@ -63,38 +103,39 @@ impl Segment {
 
     /// The row of the node with this name, which is added if it is new. The name fits [`crate::MAX_NAME_BYTES`].
     pub fn add_node(&self, name: &str) -> Result<RowId, Problem> {
-        let _appending = self.lock();
+        let _writing = self.lock();
         self.find_node(name).or_else(|| self.head().add_node(name).map(RowId::of_node)).ok_or_else(|| {
             Problem::new(format!("the session has reached its limit of {MAX_NODES} nodes"))
                 .fix("let similar stages share a node")
         })
     }
 
-    /// Adds a block, faulted in on the calling thread's NUMA node, and returns its number.
-    pub fn add_thread(&self, description: &ThreadDescription) -> Result<usize, Problem> {
-        let _appending = self.lock();
-        let thread = self.head().thread_count();
-        let slot = self.blocks.get(thread).ok_or_else(|| {
-            Problem::new(format!("the session has reached its limit of {MAX_THREADS} threads"))
-                .fix("give a thread that replaces another the same name, so that it takes over its rows")
-        })?;
-        let (mapping, offset) = self.store.extent(description, &description.groups)?;
-        slot.get_or_init(|| mapping);
-        self.head().add_thread(thread, offset);
-        Ok(thread)
+    /// Adds an empty block, with every page faulted in, for the probe with this number. They count from 1.
+    pub fn add_block(
+        self: &Arc<Self>,
+        epoch: u64,
+        probe: u32,
+        tid: u32,
+        description: &ThreadDescription,
+    ) -> Result<Block, Problem> {
+        let _writing = self.lock();
+        let (index, extent) = self.take_extent(description, Some(description), probe)?;
+        let body = extent.body(description).ok_or_else(damaged)?;
+        extent.set_holder(Holder { tid, is_counting: false, usage: Some(Default::default()) });
+        extent.publish(epoch, probe);
+        let groups = body.groups.into_iter().map(Cells::new).collect();
+        Ok(Block { segment: Arc::clone(self), extent: index, groups, buckets: body.histograms.map(Buckets::new) })
     }
 
-    /// The block that [`Segment::add_thread`] gave this number.
-    pub fn block(&self, thread: usize) -> Option<Block<'_>> {
-        Some(Block(Extent::own(self.blocks.get(thread)?.get()?.words())))
-    }
-
-    /// The totals so far.
-    pub fn snapshot(&self) -> Result<Snapshot, Problem> {
-        let blocks = (0..self.head().thread_count()).filter_map(|thread| self.block(thread)).map(|block| block.0);
-        let mut snapshot = reader::read(self.head(), Extent::own(self.epoch.words()), blocks)?;
-        snapshot.notes.extend(self.store.problem().map(Note::from));
-        Ok(snapshot)
+    /// Runs `read` on one epoch, and again if that was replaced meanwhile. `process` has the threads.
+    pub fn read<T>(
+        &self,
+        process: &Process,
+        read: impl FnMut(&Contents<'_>) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        let extent = |index| Ok(Some(Extent::own(self.pooled(index).ok_or_else(damaged)?.mapping.words())));
+        let (head, patience, note) = (self.head(), Patience::for_running(), self.store.not_shared.get());
+        Source { head, extent: &extent, process, patience, note }.read(read)
     }
 
     /// Where the file is, if there is one.
@@ -102,14 +143,54 @@ impl Segment {
         self.store.file.as_ref().map(|file| file.path.as_path())
     }
 
-    /// Stops the epoch's clock.
-    pub fn end(&self) {
-        self.head().end();
+    /// A path beside the file, which is cleaned up with it after a crash.
+    pub fn socket_path(&self) -> Option<PathBuf> {
+        self.path().map(socket_beside)
     }
 
-    /// Removes the file's name. The memory stays, for the probes that still point into it.
-    pub fn unlink(&self) {
-        self.path().map(std::fs::remove_file);
+    /// Stops the epoch's clock, and removes the file's name. The memory stays, for the probes that still point into it.
+    pub fn close(&self) {
+        self.head().close(now());
+        self.store.file.iter().for_each(SegmentFile::unlink);
+    }
+
+    /// Formats the free extent that suits best, or else a new one.
+    fn take_extent(
+        &self,
+        description: &impl Serialize,
+        thread: Option<&ThreadDescription>,
+        probe: u32,
+    ) -> Result<(usize, Extent<'_>), Problem> {
+        let description = serde_json::to_vec(description).map_err(|error| Problem::new(error.to_string()))?;
+        if description.len() > MAX_DESCRIPTION_BYTES {
+            return Err(Problem::new("the labels and the bundle are over the limit of 1 MiB"));
+        }
+        let words = Extent::words(&description, thread);
+        let suits = |(_, pooled): &(usize, &Pooled)| {
+            !pooled.is_taken.load(Acquire)
+                && pooled.mapping.words().len() >= words
+                && (pooled.probe.load(Relaxed) == 0) == (probe == 0)
+        };
+        let free = (0..).map_while(|index| Some((index, self.pooled(index)?))).filter(suits);
+        let best = free.min_by_key(|(_, pooled)| (pooled.probe.load(Relaxed) != probe, pooled.mapping.words().len()));
+        let (index, pooled) = best.map_or_else(|| self.add_extent(words), Ok)?;
+        pooled.is_taken.store(true, Relaxed);
+        pooled.probe.store(probe, Relaxed);
+        Ok((index, Extent::format(pooled.mapping.words(), &description)))
+    }
+
+    fn add_extent(&self, words: usize) -> Result<(usize, &Pooled), Problem> {
+        let index = self.head().extent_count();
+        let slot = self.extents.get(index).ok_or_else(|| Problem::new("the segment has no room for another block"))?;
+        let (mapping, offset) = self.store.allocate(words)?;
+        Extent::format(mapping.words(), &[]);
+        let pooled = slot.get_or_init(|| Box::new(Pooled { mapping, is_taken: true.into(), probe: 0.into() }));
+        self.head().add_extent(index, offset);
+        Ok((index, pooled))
+    }
+
+    fn pooled(&self, extent: usize) -> Option<&Pooled> {
+        Some(self.extents.get(extent)?.get()?)
     }
 
     fn head(&self) -> Head<'_> {
@@ -117,34 +198,37 @@ impl Segment {
     }
 
     fn lock(&self) -> MutexGuard<'_, ()> {
-        self.appending.lock().unwrap_or_else(PoisonError::into_inner)
+        self.writing.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Block<'_> {
-    /// Records which thread writes it from now on.
-    pub fn set_tid(self, tid: u32) {
-        self.0.tid().store(tid.into(), Relaxed);
+impl Block {
+    /// Changes who holds it. Changes must not race.
+    pub fn update_holder(&self, update: impl FnOnce(Holder) -> Holder) {
+        self.extent().inspect(|extent| extent.set_holder(update(extent.holder(&Patience::none()))));
     }
 
-    /// The cells of each of the groups that it was described with.
-    pub fn cells(self, groups: &[GroupDescription]) -> Result<Vec<Cells>, Problem> {
-        Ok(self.0.cells(groups).ok_or_else(damaged)?.into_iter().map(Cells::new).collect())
+    /// Shows readers what the worker has made of its budget.
+    pub fn set_pace(&self, pace: Pace) {
+        self.extent().inspect(|extent| extent.set_pace(pace));
+    }
+
+    fn extent(&self) -> Option<Extent<'_>> {
+        Some(Extent::own(self.segment.pooled(self.extent)?.mapping.words()))
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        self.segment.pooled(self.extent).inspect(|pooled| pooled.is_taken.store(false, Release));
     }
 }
 
 impl Store {
-    fn extent(&self, description: &impl Serialize, groups: &[GroupDescription]) -> Result<(Mapping, u64), Problem> {
-        let description = serde_json::to_vec(description).map_err(|error| Problem::new(error.to_string()))?;
-        let (mapping, offset) = self.allocate(Extent::words(&description, groups))?;
-        Extent::format(mapping.words(), &description);
-        Ok((mapping, offset))
-    }
-
     /// Zeroed words, and their offset in the file, which is 0 if they are private.
     fn allocate(&self, words: usize) -> Result<(Mapping, u64), Problem> {
         let bytes = (8 * words).next_multiple_of(page_size());
-        if let Some(file) = self.file.as_ref().filter(|_| self.not_shared.get().is_none()) {
+        if let Some(file) = &self.file {
             match file.append(bytes).and_then(|offset| Ok((Mapping::new(Some((&file.file, offset)), bytes)?, offset))) {
                 Ok(shared) => return Ok(shared),
                 Err(error) => self.give_up(file.path.parent().unwrap_or(&file.path), &error),
@@ -166,17 +250,6 @@ impl Store {
     }
 
     fn remove(&mut self) {
-        self.file.take().map(|file| std::fs::remove_file(file.path));
-    }
-
-    fn problem(&self) -> Option<Problem> {
-        let on_disk = |file: &SegmentFile| {
-            Problem::new(format!(
-                "{} is not on tmpfs, so workers take page faults after each write-back",
-                file.path.display()
-            ))
-            .fix("set PMUSCOPE_DIR to a directory on a tmpfs")
-        };
-        self.not_shared.get().cloned().or_else(|| self.file.as_ref().filter(|file| !file.is_on_tmpfs()).map(on_disk))
+        self.file.take().inspect(SegmentFile::unlink);
     }
 }

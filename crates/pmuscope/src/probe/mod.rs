@@ -1,16 +1,22 @@
 //! One worker thread's handle.
 //!
-//! `setup` opens the thread's counters, `roster` gives it a block of the segment, and `worker` is the state and the
-//! code that run in the loop.
+//! `setup` opens the thread's counters and `roster` gives it a block of the segment. Together they are an
+//! `assignment`, which `handover` lends to the `worker`: the state and the code that run in the loop. `steer` replaces
+//! the assignments of workers that are running.
 
+mod assignment;
+mod handover;
 mod roster;
 mod setup;
+mod steer;
 mod worker;
 
-use std::sync::Arc;
+// loom has its own.
+use std::sync::{Arc, atomic};
 
 pub(crate) use roster::Roster;
 pub(crate) use setup::Epoch;
+pub(crate) use steer::Steered;
 
 use self::worker::Handle;
 use crate::error::Error;
@@ -34,30 +40,29 @@ pub struct Probe(Handle);
 
 impl Probe {
     /// Opens a burst. What has happened since the last lap goes to the node `unattributed`.
+    ///
+    /// This is also where the worker switches to a new plan, if the session has been steered.
     #[inline(always)]
     pub fn begin(&mut self) {
-        self.0.begin();
+        self.0.laps.begin();
     }
 
     /// Charges what has happened since the last `begin`, `lap` or `idle` to `node`, which handled `packets`.
     #[inline(always)]
     pub fn lap(&mut self, node: Node, packets: u32) {
-        self.0.lap(node.0, packets);
+        self.0.laps.lap(node.0, packets);
     }
 
     /// As [`Probe::lap`], for a poll that found nothing. It is kept apart from the node's work.
     #[inline(always)]
     pub fn idle(&mut self, node: Node) {
-        self.0.lap(node.0 | 1, 0);
+        self.0.laps.lap(node.0 | 1, 0);
     }
 
-    pub(crate) fn open(roster: &Arc<Roster>, epoch: &Epoch, name: &str) -> Result<Self, Error> {
+    pub(crate) fn open(roster: &Arc<Roster>, name: &str) -> Result<Self, Error> {
         let mut handle = Handle::off().map_err(Error::host)?;
         if roster.owner.is_current() {
-            let (description, group) = epoch.open_thread(name);
-            if let Some(seat) = roster.join(&description, handle.doorbell())? {
-                handle.start(seat, &description, group).map_err(Error::host)?;
-            }
+            handle.join(roster, name)?;
         }
         Ok(Self(handle))
     }

@@ -1,105 +1,236 @@
 //! Which probe writes which block of the segment.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use pmuscope_counter::Process;
-use pmuscope_events::Problem;
-use pmuscope_record::{Cells, MAX_THREADS, RowId, Segment, ThreadDescription};
+use pmuscope_counter::{Group, Process, Target};
+use pmuscope_events::{Host, Problem};
+use pmuscope_record::{self as record, Block, Control, MAX_THREADS, RowId, Segment, SessionDescription};
+use pmuscope_record::{Holder, ThreadDescription, Usage};
+use rustix::thread::Pid;
 
 use super::Node;
-use super::worker::Doorbell;
+use super::assignment::Assignment;
+use super::handover::Lender;
+use super::setup::Epoch;
 use crate::error::Error;
+use crate::placement::Placement;
 
-/// The part of a session that its probes keep alive.
+/// The part of a session that its probes and its control thread keep alive.
 #[derive(Debug)]
 pub(crate) struct Roster {
-    pub(crate) segment: Segment,
+    pub(crate) segment: Arc<Segment>,
     /// A forked child must not take the lock, which a thread that it does not have may be holding.
     pub(crate) owner: Process,
-    first_node: u64,
-    threads: Mutex<Threads>,
+    pub(super) host: Arc<Host>,
+    pub(super) first_node: u64,
+    state: Mutex<State>,
 }
 
-#[derive(Debug, Default)]
-struct Threads {
-    /// By block. The doorbell is there while a probe writes it.
-    blocks: Vec<(ThreadDescription, Option<Doorbell>)>,
-    closed: bool,
-}
-
-/// The sole right to write one block, for as long as it is held.
 #[derive(Debug)]
+pub(super) struct State {
+    pub(super) epoch: Epoch,
+    /// As published, but for the notes below.
+    pub(super) description: SessionDescription,
+    /// A probe's number is its position here, plus one.
+    pub(super) seats: Vec<Seat>,
+    pub(super) is_closed: bool,
+    /// Why some threads count nothing in this epoch.
+    pub(super) left_out: Option<Problem>,
+    placement: Option<Placement>,
+    misplaced: Option<Problem>,
+}
+
+/// A place for one probe at a time.
+#[derive(Debug, Default)]
 pub(super) struct Seat {
-    roster: Arc<Roster>,
-    block: usize,
+    pub(super) occupant: Option<Occupant>,
+    /// This epoch's block, which outlasts the occupant.
+    pub(super) totals: Option<Totals>,
+}
+
+/// A thread with a probe.
+#[derive(Debug)]
+pub(super) struct Occupant {
+    pub(super) name: String,
+    pub(super) tid: Pid,
+    pub(super) target: Target,
+    pub(super) lender: Lender<Assignment>,
+}
+
+#[derive(Debug)]
+pub(super) struct Totals {
+    pub(super) block: Arc<Block>,
+    description: ThreadDescription,
+    /// Whether the costs in the block are those of a fast lap. It is known once the occupant has left.
+    is_fast: bool,
 }
 
 impl Roster {
-    pub(crate) fn new(segment: Segment, first_node: u64) -> Self {
-        Self { segment, owner: Process::current(), first_node, threads: Mutex::default() }
+    pub(crate) fn new(segment: Segment, description: SessionDescription, epoch: Epoch, first_node: u64) -> Self {
+        let host = Arc::clone(&epoch.host);
+        let (seats, is_closed) = (Vec::new(), false);
+        let state = State { epoch, description, seats, is_closed, left_out: None, placement: None, misplaced: None };
+        Self { segment: segment.into(), owner: Process::current(), host, first_node, state: state.into() }
     }
 
     pub(crate) fn node(&self, row: RowId) -> Node {
         Node(self.first_node + row.0)
     }
 
-    /// Tells every probe to stop, and takes the segment out of sight.
-    pub(crate) fn close(&self) {
-        let mut threads = self.lock();
-        threads.closed = true;
-        threads.blocks.iter().flat_map(|(_, doorbell)| doorbell).for_each(Doorbell::ring);
-        self.segment.end();
-        self.segment.unlink();
+    /// Records what came of starting the control thread.
+    pub(crate) fn set_control(&self, control: Option<(Placement, String)>, notes: Vec<Problem>) {
+        let mut state = self.lock();
+        state.description.notes = notes;
+        if let Some((placement, socket)) = control {
+            state.description.control = Some(Control { cpus: String::new(), socket });
+            state.placement = Some(placement);
+        }
+        state.place();
+        self.publish(&state);
     }
 
-    /// Seats the calling thread at a vacant block of the same description, or else a new one. `None` once closed.
-    pub(super) fn join(
-        self: &Arc<Self>,
-        description: &ThreadDescription,
-        doorbell: Doorbell,
-    ) -> Result<Option<Seat>, Error> {
-        let mut threads = self.lock();
-        if threads.closed {
+    /// Moves the control thread away from the workers, where they are now.
+    pub(crate) fn place_control_thread(&self) {
+        let mut state = self.lock();
+        if state.place() {
+            self.publish(&state);
+        }
+    }
+
+    /// Stops moving the control thread, which is about to end.
+    pub(crate) fn take_placement(&self) -> Option<Placement> {
+        self.lock().placement.take()
+    }
+
+    /// Seats the calling thread at a vacant block of the same description, or else a new one, and returns the seat's
+    /// number. `adopt` runs once its assignment is in its mailbox. `None` once closed.
+    pub(super) fn join(&self, mut occupant: Occupant, adopt: impl FnOnce()) -> Result<Option<usize>, Error> {
+        let mut state = self.lock();
+        if state.is_closed {
             return Ok(None);
         }
-        let vacant = threads.blocks.iter().position(|(other, doorbell)| doorbell.is_none() && other == description);
-        let block = match vacant {
-            Some(block) => block,
-            None => {
-                let kind = if threads.blocks.len() < MAX_THREADS { Error::host } else { Error::limit };
-                let refused = |problem: Problem| kind(problem.context(format!("cannot add `{}`", description.name)));
-                let block = self.segment.add_thread(description).map_err(refused)?;
-                threads.blocks.push((description.clone(), None));
-                block
-            }
+        let cpu = rustix::thread::sched_getcpu();
+        let (description, mut group) = state.epoch.open_thread(&occupant.name, occupant.target, cpu);
+        let is_fast = group.as_mut().is_some_and(Group::has_fast_read);
+        let vacant = |is_suitable: &dyn Fn(Option<&Totals>) -> bool| {
+            state.seats.iter().position(|seat| seat.occupant.is_none() && is_suitable(seat.totals.as_ref()))
         };
-        threads.blocks[block].1 = Some(doorbell);
-        Ok(Some(Seat { roster: Arc::clone(self), block }))
+        let seat = vacant(&|totals| {
+            totals.is_some_and(|totals| totals.description == description && totals.is_fast == is_fast)
+        })
+        .or_else(|| vacant(&|totals| totals.is_none()))
+        .unwrap_or(state.seats.len());
+
+        let refused = |problem: Problem| problem.context(format!("cannot add `{}`", occupant.name));
+        if seat == MAX_THREADS {
+            let problem = Problem::new(format!("the session has reached its limit of {MAX_THREADS} threads"))
+                .fix("give a thread that replaces another the same name, so that it takes over its rows");
+            return Err(Error::limit(refused(problem)));
+        }
+        let totals = match state.seats.get_mut(seat).and_then(|seat| seat.totals.take()) {
+            Some(totals) => totals,
+            None => self.add_totals(&state.epoch, seat, &occupant, description).map_err(|p| Error::host(refused(p)))?,
+        };
+        occupant.lender.post(totals.assignment(group));
+        adopt();
+
+        if seat == state.seats.len() {
+            state.seats.push(Seat::default());
+        }
+        state.seats[seat] = Seat { occupant: Some(occupant), totals: Some(totals) };
+        if state.place() {
+            self.publish(&state);
+        }
+        // Last, so that the page faults of getting ready are not the worker's.
+        state.seats[seat].resume_usage(&record::Process::own());
+        Ok(Some(seat))
     }
 
-    fn lock(&self) -> MutexGuard<'_, Threads> {
-        self.threads.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Vacates a seat, and returns what was lent to its occupant.
+    pub(super) fn leave(&self, seat: usize) -> Option<Lender<Assignment>> {
+        let mut state = self.lock();
+        let seat = state.seats.get_mut(seat)?;
+        seat.pause_usage(&record::Process::own());
+        let Occupant { lender, .. } = seat.occupant.take()?;
+        if let Some((totals, last)) = seat.totals.as_mut().zip(lender.lent().next_back()) {
+            totals.is_fast = last.is_fast.load(Relaxed);
+        }
+        // Its successor must find the counters free.
+        lender.lent().for_each(Assignment::revoke);
+        Some(lender)
+    }
+
+    pub(super) fn add_totals(
+        &self,
+        epoch: &Epoch,
+        seat: usize,
+        occupant: &Occupant,
+        description: ThreadDescription,
+    ) -> Result<Totals, Problem> {
+        let block = self.segment.add_block(epoch.number, seat as u32 + 1, occupant.tid(), &description)?;
+        Ok(Totals { block: block.into(), description, is_fast: false })
+    }
+
+    /// Shows readers the state. This fails only for want of memory, and they then keep the last one.
+    pub(super) fn publish(&self, state: &State) {
+        let mut description = state.description.clone();
+        description.notes.extend(state.misplaced.iter().chain(&state.left_out).cloned());
+        let _ = self.segment.describe(&description);
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    pub(super) fn occupants(&mut self) -> impl Iterator<Item = &mut Occupant> {
+        self.seats.iter_mut().flat_map(|seat| &mut seat.occupant)
+    }
+
+    /// Places the control thread, and says whether that changed anything.
+    fn place(&mut self) -> bool {
+        let Some((placement, control)) = self.placement.as_ref().zip(self.description.control.as_mut()) else {
+            return false;
+        };
+        let placed = placement.avoid(self.seats.iter().filter_map(|seat| Some(seat.occupant.as_ref()?.tid)));
+        let has_changed = (&placed.0, &placed.1) != (&control.cpus, &self.misplaced);
+        (control.cpus, self.misplaced) = placed;
+        has_changed
     }
 }
 
 impl Seat {
-    /// What [`Node`] holds for the session's row 0.
-    pub(super) fn first_node(&self) -> u64 {
-        self.roster.first_node
+    /// Starts adding what the kernel counts for the occupant to its row.
+    pub(super) fn resume_usage(&self, process: &record::Process) {
+        self.account(process, true, Usage::minus);
     }
 
-    /// Marks the block as the calling thread's, and gives the cells of each of its groups.
-    pub(super) fn occupy(&self, description: &ThreadDescription) -> Result<Vec<Cells>, Problem> {
-        let block = self.roster.segment.block(self.block).ok_or_else(|| Problem::new("the thread has no block"))?;
-        block.set_tid(rustix::thread::gettid().as_raw_nonzero().get().cast_unsigned());
-        block.cells(&description.groups)
+    pub(super) fn pause_usage(&self, process: &record::Process) {
+        self.account(process, false, Usage::plus);
+    }
+
+    fn account(&self, process: &record::Process, is_counting: bool, apply: fn(Usage, Usage) -> Usage) {
+        let Some((occupant, totals)) = self.occupant.as_ref().zip(self.totals.as_ref()) else { return };
+        totals.block.update_holder(|holder| {
+            if holder.is_counting == is_counting {
+                return holder;
+            }
+            let usage = holder.usage.zip(process.task(occupant.tid()).ok()).map(|(sum, now)| apply(sum, now.usage));
+            Holder { tid: occupant.tid(), is_counting, usage }
+        });
     }
 }
 
-impl Drop for Seat {
-    fn drop(&mut self) {
-        if self.roster.owner.is_current() {
-            self.roster.lock().blocks[self.block].1 = None;
-        }
+impl Occupant {
+    pub(super) fn tid(&self) -> u32 {
+        self.tid.as_raw_nonzero().get().cast_unsigned()
+    }
+}
+
+impl Totals {
+    pub(super) fn assignment(&self, group: Option<Group>) -> Assignment {
+        Assignment::new(Arc::clone(&self.block), &self.description, group)
     }
 }

@@ -4,11 +4,17 @@
 mod support;
 
 mod bad_hosts;
+mod budget;
+mod control_thread;
 mod counters;
 #[cfg(target_arch = "x86_64")]
 mod emulated_pmu;
 mod exact_counts;
+mod histogram;
 mod lifetimes;
 mod off_pmu;
 mod options;
 mod session;
+mod steering;
+mod telemetry;
+mod thread_rows;

@@ -36,6 +36,8 @@ fn bad_options_name_the_cause() {
         ("-e ticks,", &["names no event"]),
         ("--name 'fwd", &["quote"]),
         ("--name ''", &["empty"]),
+        ("--budget 101", &["`101`", "up to 100"]),
+        ("--read-group no-such-group", &["`no-such-group`", "its number"]),
         ("--label zone", &["KEY=VALUE"]),
         ("-b inst-and-clock -e ticks", &["--bundle and --events"]),
         ("-b inst-and-clok", &["did you mean `inst-and-clock`"]),
@@ -85,6 +87,21 @@ fn output_gets_the_last_snapshot_at_close_or_drop_and_nothing_before() {
     assert!(std::fs::read_to_string(&path).unwrap().starts_with(r#"{"schema":1,"#));
     let snapshot = ten_laps(&options);
     assert_eq!(std::fs::read_to_string(&path).unwrap(), snapshot.to_json() + "\n");
+}
+
+#[test]
+fn output_does_not_follow_a_link_that_another_user_planted() {
+    pmuscope_lab::require!(root);
+    use std::os::unix::fs::{PermissionsExt, lchown, symlink};
+    let (public, victim) = (tempfile::tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    std::fs::set_permissions(&public, std::fs::Permissions::from_mode(0o777)).unwrap();
+    let path = public.path().join("last.json");
+    let options = format!("--output {}", path.display());
+    let session = open(&options);
+    symlink(&victim, &path).and_then(|()| lchown(&path, Some(65534), None)).unwrap();
+    assert_mentions(session.close().unwrap_err(), &["user 65534 put it"]);
+    assert_mentions(refusal(&options), &["user 65534 put it"]);
+    assert_eq!(std::fs::read(&victim).unwrap(), b"");
 }
 
 #[test]

@@ -2,6 +2,9 @@
 
 #![allow(dead_code)]
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
 use pmuscope::{NodeRow, Session, Snapshot, Value};
 
 /// The most that a node's instructions may be off by, per call and per context switch or wrap.
@@ -79,4 +82,35 @@ pub(crate) fn assert_mentions(text: impl ToString, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "`{part}` is missing from: {text}");
     }
+}
+
+/// A telemetry client of the session.
+pub(crate) fn client(session: &Session) -> pmuscope_lab::telemetry::Client {
+    pmuscope_lab::telemetry::Client::of(&session.snapshot().to_json())
+}
+
+/// The `level: thread` row of a thread.
+#[track_caller]
+pub(crate) fn thread_row(snapshot: &Snapshot, thread: &str) -> serde_json::Value {
+    let is_it = |row: &&serde_json::Value| row["level"] == "thread" && row["thread"] == thread;
+    json(snapshot)["rows"].as_array().unwrap().iter().find(is_it).expect(thread).clone()
+}
+
+/// Stops a worker even if the test fails, or its scope would wait for ever.
+pub(crate) struct StopOnDrop<'a>(pub(crate) &'a AtomicBool);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+/// The process's descriptors, its mappings of segments and of perf pages, and the size of this session's segment.
+pub(crate) fn held(session: &Session) -> [u64; 4] {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let name = json(&session.snapshot())["session"].as_str().unwrap().to_owned();
+    let file = maps.split_whitespace().find(|word| word.ends_with(&name)).unwrap();
+    let descriptors = std::fs::read_dir("/proc/self/fd").unwrap().count();
+    let [segment, perf] = ["pmuscope.", "[perf_event]"].map(|kind| maps.matches(kind).count() as u64);
+    [descriptors as u64, segment, perf, std::fs::metadata(file).unwrap().len()]
 }

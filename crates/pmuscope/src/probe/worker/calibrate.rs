@@ -1,21 +1,37 @@
 //! Measuring what the probe itself adds to a node, by running the real `begin` and `lap` with nothing between them.
 //!
-//! This also takes every path once, so that none of them takes its first page fault in the worker's loop.
+//! This also takes every path once, so that none of them takes its first page fault in the worker's loop. It allocates
+//! nothing and makes no system call of its own, since a worker that is steered does it inside `begin`.
 
 use std::array;
 
-use pmuscope_counter::Group;
+use pmuscope_counter::ticks;
 use pmuscope_record::{RowId, Totals};
 
-use super::{Handle, PerEvent, Worker};
+use super::budget::Budget;
+use super::lap::lap_unsampled;
+use super::{Laps, PerEvent, Worker};
 
-/// The median of the batches is kept, so interrupts and cold caches do not count.
-const BATCHES: usize = 15;
-/// A batch is averaged, as some clocks tick less often than once a lap.
-const ROUNDS: u64 = 64;
+const MAX_BATCHES: usize = 15;
 
-/// The totals of `ROUNDS` calls.
+/// How long to measure the usual lap, and each of the ways that laps seldom go.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Effort {
+    usual: Batches,
+    rare: Batches,
+}
+
+/// The median of the batches is kept, so interrupts and cold caches do not count. Each is an average over its rounds,
+/// as some clocks tick less often than once a lap.
+#[derive(Clone, Copy, Debug)]
+struct Batches {
+    count: usize,
+    rounds: u64,
+}
+
+/// The totals of some calls.
 struct Cost {
+    calls: u64,
     lap: PerEvent,
     begin: PerEvent,
 }
@@ -31,23 +47,39 @@ enum Way {
     OffPmu,
 }
 
+impl Effort {
+    /// For a probe that is being opened.
+    pub(super) const THOROUGH: Self =
+        Self { usual: Batches { count: MAX_BATCHES, rounds: 64 }, rare: Batches { count: MAX_BATCHES, rounds: 64 } };
+
+    /// For a worker whose receive ring is filling meanwhile.
+    pub(super) fn brief(is_syscall: bool) -> Self {
+        let usual = if is_syscall { Batches { count: 5, rounds: 2 } } else { Batches { count: 7, rounds: 16 } };
+        Self { usual, rare: Batches { count: 3, rounds: 4 } }
+    }
+}
+
 /// Calibrates a worker that has just started. A block that has its costs keeps them, so that its values only grow.
-pub(super) fn run(handle: &mut Handle) -> Option<()> {
-    let worker = handle.worker().filter(|worker| worker.is_on())?;
+pub(super) fn run(laps: &mut Laps, effort: Effort) {
+    let worker = laps.worker();
+    if worker.lap.is_none() {
+        return;
+    }
     let (has_group, has_clock) = (worker.group.is_some(), worker.has_clock);
     let start = worker.node(RowId::BURST_START);
 
-    let usual = (has_group || has_clock).then(|| measure(handle, Way::Usual, |_| ())).flatten();
-    if handle.worker()?.has_fast_lap {
+    let usual = (has_group || has_clock).then(|| measure(laps, effort.usual, Way::Usual, |_| ())).flatten();
+    if laps.worker().budget.is_some() {
+        time_for_budget(laps, effort.rare);
+    }
+    if laps.worker().has_fast_lap {
         // Forcing a detour has a cost of its own, so the laps that it is compared with go through the same motions.
         let [direct, detour] = [false, true].map(|invalid| {
             let invalid = std::hint::black_box(invalid);
-            measure(handle, Way::Usual, |handle| {
-                handle.worker().into_iter().for_each(|w| w.view.invalidate_if(invalid))
-            })
+            measure(laps, effort.rare, Way::Usual, |laps| laps.worker().view.invalidate_if(invalid))
         });
-        let general = measure(handle, Way::General, |_| ());
-        let worker = handle.worker()?;
+        let general = measure(laps, effort.rare, Way::General, |_| ());
+        let worker = laps.worker();
         // The next lap is free to choose again.
         worker.leave_view();
         (worker.detour_excess, worker.general_excess) =
@@ -56,83 +88,109 @@ pub(super) fn run(handle: &mut Handle) -> Option<()> {
 
     let mut off_pmu = None;
     if has_group && has_clock {
-        handle.worker()?.group.as_ref()?.set_enabled(false);
-        off_pmu = measure(handle, Way::OffPmu, |_| ());
-        handle.worker()?.group.as_ref()?.set_enabled(true);
+        let group = laps.worker().group.take();
+        off_pmu = measure(laps, effort.rare, Way::OffPmu, |_| ());
+        laps.worker().group = group;
     }
 
-    let worker = handle.worker()?;
+    let worker = laps.worker();
     for (is_off_pmu, cost) in [(false, usual), (true, off_pmu)] {
         if let Some(cost) = cost.filter(|_| worker.totals(is_off_pmu, RowId::LAP_COST).calls == 0) {
-            worker.record(is_off_pmu, RowId::LAP_COST, ROUNDS, &cost.lap);
-            worker.record(is_off_pmu, RowId::BEGIN_COST, ROUNDS, &cost.begin);
+            worker.record(is_off_pmu, RowId::BEGIN_COST, cost.calls, &cost.begin);
+            worker.record(is_off_pmu, RowId::LAP_COST, cost.calls, &cost.lap);
         }
     }
+    let costs = [RowId::LAP_COST, RowId::BEGIN_COST].map(|row| worker.totals(false, row));
+    if let Some(histogram) = &mut worker.histogram {
+        histogram.costs = costs.map(|cost| (cost.events[histogram.event] + cost.calls / 2) / cost.calls.max(1));
+    }
     worker.rewind(None);
-    handle.lap(start, 0);
-    Some(())
+    laps.lap(start, 0);
 }
 
 /// What one lap costs beyond another, or nothing if either could not be measured.
 fn excess(cost: Option<Cost>, base: Option<&Cost>) -> PerEvent {
-    let per_lap = |(cost, base): (Cost, &Cost)| array::from_fn(|i| cost.lap[i].saturating_sub(base.lap[i]) / ROUNDS);
+    let per_lap = |(cost, base): (Cost, &Cost)| {
+        array::from_fn(|i| {
+            let [cost_total, base_total] =
+                [cost.lap[i].saturating_mul(base.calls), base.lap[i].saturating_mul(cost.calls)];
+            cost_total.saturating_sub(base_total) / (cost.calls * base.calls)
+        })
+    };
     cost.zip(base).map_or_else(PerEvent::default, per_lap)
 }
 
 /// A batch counts only if its laps went the way that was meant. `None` if none did, as when the counters
 /// are evicted right now.
 #[inline(never)]
-fn measure(handle: &mut Handle, way: Way, before_lap: impl Fn(&mut Handle)) -> Option<Cost> {
-    let worker = handle.worker()?;
+fn measure(laps: &mut Laps, batches: Batches, way: Way, before_lap: impl Fn(&mut Laps)) -> Option<Cost> {
+    let worker = laps.worker();
     let (off_pmu, fast) = (way == Way::OffPmu, way == Way::Usual && worker.has_fast_lap);
     worker.rewind(Some(RowId::BEGIN_TRIAL));
     let (trial, start) = (worker.node(RowId::LAP_TRIAL), worker.node(RowId::BURST_START));
-    let totals = |handle: &mut Handle| {
-        handle.worker().map(|w| [RowId::LAP_TRIAL, RowId::BEGIN_TRIAL].map(|row| w.totals(off_pmu, row)))
-    };
-    handle.begin();
+    let totals = |laps: &mut Laps| [RowId::LAP_TRIAL, RowId::BEGIN_TRIAL].map(|row| laps.worker().totals(off_pmu, row));
+    laps.begin();
 
-    let mut batches: Vec<[PerEvent; 2]> = Vec::with_capacity(BATCHES);
-    for _ in 0..BATCHES {
+    let (mut kept, mut count) = ([[PerEvent::default(); 2]; MAX_BATCHES], 0);
+    for _ in 0..batches.count {
         if way == Way::General {
-            handle.worker()?.force_general();
+            laps.worker().force_general();
         }
-        let before = totals(handle)?;
-        handle.lap(start, 0);
+        let before = totals(laps);
+        laps.lap(start, 0);
         // Opaque, so that the loop is compiled as a user's is, and not unrolled.
-        for _ in 0..std::hint::black_box(ROUNDS) {
-            handle.begin();
-            before_lap(handle);
-            handle.lap(trial, 0);
+        for _ in 0..std::hint::black_box(batches.rounds) {
+            laps.begin();
+            before_lap(laps);
+            laps.lap(trial, 0);
         }
-        let after = totals(handle)?;
-        if handle.worker()?.is_fast() == fast && (0..2).all(|row| after[row].calls - before[row].calls == ROUNDS) {
-            batches.push(array::from_fn(|row| {
-                array::from_fn(|i| after[row].events[i].wrapping_sub(before[row].events[i]))
-            }));
+        let after = totals(laps);
+        if laps.worker().is_fast() == fast && (0..2).all(|row| after[row].calls - before[row].calls == batches.rounds) {
+            kept[count] =
+                array::from_fn(|row| array::from_fn(|i| after[row].events[i].wrapping_sub(before[row].events[i])));
+            count += 1;
         }
     }
-    if batches.is_empty() {
-        return None;
-    }
-    let [lap, begin] = array::from_fn(|row| {
-        array::from_fn(|event| {
-            let middle = batches.len() / 2;
-            batches.select_nth_unstable_by_key(middle, |batch| batch[row][event]).1[row][event]
-        })
-    });
-    Some(Cost { lap, begin })
+    let (kept, events) = (kept.get_mut(..count).filter(|kept| !kept.is_empty())?, laps.worker().cells(off_pmu).1);
+    let mut median =
+        |row: usize, event: usize| kept.select_nth_unstable_by_key(count / 2, |b| b[row][event]).1[row][event];
+    let [lap, begin] =
+        array::from_fn(|row| array::from_fn(|event| if event < events { median(row, event) } else { 0 }));
+    Some(Cost { calls: batches.rounds, lap, begin })
+}
+
+/// Tells the budget how many ticks a lap takes, sampled and unsampled.
+#[inline(never)]
+fn time_for_budget(laps: &mut Laps, batches: Batches) {
+    let trial = laps.worker().node(RowId::LAP_TRIAL);
+    let per_round = |laps: &mut Laps, rounds: u64| {
+        let batch = |_| {
+            let start = ticks();
+            for _ in 0..std::hint::black_box(rounds) {
+                laps.begin();
+                laps.lap(trial, 0);
+            }
+            ticks().wrapping_sub(start)
+        };
+        (0..batches.count).map(batch).min().unwrap_or(0) as f64 / rounds as f64
+    };
+    laps.worker().rewind(Some(RowId::BEGIN_TRIAL));
+    // A `begin` that turns is two laps.
+    let sampled = per_round(laps, batches.rounds) / 3.0;
+    laps.worker().lap = Some(lap_unsampled);
+    laps.worker().countdown = u64::MAX;
+    let unsampled = per_round(laps, 64) / 2.0;
+    let worker = laps.worker();
+    worker.lap = Some(worker.sampled_lap());
+    worker.budget.iter_mut().for_each(|budget| budget.set_costs(sampled, unsampled));
 }
 
 impl Worker {
-    fn is_on(&self) -> bool {
-        self.lap.is_some()
-    }
-
     /// Makes the next `begin` the first one, which charges nothing.
     fn rewind(&mut self, trial: Option<RowId>) {
         (self.countdown, self.between, self.in_sampled_burst, self.trial) =
             (1, self.node(RowId::BURST_START), None, trial);
+        self.budget.iter_mut().for_each(Budget::forget_bursts);
     }
 
     fn is_fast(&self) -> bool {
@@ -142,7 +200,7 @@ impl Worker {
     /// Switches to general laps, until the kernel next schedules the group.
     fn force_general(&mut self) {
         self.leave_view();
-        self.chosen_for = self.group.as_ref().map(Group::generation);
+        self.chosen_for = self.group().map(|group| group.generation());
     }
 
     fn totals(&self, off_pmu: bool, row: RowId) -> Totals {

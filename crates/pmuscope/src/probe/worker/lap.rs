@@ -2,17 +2,18 @@
 //! - nothing, while counting is off and in a forked child;
 //! - `lap_unsampled`, which only counts calls and packets;
 //! - a copy of `lap_fast` for the way that the counters lie on the PMU now;
-//! - `lap_general`, for read(2), a group that is off the PMU, or a layout that has no fast copy.
+//! - `lap_general`, for read(2), a group that is off the PMU, or a layout that has no fast copy;
+//! - `lap_with_histogram` or `lap_with_budget`, which wrap one of the last two.
 //!
 //! A fast lap that finds its view outdated makes a detour through the general one, which chooses the next function.
 
 use std::cell::UnsafeCell;
-use std::sync::atomic::Ordering::Relaxed;
 
 use pmuscope_counter::{Group, Layout, NoCounters, Specialise, specialise, ticks, ticks_unordered};
 use pmuscope_record::RowId;
 
-use super::{Lap, PerEvent, Shared, Worker};
+use super::calibrate::Effort;
+use super::{Assignment, Histogram, Lap, Laps, PerEvent, Shared, Worker};
 
 /// The lap of a thread that counts only the clock.
 pub(super) const LAP_CLOCK: Lap = lap_fast::<0, NoCounters, true>;
@@ -48,6 +49,25 @@ impl Worker {
         }
     }
 
+    /// What `lap` is in a sampled burst.
+    #[inline(always)]
+    pub(super) fn sampled_lap(&self) -> Lap {
+        match (&self.budget, &self.histogram) {
+            (Some(_), _) => lap_with_budget,
+            (None, Some(_)) => lap_with_histogram,
+            (None, None) => self.measure,
+        }
+    }
+
+    /// Lets the budget time the burst that has ended, and choose the sampling anew.
+    fn end_timed_burst(&mut self) {
+        let budget = self.budget.as_mut().filter(|_| self.in_sampled_burst == Some(true));
+        if let Some(pace) = budget.and_then(|budget| budget.end_burst(ticks())).filter(|_| self.trial.is_none()) {
+            self.sample = pace.sample;
+            self.assignment().into_iter().flat_map(|held| &held.block).for_each(|block| block.set_pace(pace));
+        }
+    }
+
     /// Turns `last` from register values into counts, and makes the laps general.
     #[inline(always)]
     pub(super) fn leave_view(&mut self) {
@@ -56,20 +76,20 @@ impl Worker {
         }
         self.view.clear();
         (self.measure, self.chosen_for) = (lap_general, None);
-        self.lap = self.lap.and(Some(self.measure));
+        self.lap = self.lap.and(Some(self.sampled_lap()));
     }
 
     /// The opposite, if the last general read left a view that has a fast lap.
     #[cold]
     fn enter_view(&mut self) -> Option<Lap> {
-        let group = self.group.as_ref()?;
-        self.chosen_for = Some(group.generation());
-        let view = group.view()?;
+        self.chosen_for = Some(self.group()?.generation());
+        let view = self.group()?.view()?;
         let fast = specialise(&view, FastLap { has_clock: self.has_clock })?;
         for slot in 0..view.slots() {
             self.last[slot] = view.raw(slot, self.last[slot]);
         }
-        (self.view, self.measure, self.lap) = (view, fast, Some(fast));
+        (self.view, self.measure) = (view, fast);
+        self.lap = Some(self.sampled_lap());
         Some(fast)
     }
 }
@@ -88,33 +108,36 @@ unsafe fn worker<'a>(shared: *mut Shared) -> &'a mut Worker {
 #[cold]
 #[inline(never)]
 pub(super) unsafe fn turn(shared: *mut Shared) -> u64 {
-    // SAFETY: `begin` has the worker exclusively. The reference is taken anew after the lap, which makes its own.
+    // SAFETY: `begin` has the worker exclusively. The reference is taken anew after each call, which makes its own.
     let worker = unsafe {
+        if (*shared).mailbox.has_mail() && worker(shared).trial.is_none() {
+            Laps(shared).switch(Effort::brief);
+        }
         if let Some(lap) = worker(shared).lap {
             lap(shared, worker(shared).between, 0);
-        }
-        if (*shared).attention.load(Relaxed) {
-            (*shared).attention.store(false, Relaxed);
-            worker(shared).lap = None;
         }
         worker(shared)
     };
     if worker.lap.is_some() {
+        worker.end_timed_burst();
         let gap = worker.unsampled_bursts();
         worker.in_sampled_burst = Some(gap == 0);
-        worker.lap = Some(if gap == 0 { worker.measure } else { lap_unsampled });
-        worker.countdown = if worker.sample == 1 { u64::MAX } else { gap.max(1).into() };
+        worker.lap = Some(if gap == 0 { worker.sampled_lap() } else { lap_unsampled });
+        worker.countdown = if worker.sample == 1 && worker.budget.is_none() { u64::MAX } else { gap.max(1).into() };
         worker.between = worker.node(worker.trial.unwrap_or(RowId::UNATTRIBUTED));
+        if let Some(budget) = worker.budget.as_mut().filter(|_| gap == 0) {
+            budget.begin_burst(ticks());
+        }
     }
     worker.node(RowId::BURST_START)
 }
 
 pub(super) unsafe fn lap_unsampled(shared: *mut Shared, node: u64, packets: u32) {
-    // SAFETY: see `Lap`. The seat keeps the cells alive, and that group has no events.
+    // SAFETY: see `Lap`. The assignment keeps the cells alive, and that group has no events.
     unsafe {
         let worker = worker(shared);
         let Some(row) = worker.own_row(node) else { return lap_foreign(shared, node, packets) };
-        worker.unsampled.add(row, 1, packets, 0, |_| 0);
+        worker.unsampled.add(row, 1, packets.into(), 0, |_| 0);
     }
 }
 
@@ -131,7 +154,56 @@ unsafe fn lap_fast<const N: usize, L: Layout<N>, const CLOCK: bool>(shared: *mut
         let deltas: [u64; N] = std::array::from_fn(|slot| L::delta(&worker.view, slot, now[slot], worker.last[slot]));
         now.into_iter().enumerate().for_each(|(slot, raw)| worker.last[slot] = raw);
         let elapsed = if CLOCK { ticks.wrapping_sub(std::mem::replace(&mut worker.last_ticks, ticks)) } else { 0 };
-        counted.add(row, 1, packets, N + usize::from(CLOCK), |event| deltas.get(event).copied().unwrap_or(elapsed));
+        counted
+            .add(row, 1, packets.into(), N + usize::from(CLOCK), |event| deltas.get(event).copied().unwrap_or(elapsed));
+    }
+}
+
+// The wrappers find what a lap cost from its cell, and take the same instructions for every row, so that the
+// calibration holds for all.
+
+unsafe fn lap_with_histogram(shared: *mut Shared, node: u64, packets: u32) {
+    // SAFETY: see `Lap`, `Worker::cells` and `Worker::row`. A histogram is of one of the counted cells' totals.
+    unsafe {
+        let worker = worker(shared);
+        let (row, (cells, events)) = (worker.row(node), worker.cells(false));
+        let Some(histogram) = worker.histogram else { return };
+        let before = cells.peek(row, events, histogram.event);
+        (worker.measure)(shared, worker.node(row), packets);
+        let after = cells.peek(row, events, histogram.event);
+        if after.0 != before.0 {
+            histogram.add(row, after.1.wrapping_sub(before.1), 1);
+        }
+    }
+}
+
+/// A budget samples long bursts more often than short ones, which only weights keep from biasing the estimates.
+unsafe fn lap_with_budget(shared: *mut Shared, node: u64, packets: u32) {
+    // SAFETY: as in `lap_with_histogram`. The weighted cells have the same totals as the counted ones.
+    unsafe {
+        let worker = worker(shared);
+        let (row, (cells, events)) = (worker.row(node), worker.cells(false));
+        let (weighted, weight, histogram) = (worker.weighted, u64::from(worker.sample), worker.histogram);
+        worker.budget.iter_mut().for_each(|budget| budget.count_lap(row));
+        let before = cells.get(row, events);
+        (worker.measure)(shared, worker.node(row), packets);
+        let after = cells.get(row, events);
+        if after.calls != before.calls {
+            let delta = |event: usize| after.events[event].wrapping_sub(before.events[event]);
+            weighted.add(row, weight, weight * u64::from(packets), events, |event| weight.wrapping_mul(delta(event)));
+            histogram.into_iter().for_each(|histogram| histogram.add(row, delta(histogram.event), weight));
+        }
+    }
+}
+
+impl Histogram {
+    /// # Safety
+    /// As for [`pmuscope_record::Buckets::add`].
+    #[inline(always)]
+    unsafe fn add(self, row: RowId, measured: u64, weight: u64) {
+        let own_cost = std::hint::select_unpredictable(row == RowId::UNATTRIBUTED, self.costs[1], self.costs[0]);
+        // SAFETY: the caller's promise.
+        unsafe { self.buckets.add(row, measured.saturating_sub(own_cost), weight) };
     }
 }
 
@@ -179,8 +251,16 @@ unsafe fn general_then_restart(shared: *mut Shared, node: u64, packets: u32, exc
 fn general(worker: &mut Worker, node: u64, packets: u32, excess: Excess) -> Option<Lap> {
     // What it costs to find a group off the PMU depends on why it is, so that cannot be calibrated, and is left out.
     let before_read = (worker.has_clock && worker.time_off.is_none()).then(ticks);
-    let reading = worker.group.as_mut().and_then(Group::read);
+    let reading = worker.group().and_then(Group::read);
     let now = if worker.has_clock { ticks() } else { 0 };
+    if worker.assignment().is_some_and(Assignment::is_revoked) {
+        // The rest of the burst is counted and not measured. The next `begin` finds the mail.
+        worker.measure = lap_unsampled;
+        worker.lap = Some(lap_unsampled);
+        // SAFETY: see `lap_unsampled`.
+        unsafe { worker.unsampled.add(worker.row(node), 1, packets.into(), 0, |_| 0) };
+        return None;
+    }
     let elapsed = before_read.unwrap_or(now).wrapping_sub(std::mem::replace(&mut worker.last_ticks, now));
 
     // The lap is whole if the group was on the PMU at both ends and lost no time in between. A context switch or a
@@ -196,11 +276,11 @@ fn general(worker: &mut Worker, node: u64, packets: u32, excess: Excess) -> Opti
         None => elapsed,
     };
     // SAFETY: see `Worker::cells` and `Worker::row`.
-    unsafe { cells.add(worker.row(node), 1, packets, events, delta) };
+    unsafe { cells.add(worker.row(node), 1, packets.into(), events, delta) };
 
     worker.time_off = reading.as_ref().map(|reading| reading.time_off);
     worker.last = reading?.counts;
-    let rescheduled = worker.chosen_for != worker.group.as_ref().map(Group::generation);
+    let rescheduled = worker.group().map(|group| group.generation()) != worker.chosen_for;
     if worker.has_fast_lap && rescheduled { worker.enter_view() } else { None }
 }
 

@@ -2,19 +2,26 @@
 
 #![allow(unsafe_code)]
 
+mod budget;
 mod calibrate;
 mod lap;
 
 use std::cell::UnsafeCell;
-use std::sync::atomic::AtomicBool;
+use std::ptr::NonNull;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use pmuscope_counter::{Counts, Group, View, Wiped};
+use pmuscope_counter::{Counts, Group, Method, Registration, View, Wiped};
 use pmuscope_events::{MAX_EVENTS, Problem};
-use pmuscope_record::{Cells, RowId, ThreadDescription};
+use pmuscope_record::{Buckets, Cells, RowId};
 
+use self::budget::Budget;
+use self::calibrate::Effort;
 use self::lap::{LAP_CLOCK, lap_general, lap_unsampled, turn};
-use super::roster::Seat;
+use super::assignment::Assignment;
+use super::handover::{Lender, Mailbox};
+use super::roster::{Occupant, Roster};
+use crate::error::Error;
 
 /// Takes the worker, a [`crate::Node`]'s number and the packets.
 ///
@@ -26,24 +33,33 @@ type PerEvent = [u64; MAX_EVENTS + 1];
 
 /// Owns a worker's state.
 #[derive(Debug)]
-pub(super) struct Handle(Wiped<Shared>);
+pub(super) struct Handle {
+    pub(super) laps: Laps,
+    state: Wiped<Shared>,
+}
+
+/// The way into a worker's state, for its own thread. In a forked child the state is all zeros.
+#[derive(Debug)]
+pub(super) struct Laps(*mut Shared);
 
 #[derive(Debug)]
 #[repr(C)]
 struct Shared {
-    /// The one thing that another thread writes. It asks for a look at the next `begin`.
-    attention: AtomicBool,
+    /// The one thing that another thread touches.
+    mailbox: Mailbox<Assignment>,
     worker: UnsafeCell<Worker>,
+    membership: UnsafeCell<Option<Membership>>,
 }
 
-/// Gets a worker's attention from another thread.
+/// A seat on the roster, which lends assignments to the mailbox for as long as it is held.
 #[derive(Debug)]
-pub(super) struct Doorbell(*const AtomicBool);
+struct Membership {
+    roster: Arc<Roster>,
+    seat: usize,
+    _registration: Registration,
+}
 
-// SAFETY: it points to an atomic.
-unsafe impl Send for Doorbell {}
-
-/// The fields that a lap uses come first, in the order in which it loads them. Those that `Handle` reads inline are
+/// The fields that a lap uses come first, in the order in which it loads them. Those that `Laps` reads inline are
 /// harmless when a fork has zeroed them.
 #[derive(Debug)]
 #[repr(C)]
@@ -61,8 +77,10 @@ struct Worker {
     last: Counts,
     view: View,
 
-    /// What `lap` is in a sampled burst.
+    /// What reads the counters in a sampled burst.
     measure: Lap,
+    histogram: Option<Histogram>,
+    budget: Option<Budget>,
     /// The group's time off the PMU at the last general read. `None` if it was off then.
     time_off: Option<u64>,
     /// The group's generation when `measure` was chosen.
@@ -73,6 +91,7 @@ struct Worker {
     detour_excess: PerEvent,
     general_excess: PerEvent,
     off_pmu: Cells,
+    weighted: Cells,
     slots: usize,
     has_clock: bool,
 
@@ -83,95 +102,74 @@ struct Worker {
     trial: Option<RowId>,
     random: fastrand::Rng,
 
-    group: Option<Group>,
-    /// Keeps the cells mapped, and the doorbell listed no longer than this lives.
-    seat: Option<Seat>,
+    /// What it holds of the mailbox, which keeps the cells and the group alive.
+    assignment: Option<NonNull<Assignment>>,
+    /// The assignment's, unless the calibration has hidden it to see what a lap without it costs.
+    group: Option<NonNull<Group>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Histogram {
+    buckets: Buckets,
+    /// Which total of the counted cells it is of.
+    event: usize,
+    /// What to take out of a lap, and of `unattributed`.
+    costs: [u64; 2],
 }
 
 impl Handle {
     /// A worker that counts nothing.
     pub(super) fn off() -> Result<Self, Problem> {
-        let worker = Worker {
-            lap: None,
-            countdown: 0,
-            between: 0,
-            unsampled: Cells::NONE,
-            first_node: 0,
-            counted: Cells::NONE,
-            last_ticks: 0,
-            last: Counts::default(),
-            view: View::EMPTY,
-            measure: lap_unsampled,
-            time_off: None,
-            chosen_for: None,
-            has_fast_lap: false,
-            detour_excess: PerEvent::default(),
-            general_excess: PerEvent::default(),
-            off_pmu: Cells::NONE,
-            slots: 0,
-            has_clock: false,
-            sample: 1,
-            in_sampled_burst: None,
-            trial: None,
-            random: fastrand::Rng::new(),
-            group: None,
-            seat: None,
-        };
-        Wiped::new(Shared { attention: AtomicBool::new(false), worker: UnsafeCell::new(worker) }).map(Self)
+        let worker = Worker::off(0, fastrand::Rng::new()).into();
+        let state = Wiped::new(Shared { mailbox: Mailbox::new(), worker, membership: None.into() })?;
+        Ok(Self { laps: Laps(state.as_ptr()), state })
     }
 
-    /// To be kept only by the roster, for as long as this worker holds its seat.
-    pub(super) fn doorbell(&self) -> Doorbell {
-        // SAFETY: an offset within the mapping.
-        Doorbell(unsafe { &raw const (*self.0.as_ptr()).attention })
-    }
-
-    /// Starts counting `group` into the seat's block, and calibrates. `description` describes both.
-    pub(super) fn start(
-        &mut self,
-        seat: Seat,
-        description: &ThreadDescription,
-        group: Option<Group>,
-    ) -> Result<(), Problem> {
-        let cells = seat.occupy(description)?;
-        let Some(worker) = self.worker() else { return Ok(()) };
-        worker.first_node = seat.first_node();
-        worker.seat = Some(seat);
-        let ([unsampled, counted, off_pmu @ ..], [_, counted_group, ..]) =
-            (cells.as_slice(), description.groups.as_slice())
-        else {
-            return Ok(());
-        };
-        worker.slots = group.as_ref().map_or(0, Group::slots);
-        worker.has_fast_lap = description.fast;
-        worker.has_clock = counted_group.events.len() > worker.slots;
-        (worker.unsampled, worker.counted) = (*unsampled, *counted);
-        worker.off_pmu = off_pmu.first().copied().unwrap_or(Cells::NONE);
-        worker.measure = match &group {
-            Some(_) => lap_general,
-            None if worker.has_clock => LAP_CLOCK,
-            None => lap_unsampled,
-        };
-        (worker.lap, worker.sample, worker.group) = (Some(worker.measure), description.sample, group);
-        calibrate::run(self);
+    /// Takes a seat for the calling thread, opens its counters and calibrates. To be called once.
+    pub(super) fn join(&mut self, roster: &Arc<Roster>, name: &str) -> Result<(), Error> {
+        let Some(shared) = self.state.get() else { return Ok(()) };
+        let registration = Registration::new(&roster.host);
+        // SAFETY: only this worker reads the groups. `drop` takes it off the roster before its registration and its
+        // mailbox go.
+        let (target, lender) = unsafe { (registration.target(), Lender::new(NonNull::from(&shared.mailbox))) };
+        let occupant = Occupant { name: name.to_owned(), tid: registration.tid(), target, lender };
+        self.laps.worker().first_node = roster.first_node;
+        let seat = roster.join(occupant, || self.laps.switch(|_| Effort::THOROUGH))?;
+        let membership = seat.map(|seat| Membership { roster: Arc::clone(roster), seat, _registration: registration });
+        // SAFETY: `self` is borrowed exclusively, and no other thread touches this field.
+        unsafe { *shared.membership.get() = membership };
         Ok(())
     }
+}
 
+impl Drop for Handle {
+    fn drop(&mut self) {
+        // SAFETY: `self` is borrowed exclusively, and no other thread touches this field.
+        let membership = self.state.get().and_then(|shared| unsafe { (*shared.membership.get()).as_ref() });
+        let own = membership.filter(|membership| membership.roster.owner.is_current());
+        if let Some(lender) = own.and_then(|Membership { roster, seat, .. }| roster.leave(*seat)) {
+            // SAFETY: this was the worker's last use.
+            unsafe { lender.recall() };
+        }
+    }
+}
+
+impl Laps {
     #[inline(always)]
     pub(super) fn begin(&mut self) {
-        let shared = self.0.as_ptr();
-        // SAFETY: mapped, and borrowed exclusively but for the atomic. Zeroed, it never turns: the countdown wraps.
+        let shared = self.0;
+        // SAFETY: mapped, and borrowed exclusively but for the mailbox. Zeroed, it never turns: the countdown wraps.
         let node = unsafe {
             let worker = UnsafeCell::raw_get(&raw const (*shared).worker);
             (*worker).countdown = (*worker).countdown.wrapping_sub(1);
-            if (*worker).countdown == 0 || (*shared).attention.load(Relaxed) { turn(shared) } else { (*worker).between }
+            if (*worker).countdown == 0 || (*shared).mailbox.has_mail() { turn(shared) } else { (*worker).between }
         };
         self.lap(node, 0);
     }
 
     #[inline(always)]
     pub(super) fn lap(&mut self, node: u64, packets: u32) {
-        let shared = self.0.as_ptr();
+        let shared = self.0;
         // SAFETY: mapped, and borrowed exclusively on its own thread. Zeroed, it has no function.
         unsafe {
             if let Some(lap) = (*UnsafeCell::raw_get(&raw const (*shared).worker)).lap {
@@ -180,28 +178,103 @@ impl Handle {
         }
     }
 
-    /// The state, unless this is a forked child.
-    fn worker(&mut self) -> Option<&mut Worker> {
-        // SAFETY: `self` is borrowed exclusively, and a doorbell reaches only the atomic.
-        self.0.get().map(|shared| unsafe { &mut *shared.worker.get() })
+    /// Takes up what is in the mailbox, and calibrates with the effort that suits a lap with or without a system call.
+    fn switch(&mut self, effort: fn(bool) -> Effort) {
+        // SAFETY: mapped. The worker stops using its last assignment here, and the new one lives until the next.
+        while let Some(assignment) = unsafe { (*self.0).mailbox.take() } {
+            let worker = self.worker();
+            *worker = Worker { assignment: Some(assignment), ..Worker::off(worker.first_node, worker.random.fork()) };
+            worker.start();
+            let is_syscall = worker.group().is_some_and(|group| matches!(group.method(), Method::Syscall(_)));
+            calibrate::run(self, effort(is_syscall));
+        }
     }
-}
 
-impl Doorbell {
-    pub(super) fn ring(&self) {
-        // SAFETY: the roster drops a doorbell, under the lock that it rings it under, before the worker is unmapped.
-        unsafe { (*self.0).store(true, Relaxed) };
+    /// The state. Nothing leads here in a forked child, which has no mail, no countdown and no roster.
+    fn worker(&mut self) -> &mut Worker {
+        // SAFETY: mapped, and `self` is borrowed exclusively.
+        unsafe { &mut *UnsafeCell::raw_get(&raw const (*self.0).worker) }
     }
 }
 
 impl Worker {
+    fn off(first_node: u64, random: fastrand::Rng) -> Self {
+        Self {
+            lap: None,
+            countdown: 0,
+            between: 0,
+            unsampled: Cells::NONE,
+            first_node,
+            counted: Cells::NONE,
+            last_ticks: 0,
+            last: Counts::default(),
+            view: View::EMPTY,
+            measure: lap_unsampled,
+            histogram: None,
+            budget: None,
+            time_off: None,
+            chosen_for: None,
+            has_fast_lap: false,
+            detour_excess: PerEvent::default(),
+            general_excess: PerEvent::default(),
+            off_pmu: Cells::NONE,
+            weighted: Cells::NONE,
+            slots: 0,
+            has_clock: false,
+            sample: 1,
+            in_sampled_burst: None,
+            trial: None,
+            random,
+            assignment: None,
+            group: None,
+        }
+    }
+
+    /// Turns on, if the assignment has anything to count.
+    fn start(&mut self) {
+        // SAFETY: see the field.
+        let Some(assignment) = self.assignment.map(|assignment| unsafe { assignment.as_ref() }) else { return };
+        let Some(block) = &assignment.block else { return };
+        let [unsampled, counted, others @ ..] = block.groups.as_slice() else { return };
+        (self.unsampled, self.counted) = (*unsampled, *counted);
+        // Each is used only where there is a group or a budget, and is then there.
+        [self.off_pmu, self.weighted] =
+            [others.first(), others.last()].map(|cells| cells.copied().unwrap_or(Cells::NONE));
+        // SAFETY: the cell is this worker's while it holds the assignment.
+        self.group = unsafe { (*assignment.group.get()).as_mut().map(NonNull::from) };
+        self.slots = self.group().map_or(0, |group| group.slots());
+        self.has_fast_lap = self.group().is_some_and(Group::has_fast_read);
+        assignment.is_fast.store(self.has_fast_lap, Relaxed);
+        (self.has_clock, self.sample) = (assignment.has_clock, assignment.sample);
+        self.histogram = block.buckets.map(|buckets| Histogram { buckets, event: assignment.histogram, costs: [0; 2] });
+        self.budget = assignment.budget_percent.map(Budget::new);
+        self.measure = match self.group {
+            Some(_) => lap_general,
+            None if self.has_clock => LAP_CLOCK,
+            None => lap_unsampled,
+        };
+        self.lap = Some(self.sampled_lap());
+    }
+
+    #[inline(always)]
+    fn assignment(&self) -> Option<&Assignment> {
+        // SAFETY: see the field.
+        self.assignment.map(|assignment| unsafe { assignment.as_ref() })
+    }
+
+    #[inline(always)]
+    fn group(&mut self) -> Option<&mut Group> {
+        // SAFETY: it is in the assignment's cell, which is this worker's.
+        self.group.map(|mut group| unsafe { group.as_mut() })
+    }
+
     fn node(&self, row: RowId) -> u64 {
         self.first_node + row.0
     }
 
-    /// A group's cells and how many events it has. The seat keeps them alive and this thread's alone.
+    /// A group's cells and how many events it has. The assignment keeps them alive and this thread's alone.
     fn cells(&self, off_pmu: bool) -> (Cells, usize) {
         let clock = usize::from(self.has_clock);
-        if off_pmu && self.group.is_some() { (self.off_pmu, clock) } else { (self.counted, self.slots + clock) }
+        if off_pmu && self.slots > 0 { (self.off_pmu, clock) } else { (self.counted, self.slots + clock) }
     }
 }

@@ -1,0 +1,130 @@
+//! `pmuscope export`: one Prometheus endpoint for every application on the host. Each scrape reads the segments anew.
+
+mod series;
+mod text;
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::io::{self, Write};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use http_body_util::Full;
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use pmuscope_events::Problem;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::{JoinHandle, LocalSet, spawn_local};
+
+/// One more displaces another, so that clients which only sit there cannot lock Prometheus out.
+const MAX_CONNECTIONS: usize = 64;
+/// For a request and its reply together.
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_REQUEST_BYTES: usize = 16 * 1024;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Where to serve /metrics. There is no authentication.
+    #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:9773", value_parser = address)]
+    listen: SocketAddr,
+    /// Give each thread series of its own, instead of their sum.
+    #[arg(long)]
+    per_thread: bool,
+}
+
+struct Exporter {
+    per_thread: bool,
+    /// The last page, and when the reading for it began.
+    last: RefCell<Option<(Instant, Bytes)>>,
+    /// What has been said about unreadable segments, so that it is not said again at every scrape.
+    reported: RefCell<Vec<Problem>>,
+}
+
+struct Connection {
+    task: JoinHandle<()>,
+    has_asked: Rc<Cell<bool>>,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let exporter = Exporter { per_thread: args.per_thread, last: RefCell::default(), reported: RefCell::default() };
+    LocalSet::new().block_on(&runtime, listen(args.listen, exporter.into()))
+}
+
+async fn listen(address: SocketAddr, exporter: Rc<Exporter>) -> Result<()> {
+    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    let _ = writeln!(io::stderr(), "serving http://{}/metrics", listener.local_addr()?);
+    let mut connections: VecDeque<Connection> = VecDeque::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            // Most likely it is out of descriptors, until a connection ends.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        connections.retain(|connection| !connection.task.is_finished());
+        if connections.len() == MAX_CONNECTIONS {
+            let silent = connections.iter().position(|connection| !connection.has_asked.get());
+            connections.remove(silent.unwrap_or(0)).inspect(|displaced| displaced.task.abort());
+        }
+        let has_asked = Rc::default();
+        let task = spawn_local(serve(stream, Rc::clone(&exporter), Rc::clone(&has_asked)));
+        connections.push_back(Connection { task, has_asked });
+        // A request that is there already is read before a flood of connections can displace it.
+        tokio::task::yield_now().await;
+    }
+}
+
+async fn serve(stream: TcpStream, exporter: Rc<Exporter>, has_asked: Rc<Cell<bool>>) {
+    let connected = Instant::now();
+    let service = service_fn(|request| {
+        has_asked.set(true);
+        std::future::ready(Ok::<_, Infallible>(exporter.respond(&request, connected)))
+    });
+    let mut http = http1::Builder::new();
+    http.keep_alive(false).half_close(true).max_buf_size(MAX_REQUEST_BYTES);
+    // A client that fails hurts only itself.
+    let _ = tokio::time::timeout(TIMEOUT, http.serve_connection(TokioIo::new(stream), service)).await;
+}
+
+impl Exporter {
+    fn respond(&self, request: &Request<Incoming>, connected: Instant) -> Response<Full<Bytes>> {
+        let (status, body) = match (request.method(), request.uri().path()) {
+            (&Method::GET | &Method::HEAD, "/metrics") => match self.page(connected) {
+                Ok(page) => (StatusCode::OK, page),
+                Err(problem) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{problem}\n").into()),
+            },
+            (_, "/metrics") => (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into()),
+            _ => (StatusCode::NOT_FOUND, "the metrics are at /metrics\n".into()),
+        };
+        let mut response = Response::new(Full::new(body));
+        *response.status_mut() = status;
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(text::CONTENT_TYPE));
+        response
+    }
+
+    /// A page that was read after the client connected. Clients that come together share one.
+    fn page(&self, connected: Instant) -> Result<Bytes, Problem> {
+        if let Some((_, page)) = self.last.borrow().as_ref().filter(|(read, _)| *read > connected) {
+            return Ok(page.clone());
+        }
+        let (read, (page, problems)) = (Instant::now(), series::of_host(self.per_thread)?);
+        for problem in problems.iter().filter(|problem| !self.reported.borrow().contains(problem)) {
+            let _ = writeln!(io::stderr(), "warning: {problem}");
+        }
+        self.reported.replace(problems);
+        Ok(self.last.borrow_mut().insert((read, page.into())).1.clone())
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let found = text.to_socket_addrs().map_err(|error| error.to_string()).map(|mut found| found.next());
+    let hint = "give one such as 127.0.0.1:9773, or 0.0.0.0:9773 for every interface";
+    found.and_then(|found| found.ok_or_else(|| "it has no address".to_owned())).map_err(|why| format!("{why}; {hint}"))
+}

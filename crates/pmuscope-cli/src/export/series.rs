@@ -1,0 +1,199 @@
+//! From snapshots to series. `docs/prometheus.md` lists them.
+//!
+//! The counters are measured totals, which only grow. An estimate, or a count less the probe's cost, can dip, and
+//! Prometheus would take a dip for a restart and show a spike.
+
+use std::collections::HashSet;
+
+use pmuscope_events::Problem;
+use pmuscope_record::{App, Group, Histogram, Named, NodeRow, Snapshot, State, ThreadRow, Usage, Value, segment_dir};
+
+use super::text::{Family, Labels, Page};
+
+const fn counter(name: &'static str, help: &'static str) -> Family {
+    Family { name, kind: "counter", help }
+}
+
+const fn gauge(name: &'static str, help: &'static str) -> Family {
+    Family { name, kind: "gauge", help }
+}
+
+const UNREADABLE: Family = gauge("unreadable_segments", "Segments that are private, damaged or of another release.");
+const INFO: Family = gauge("app_info", "An application's pid, state and bundle.");
+const UP: Family = gauge("app_up", "1 if the application runs, and 0 if it is frozen or has crashed.");
+const COUNTING: Family = gauge("app_counting", "0 if counting is off.");
+const CLOCK: Family = gauge("app_clock_hertz", "The rate of the ticks event.");
+const CALLS: Family = counter("node_calls_total", "Laps, sampled or not, without idle polls.");
+const PACKETS: Family = counter("node_packets_total", "The packets of those laps.");
+const IDLE_CALLS: Family = counter("node_idle_calls_total", "Idle polls, sampled or not.");
+const MEASURED_PACKETS: Family =
+    counter("node_measured_packets_total", "The packets of the laps that measured the event.");
+const MEASURED: [Family; 3] = [
+    counter("node_measured_calls_total", "The laps that measured the event."),
+    counter("node_measured_events_total", "The event's count in those laps, the probe's own cost included."),
+    counter("node_probe_events_total", "That cost."),
+];
+const IDLE_MEASURED: [Family; 3] = [
+    counter("node_idle_measured_calls_total", "The idle polls that measured the event."),
+    counter("node_idle_measured_events_total", "The event's count in those polls, the probe's own cost included."),
+    counter("node_idle_probe_events_total", "That cost."),
+];
+const METRIC: Family = gauge("node_metric", "One of the bundle's metrics, over the whole epoch.");
+const CALL_COST: Family =
+    Family { name: "node_call_cost", kind: "histogram", help: "The event's count per measured lap." };
+const MAX_CALL_COST: Family = gauge("node_max_call_cost", "The greatest of those in the epoch.");
+const USAGE: [Family; 4] = [
+    counter("thread_context_switches_total", "Context switches of workers."),
+    counter("thread_involuntary_context_switches_total", "Those that preempted them."),
+    counter("thread_page_faults_total", "Page faults of workers."),
+    counter("thread_major_page_faults_total", "Those that had to wait for a disk."),
+];
+
+/// A user's label of one of these names gets `exported_` in front, as it would from Prometheus.
+const OWN_LABELS: [&str; 14] = [
+    "app", "session", "epoch", "pid", "state", "bundle", "thread", "probe", "node", "event", "metric", "status", "le",
+    "quantile",
+];
+
+/// The page for every application, and what was wrong with those that are not on it.
+pub(super) fn of_host(per_thread: bool) -> Result<(String, Vec<Problem>), Problem> {
+    let (mut page, mut problems, mut sessions) = (Page::default(), Vec::new(), HashSet::new());
+    for app in App::all(&segment_dir())? {
+        let snapshot = app.map_err(Problem::from).and_then(|app| {
+            let snapshot = app.snapshot().and_then(|snapshot| match sessions.insert(snapshot.session.clone()) {
+                true => Ok(snapshot),
+                false => Err(Problem::new("it is a copy of another segment")),
+            });
+            snapshot.map_err(|problem| problem.context(format!("cannot read {}", app.path.display())))
+        });
+        match snapshot {
+            Ok(snapshot) => add_app(&mut page, &snapshot, per_thread),
+            Err(problem) => problems.push(problem),
+        }
+    }
+    page.add(&UNREADABLE, &Labels::default(), problems.len());
+    Ok((page.finish(), problems))
+}
+
+fn add_app(page: &mut Page, snapshot: &Snapshot, per_thread: bool) {
+    let (app, state) = (app_labels(snapshot), snapshot.state.unwrap_or(State::Running));
+    if state == State::Closed {
+        return;
+    }
+    let info = app.and("pid", &snapshot.pid.to_string()).and("state", state.name());
+    page.add(&INFO, &info.and("bundle", snapshot.bundle.as_deref().unwrap_or("")), 1);
+    page.add(&UP, &app, u8::from(state == State::Running));
+    if state == State::Crashed {
+        return;
+    }
+    page.add(&COUNTING, &app, u8::from(snapshot.counting));
+    page.add(&CLOCK, &app, snapshot.host.ticks_per_second);
+
+    // A new epoch gets new series. Otherwise a reset could be seen in one counter of a ratio and missed in the other.
+    let epoch = app.and("epoch", &snapshot.epoch.to_string());
+    if per_thread {
+        let thread = |name: &str, probe: u32| epoch.and("thread", name).and("probe", &probe.to_string());
+        snapshot.nodes().for_each(|row| add_node(page, &thread(&row.thread, row.probe), row));
+        snapshot.thread_rows().for_each(|row| add_usage(page, &thread(&row.thread, row.probe), &[row]));
+    } else {
+        snapshot.summed_nodes().iter().for_each(|row| add_node(page, &epoch, row));
+        add_usage(page, &epoch, &snapshot.thread_rows().collect::<Vec<_>>());
+    }
+}
+
+fn app_labels(snapshot: &Snapshot) -> Labels {
+    let mut labels = Labels::default().and("app", &snapshot.app).and("session", &snapshot.session);
+    let mut taken: HashSet<String> = OWN_LABELS.map(String::from).into();
+    // The library checks these, but a single bad one in a segment would fail the scrape for every application.
+    let is_valid = |key: &str| {
+        key.starts_with(|c: char| c.is_ascii_alphabetic()) && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    for (key, value) in snapshot.labels.iter().filter(|(key, _)| is_valid(key)) {
+        let mut key = key.clone();
+        while !taken.insert(key.clone()) {
+            key.insert_str(0, "exported_");
+        }
+        labels = labels.and(&key, value);
+    }
+    labels
+}
+
+fn add_node(page: &mut Page, labels: &Labels, row: &NodeRow) {
+    let labels = labels.and("node", &row.node);
+    page.add(&CALLS, &labels, row.calls);
+    page.add(&PACKETS, &labels, row.packets);
+    for (key, labels) in present(&row.events, &labels) {
+        let sums = Sums::new(&row.groups, key);
+        sums.add(page, &MEASURED, &labels);
+        page.add(&MEASURED_PACKETS, &labels, sums.packets);
+        if let Some(histogram) = row.histogram.as_ref().filter(|histogram| *histogram.event == *key) {
+            add_histogram(page, &labels, histogram, (sums.raw as f64 - sums.cost).max(0.0));
+        }
+    }
+    if row.idle.calls > 0 {
+        page.add(&IDLE_CALLS, &labels, row.idle.calls);
+    }
+    for (key, labels) in present(&row.idle.events, &labels) {
+        Sums::new(&row.idle.groups, key).add(page, &IDLE_MEASURED, &labels);
+    }
+    for (name, metric) in row.metrics.iter() {
+        if let Some(value) = metric.value {
+            page.add(&METRIC, &labels.and("metric", name).and("status", metric.status.name()), value);
+        }
+    }
+}
+
+fn present<'a>(events: &'a Named<Value<u64>>, labels: &'a Labels) -> impl Iterator<Item = (&'a str, Labels)> {
+    events.iter().filter(|(_, value)| value.value.is_some()).map(|(key, _)| (key, labels.and("event", key)))
+}
+
+/// An event's totals over the groups that have it.
+#[derive(Default)]
+struct Sums {
+    calls: u128,
+    packets: u128,
+    raw: u128,
+    cost: f64,
+}
+
+impl Sums {
+    fn new(groups: &[Group], key: &str) -> Self {
+        let mut sums = Self::default();
+        for group in groups {
+            let (calls, packets, raw) = group.representative();
+            let Some((raw, cost)) = raw.get(key).zip(group.cost_per_call.get(key)) else { continue };
+            sums.calls += u128::from(calls);
+            sums.packets += u128::from(packets);
+            sums.raw += u128::from(*raw);
+            sums.cost += cost * calls as f64;
+        }
+        sums
+    }
+
+    fn add(&self, page: &mut Page, families: &[Family; 3], labels: &Labels) {
+        families
+            .iter()
+            .zip([self.calls, self.raw, self.cost.round() as u128])
+            .for_each(|(f, n)| page.add(f, labels, n));
+    }
+}
+
+/// A bucket for each doubling. Ours end just below the powers of two.
+fn add_histogram(page: &mut Page, labels: &Labels, histogram: &Histogram, sum: f64) {
+    for limit in (4..=32).map(|bits| (1_u64 << bits) - 1) {
+        let within = histogram.buckets.iter().take_while(|(least, _)| *least <= limit);
+        let calls: u128 = within.map(|(_, calls)| u128::from(*calls)).sum();
+        page.add_with_suffix(&CALL_COST, "_bucket", &labels.and("le", &limit.to_string()), calls);
+    }
+    page.add_with_suffix(&CALL_COST, "_bucket", &labels.and("le", "+Inf"), histogram.calls);
+    page.add_with_suffix(&CALL_COST, "_sum", labels, sum.round());
+    page.add_with_suffix(&CALL_COST, "_count", labels, histogram.calls);
+    page.add(&MAX_CALL_COST, labels, histogram.max);
+}
+
+fn add_usage(page: &mut Page, labels: &Labels, rows: &[&ThreadRow]) {
+    for (family, key) in USAGE.iter().zip(Usage::KEYS).filter(|_| !rows.is_empty()) {
+        let total: Option<u128> = rows.iter().map(|row| row.events.get(key)?.value.map(u128::from)).sum();
+        total.into_iter().for_each(|total| page.add(family, labels, total));
+    }
+}

@@ -1,0 +1,105 @@
+//! `pmuscope list`.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+use pmuscope_events::{Problem, printable};
+use pmuscope_record::{ABSENT, App, State, aligned, json, remove_crashed, segment_dir};
+use serde::Serialize;
+use wildmatch::WildMatch;
+
+use crate::print::{self, Format};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum What {
+    /// The applications on this host that have a session, or that crashed with one.
+    Apps {
+        /// Only those whose name matches, with `*` and `?`.
+        glob: Option<String>,
+        /// First remove what crashed applications left, whatever their names.
+        #[arg(long, conflicts_with = "glob")]
+        clean: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(Serialize)]
+struct Listed {
+    app: String,
+    /// As the application knows it.
+    pid: u32,
+    /// As the caller does.
+    pid_here: Option<u32>,
+    session: String,
+    state: State,
+    uid: u32,
+    counting: bool,
+    bundle: Option<String>,
+    epoch: u64,
+    threads: usize,
+    labels: BTreeMap<String, String>,
+    path: String,
+}
+
+pub(crate) fn run(What::Apps { glob, clean, format }: &What) -> Result<()> {
+    let dir = segment_dir();
+    if *clean && dir.exists() {
+        for path in remove_crashed(&dir).with_context(|| format!("cannot list {}", dir.display()))? {
+            writeln!(io::stderr(), "removed {}", printable(&path.to_string_lossy()))?;
+        }
+    }
+    let (glob, mut apps) = (WildMatch::new(glob.as_deref().unwrap_or("*")), Vec::new());
+    for app in App::all(&dir)? {
+        match app {
+            Ok(app) => apps.extend(glob.matches(&app.description.app).then(|| Listed::new(app))),
+            Err(unreadable) => writeln!(io::stderr(), "warning: {}", Problem::from(unreadable))?,
+        }
+    }
+
+    let header =
+        ["app", "state", "session", "counting", "labels", "pid", "own pid", "uid", "threads"].map(String::from);
+    let lines =
+        |text, absent| std::iter::once(header.to_vec()).chain(apps.iter().map(move |app| app.cells(text, absent)));
+    if format.json {
+        print::line(&json(&BTreeMap::from([("apps", &apps)])))?;
+    } else if format.csv {
+        print::csv(lines(print::cell, ""))?;
+    } else if apps.is_empty() {
+        writeln!(io::stderr(), "no applications in {}", printable(&dir.to_string_lossy()))?;
+    } else {
+        print::line(&aligned(&lines(printable, ABSENT).collect::<Vec<_>>(), 5))?;
+    }
+    Ok(())
+}
+
+impl Listed {
+    fn new(app: App) -> Self {
+        let (state, pid_here, path) = (app.state(), app.pid_here(), app.path.to_string_lossy().into_owned());
+        let App { description: session, uid, threads, .. } = app;
+        Self {
+            app: session.app,
+            pid: session.pid,
+            pid_here,
+            session: session.session,
+            state,
+            uid,
+            counting: session.counting,
+            bundle: session.bundle,
+            epoch: session.epoch,
+            threads,
+            labels: session.labels.into_iter().collect(),
+            path,
+        }
+    }
+
+    fn cells(&self, text: fn(&str) -> String, absent: &str) -> Vec<String> {
+        let counting = if self.counting { self.bundle.as_deref().unwrap_or("events") } else { "off" };
+        let labels: Vec<String> = self.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let mut cells = [&self.app, self.state.name(), &self.session, counting, &labels.join(",")].map(text).to_vec();
+        cells.push(self.pid_here.map_or_else(|| absent.to_owned(), |pid| pid.to_string()));
+        cells.extend([self.pid.to_string(), self.uid.to_string(), self.threads.to_string()]);
+        cells
+    }
+}

@@ -1,0 +1,66 @@
+//! `pmuscope record`: a snapshot per line. Totals only grow within an epoch, so an interval is the difference of two.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use pmuscope_events::printable;
+use pmuscope_record::State;
+
+use crate::find::AppName;
+use crate::interrupt;
+use crate::options::{milliseconds, seconds};
+
+/// How soon Ctrl-C is noticed.
+const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    app: AppName,
+    /// The time from one snapshot to the next.
+    #[arg(short = 'I', long, value_name = "MS", default_value = "1000", value_parser = milliseconds)]
+    interval: Duration,
+    /// How long to record [default: until Ctrl-C, or the application ends].
+    #[arg(long, value_name = "S", value_parser = seconds)]
+    seconds: Option<Duration>,
+    /// Write to this file, and not to standard output.
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Changes nothing: a recording is always JSON.
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let app = args.app.find()?;
+    // Taken first, so that a failure leaves an old recording as it was.
+    let (mut snapshot, start) = (app.snapshot()?, Instant::now());
+    let mut out: Box<dyn Write> = match &args.output {
+        Some(path) => Box::new(File::create(path).with_context(|| format!("cannot write {}", path.display()))?),
+        None => Box::new(io::stdout()),
+    };
+    let (is_interrupted, length) = (interrupt::flag()?, args.seconds.unwrap_or(Duration::MAX));
+    let (mut state, mut is_last) = (Some(State::Running), false);
+    loop {
+        out.write_all((snapshot.to_json() + "\n").as_bytes())?;
+        if let Some(now) = snapshot.state.filter(|now| state.replace(*now) != Some(*now)) {
+            writeln!(io::stderr(), "note: {} is {}", printable(&snapshot.app), now.name())?;
+        }
+        if is_last || state.is_some_and(State::has_ended) {
+            return Ok(out.flush()?);
+        }
+        // Snapshots keep to the grid. One that is overdue is skipped, and not made up for in a rush.
+        let elapsed = start.elapsed();
+        let into_interval = Duration::from_nanos((elapsed.as_nanos() % args.interval.as_nanos()) as u64);
+        let due = (elapsed - into_interval + args.interval).min(length);
+        while let Some(left) = due.checked_sub(start.elapsed()).filter(|_| !is_interrupted.load(Relaxed)) {
+            std::thread::sleep(left.min(LONGEST_SLEEP));
+        }
+        is_last = due == length || is_interrupted.load(Relaxed);
+        snapshot = app.snapshot()?;
+    }
+}

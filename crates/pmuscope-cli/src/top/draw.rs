@@ -1,0 +1,205 @@
+//! The screen: the application, its threads, its nodes, a sparkline, its notes and the keys. It fits 80 by 24.
+
+use pmuscope_events::printable;
+use pmuscope_record::{ABSENT, Snapshot, State, ThreadRow, Usage, percent, segment_dir};
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::{Style, Stylize};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Block, Borders, Paragraph, RenderDirection, Row, Sparkline, Table, TableState, Wrap};
+
+use super::Top;
+use super::keys::{HELP, Prompt};
+use super::sheet::{self, Sheet, rate, short};
+
+const MAX_NAME_WIDTH: usize = 24;
+const GAP: u16 = 2;
+
+impl Top {
+    pub(super) fn draw(&self, frame: &mut Frame<'_>) {
+        let Some(interval) = self.watch.as_ref().map(|watch| &watch.interval) else {
+            let dir = printable(&segment_dir().to_string_lossy());
+            let text = self.message.clone().unwrap_or_else(|| format!("waiting for an application in {dir}; q quits"));
+            return frame.render_widget(Paragraph::new(text).wrap(Wrap { trim: true }), frame.area());
+        };
+        let height = frame.area().height;
+        let threads = (interval.thread_rows().count() as u16).min(height / 6);
+        let trend = if self.shows_notes { 0 } else { (height / 6).min(8) };
+        let remarks = if self.prompt.is_some() || self.message.is_some() || !interval.notes.is_empty() { 2 } else { 0 };
+        let [title, threads, _, nodes, trend, remarks, keys] = Layout::vertical([
+            Constraint::Length(1),
+            Constraint::Length(threads),
+            Constraint::Length(1),
+            Constraint::Fill(1),
+            Constraint::Length(trend),
+            Constraint::Length(remarks),
+            Constraint::Length(1),
+        ])
+        .areas(frame.area());
+
+        frame.render_widget(self.title(interval), title);
+        draw_threads(frame, threads, interval);
+        if self.shows_notes {
+            let notes: Vec<Line<'_>> = interval.notes.iter().map(|note| note.to_string().into()).collect();
+            let notes = if notes.is_empty() { vec!["there are no notes".into()] } else { notes };
+            frame.render_widget(Paragraph::new(notes).wrap(Wrap { trim: true }), nodes);
+        } else {
+            draw_nodes(frame, nodes, &self.sheet);
+            draw_trend(frame, trend, &self.sheet);
+        }
+        frame.render_widget(self.remarks(interval), remarks);
+        let help = HELP.into_iter().flat_map(|(key, action)| {
+            let action = if key == "s" && !interval.counting { "start" } else { action };
+            [key.bold().cyan(), format!(" {action} ").into()]
+        });
+        frame.render_widget(Line::from_iter(help), keys);
+    }
+
+    fn title(&self, interval: &Snapshot) -> Line<'static> {
+        let state = match interval.state.unwrap_or(State::Running) {
+            State::Running if interval.counting => "running".green(),
+            State::Running => "not counting".yellow(),
+            state => state.name().red().bold(),
+        };
+        let span = match interval.state {
+            Some(State::Crashed) => "last totals".to_owned(),
+            _ => format!("over {:.1} s", interval.seconds),
+        };
+        let (what, view) = (interval.bundle.as_deref().unwrap_or("events"), ["summed", "per thread"]);
+        let rest = format!(
+            "  {}  epoch {}  {span}  {}",
+            printable(what),
+            interval.epoch,
+            view[usize::from(self.sheet.per_thread)]
+        );
+        Line::from_iter([
+            printable(&interval.app).bold(),
+            format!(" pid {}  ", interval.pid).into(),
+            state,
+            rest.into(),
+        ])
+    }
+
+    fn remarks(&self, interval: &Snapshot) -> Paragraph<'static> {
+        if let Some(Prompt { is_bundle, text, choices }) = &self.prompt {
+            let (label, hint) = match is_bundle {
+                true => ("bundle: ", format!("a file, or ↑↓ for {}", printable(&choices.join(", ")))),
+                false => ("events: ", "such as ticks,cycles,cache-misses".to_owned()),
+            };
+            let typed = Line::from_iter([label.bold(), printable(text).into(), " ".reversed()]);
+            return Paragraph::new(vec![typed, format!("Enter starts, Esc cancels: {hint}").dim().into()]);
+        }
+        match &self.message {
+            Some(message) => Paragraph::new(message.replace("\n  ", "; ")).wrap(Wrap { trim: true }).bold(),
+            None if self.shows_notes => Paragraph::default(),
+            None => {
+                Paragraph::new(interval.notes.iter().map(|note| note.to_string().into()).collect::<Vec<_>>()).yellow()
+            }
+        }
+    }
+}
+
+/// Busy against idle. Where not all fit, the busiest are shown.
+fn draw_threads(frame: &mut Frame<'_>, area: Rect, interval: &Snapshot) {
+    let mut rows: Vec<&ThreadRow> = interval.thread_rows().collect();
+    let hidden = rows.len().saturating_sub(area.height.into());
+    if hidden > 0 {
+        rows.sort_by(|a, b| b.busy.value.unwrap_or(0.0).total_cmp(&a.busy.value.unwrap_or(0.0)));
+        rows.truncate(usize::from(area.height).saturating_sub(1));
+    }
+    let name_width = width(rows.iter().map(|row| printable(&row.thread))).min(MAX_NAME_WIDTH as u16);
+    let bar_width = area.width.saturating_sub(name_width + 62).clamp(4, 40);
+    let line = |row: &&ThreadRow| {
+        let filled = (row.busy.value.unwrap_or(0.0) * f64::from(bar_width)).round() as usize;
+        let empty =
+            if row.busy.value.is_some() { "░" } else { " " }.repeat(usize::from(bar_width).saturating_sub(filled));
+        let idle = pmuscope_record::Value { value: row.busy.value.map(|busy| 1.0 - busy), ..row.busy.clone() };
+        let [switches, _, faults, _] = Usage::KEYS.map(|key| {
+            let count = row.events.get(key).and_then(|value| value.value);
+            count.and_then(|count| rate(count, interval)).map_or_else(|| ABSENT.to_owned(), short)
+        });
+        let (busy, idle) = (row.busy.show(percent), idle.show(percent));
+        Row::new([
+            printable(&row.thread).into(),
+            Line::from_iter(["█".repeat(filled).green(), empty.dim()]),
+            format!("busy {busy:>7}  idle {idle:>7}  {switches:>6} switches/s {faults:>6} faults/s").into(),
+        ])
+    };
+    let widths = [Constraint::Length(name_width), Constraint::Length(bar_width), Constraint::Fill(1)];
+    frame.render_widget(Table::new(rows.iter().map(line), widths), area);
+    if let Some(last) = area.rows().next_back().filter(|_| hidden > 0) {
+        frame.render_widget(format!("and {} threads that are no busier", hidden + 1).dim(), last);
+    }
+}
+
+fn draw_nodes(frame: &mut Frame<'_>, area: Rect, sheet: &Sheet) {
+    if sheet.lines.is_empty() {
+        return frame.render_widget("no node has been called in this epoch", area);
+    }
+    // Only the lines in view are laid out.
+    let (selected, room) = (sheet.selected(), usize::from(area.height.saturating_sub(1)).max(1));
+    let first = selected.saturating_sub(room - 1);
+    let lines = &sheet.lines[first..sheet.lines.len().min(first + room)];
+
+    let mut names: Vec<(&str, fn(&sheet::Line) -> &String)> = vec![("node", |line| &line.node)];
+    if sheet.per_thread {
+        names.insert(0, ("thread", |line| &line.thread));
+    }
+    let name_limit = (MAX_NAME_WIDTH as u16).max(area.width / 4);
+    let mut widths: Vec<u16> = (names.iter())
+        .map(|(title, name)| width(lines.iter().map(name).map(String::as_str).chain([*title])).min(name_limit))
+        .collect();
+    let title = |column: usize| match sheet.sorted_by() == Some(column) {
+        true => format!("{}{}", if sheet.is_ascending { "▲" } else { "▼" }, sheet.titles[column]),
+        false => sheet.titles[column].clone(),
+    };
+    let column_width =
+        |column: &usize| width(lines.iter().map(|line| line.cells[*column].text.clone()).chain([title(*column)]));
+    let room = area.width.saturating_sub(widths.iter().sum::<u16>() + GAP * (names.len() as u16 - 1) + 1);
+    let columns = in_view(sheet, column_width, room);
+    widths.extend(columns.iter().map(column_width));
+
+    let right = |text: String| Line::from(text).right_aligned();
+    let header =
+        names.iter().map(|(title, _)| Line::from(*title)).chain(columns.iter().map(|column| right(title(*column))));
+    let row = |line: &sheet::Line| {
+        let cells = columns.iter().map(|column| right(line.cells[*column].text.clone()));
+        Row::new(names.iter().map(|(_, name)| Line::from(name(line).clone())).chain(cells))
+    };
+    let table = Table::new(lines.iter().map(row), widths).column_spacing(GAP).header(Row::new(header).bold());
+    let mut state = TableState::default().with_selected(selected - first);
+    frame.render_stateful_widget(table.row_highlight_style(Style::new().reversed()), area, &mut state);
+    if columns.last() != sheet.shown.last() {
+        frame.render_widget(Line::from("›").right_aligned(), area);
+    }
+}
+
+/// As many columns as fit whole, since a number that is cut reads as another. The one that is sorted by is among them.
+fn in_view(sheet: &Sheet, width: impl Fn(&usize) -> u16, room: u16) -> Vec<usize> {
+    let from = |first: usize| {
+        let mut used = 0_u16;
+        let fits = |column: &usize| {
+            used = used.saturating_add(GAP + width(column));
+            used <= room
+        };
+        sheet.shown[first..].iter().copied().take_while(fits).collect::<Vec<_>>()
+    };
+    let has_sorted = |columns: &Vec<usize>| sheet.sorted_by().is_none_or(|column| columns.contains(&column));
+    (0..sheet.shown.len()).map(from).find(has_sorted).unwrap_or_default()
+}
+
+fn draw_trend(frame: &mut Frame<'_>, area: Rect, sheet: &Sheet) {
+    let Some((line, column, mut values)) = sheet.trend() else { return };
+    values.truncate(area.width.into());
+    let peak = values.iter().flatten().copied().fold(0.0, f32::max);
+    let bars: Vec<Option<u64>> = values.iter().map(|value| value.map(|value| (1000.0 * value / peak) as u64)).collect();
+    let (name, now) = (format!("{} {}", line.thread, line.node), &line.cells[column].text);
+    let peak = if column == 0 { percent(peak.into()) } else { short(peak.into()) };
+    let title = format!("{} {}: now {now}, peak {peak} ", name.trim_start(), sheet.titles[column]);
+    let sparkline = Sparkline::default().data(bars).max(1000).direction(RenderDirection::RightToLeft).cyan();
+    frame.render_widget(sparkline.block(Block::new().borders(Borders::TOP).title(title)), area);
+}
+
+fn width<'a>(texts: impl Iterator<Item = impl Into<Span<'a>>>) -> u16 {
+    texts.map(|text| text.into().width()).max().unwrap_or(0).min(1000) as u16
+}

@@ -1,0 +1,121 @@
+//! What the keys do.
+
+use std::ops::ControlFlow;
+
+use anyhow::Result;
+use pmuscope_events::Bundle;
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use super::Top;
+use super::watch::Watch;
+use crate::client::Client;
+use crate::options::CountingFlags;
+use crate::steer::{outcome, start_request};
+
+pub(super) const HELP: [(&str, &str); 9] = [
+    ("q", "quit"),
+    ("←→", "sort"),
+    ("t", "threads"),
+    ("b", "bundle"),
+    ("e", "events"),
+    ("s", "stop"),
+    ("r", "reset"),
+    ("n", "notes"),
+    ("a", "app"),
+];
+
+/// A line that is being typed, to say what to count.
+pub(super) struct Prompt {
+    pub(super) is_bundle: bool,
+    pub(super) text: String,
+    /// What the arrow keys go through.
+    pub(super) choices: Vec<String>,
+}
+
+impl Top {
+    pub(super) fn press(&mut self, key: KeyEvent) -> ControlFlow<()> {
+        self.message = None;
+        match (self.prompt.take(), key.code) {
+            (_, KeyCode::Char('c')) if key.modifiers.contains(KeyModifiers::CONTROL) => return ControlFlow::Break(()),
+            (Some(prompt), code) => self.edit(prompt, code),
+            (None, KeyCode::Esc) if self.shows_notes => self.shows_notes = false,
+            (None, KeyCode::Char('q') | KeyCode::Esc) => return ControlFlow::Break(()),
+            (None, code) if key.modifiers.difference(KeyModifiers::SHIFT).is_empty() => self.command(code),
+            (None, _) => {}
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn command(&mut self, code: KeyCode) {
+        match code {
+            KeyCode::Up | KeyCode::Char('k') => self.sheet.move_selection(-1),
+            KeyCode::Down | KeyCode::Char('j') => self.sheet.move_selection(1),
+            KeyCode::PageUp => self.sheet.move_selection(-10),
+            KeyCode::PageDown => self.sheet.move_selection(10),
+            KeyCode::Left | KeyCode::Char('<') => self.sheet.move_sort(-1),
+            KeyCode::Right | KeyCode::Char('>') => self.sheet.move_sort(1),
+            KeyCode::Char('-') => self.sheet.reverse(),
+            KeyCode::Char('n') => self.shows_notes = !self.shows_notes,
+            KeyCode::Char('t') => {
+                self.sheet.per_thread = !self.sheet.per_thread;
+                self.watch.iter().for_each(|watch| self.sheet.show(&watch.interval));
+            }
+            KeyCode::Char('a') | KeyCode::Tab => match Watch::after(self.watch.as_ref()) {
+                Ok(Some(next)) => (self.watch, self.due) = (Some(next), None),
+                Ok(None) => self.message = Some("no application is running".to_owned()),
+                Err(problem) => self.message = Some(problem.to_string()),
+            },
+            KeyCode::Char('b') => {
+                let choices: Vec<String> =
+                    Bundle::built_in().flat_map(|b| b.name).chain(self.own_bundles.clone()).collect();
+                self.prompt = Some(Prompt { is_bundle: true, text: String::new(), choices });
+            }
+            KeyCode::Char('e') => {
+                self.prompt = Some(Prompt { is_bundle: false, text: String::new(), choices: Vec::new() })
+            }
+            KeyCode::Char('s') => {
+                let is_counting = self.watch.as_ref().is_some_and(|watch| watch.interval.counting);
+                self.steer(Ok(if is_counting { "/pmu/stop" } else { "/pmu/start" }.to_owned()));
+            }
+            KeyCode::Char('r') => _ = self.steer(Ok("/pmu/reset".to_owned())),
+            _ => {}
+        }
+    }
+
+    fn edit(&mut self, mut prompt: Prompt, code: KeyCode) {
+        match code {
+            KeyCode::Esc => return,
+            KeyCode::Enter => return self.submit(prompt),
+            KeyCode::Char(c) => prompt.text.push(c),
+            KeyCode::Backspace => _ = prompt.text.pop(),
+            KeyCode::Down | KeyCode::Tab | KeyCode::Up if !prompt.choices.is_empty() => {
+                let (count, position) = (prompt.choices.len(), prompt.choices.iter().position(|c| *c == prompt.text));
+                let step = if code == KeyCode::Up { count - 1 } else { 1 };
+                prompt.text = prompt.choices[position.map_or(0, |position| (position + step) % count)].clone();
+            }
+            _ => {}
+        }
+        self.prompt = Some(prompt);
+    }
+
+    fn submit(&mut self, Prompt { is_bundle, text, choices }: Prompt) {
+        let (text, mut flags) = (text.trim(), CountingFlags::default());
+        match is_bundle {
+            _ if text.is_empty() => return,
+            true => flags.bundle = Some(text.into()),
+            false => flags.events.push(text.into()),
+        }
+        if self.steer(start_request(&flags)) && is_bundle && !choices.iter().any(|choice| choice == text) {
+            self.own_bundles.push(text.to_owned());
+        }
+    }
+
+    /// Says whether the application did as it was asked.
+    fn steer(&mut self, request: Result<String>) -> bool {
+        let Some(Watch { app, .. }) = &self.watch else { return false };
+        let reply = request.and_then(|request| Client::connect(app)?.ask(&request));
+        self.message = Some(reply.as_ref().map_or_else(|error| format!("{error:#}"), |reply| outcome(app, reply)));
+        self.due = None;
+        reply.is_ok()
+    }
+}

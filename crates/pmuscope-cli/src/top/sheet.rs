@@ -1,0 +1,160 @@
+//! An interval as lines and columns, in the user's order, with the recent past of the cell under the cursor.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use pmuscope_events::printable;
+use pmuscope_record::{Cell, Columns, NodeRow, Snapshot, State, percent};
+
+/// How many intervals a sparkline can show.
+const HISTORY: usize = 256;
+const FIXED: [&str; 4] = ["time%", "pkt/s", "calls/s", "pkt/call"];
+
+/// A probe's number, which is 0 for the sum, and a node.
+type Key = (u32, Arc<str>);
+
+#[derive(Default)]
+pub(super) struct Sheet {
+    pub(super) per_thread: bool,
+    pub(super) titles: Vec<String>,
+    pub(super) lines: Vec<Line>,
+    /// The columns in which some line has a value.
+    pub(super) shown: Vec<usize>,
+    /// The column to sort by. `None` keeps the order of the pipeline.
+    pub(super) sort: Option<usize>,
+    pub(super) is_ascending: bool,
+    selected: Option<Key>,
+    /// Each line's values in past intervals, newest first, for as long as the session, epoch and columns stay.
+    history: HashMap<Key, VecDeque<Vec<Option<f32>>>>,
+    history_of: (String, u64, Vec<String>),
+}
+
+pub(super) struct Line {
+    key: Key,
+    /// Its position in the snapshot.
+    order: usize,
+    pub(super) thread: String,
+    pub(super) node: String,
+    pub(super) cells: Vec<Cell>,
+}
+
+impl Sheet {
+    pub(super) fn new(per_thread: bool) -> Self {
+        Self { per_thread, sort: Some(0), ..Self::default() }
+    }
+
+    /// Shows the next interval.
+    pub(super) fn advance(&mut self, interval: &Snapshot) {
+        self.show(interval);
+        let history_of = (interval.session.clone(), interval.epoch, self.titles.clone());
+        if std::mem::replace(&mut self.history_of, history_of) != self.history_of {
+            self.history.clear();
+        }
+        // With tens of thousands of lines, only the first few keep a past.
+        let selected = self.selected();
+        let mut past = std::mem::take(&mut self.history);
+        for (_, line) in self.lines.iter().enumerate().filter(|(index, _)| *index < HISTORY || *index == selected) {
+            let mut values = past.remove(&line.key).unwrap_or_default();
+            values.push_front(line.cells.iter().map(|cell| cell.value.map(|value| value as f32)).collect());
+            values.truncate(HISTORY);
+            self.history.insert(line.key.clone(), values);
+        }
+    }
+
+    /// Shows an interval, which may be the same one in another way.
+    pub(super) fn show(&mut self, interval: &Snapshot) {
+        let summed = if self.per_thread { Vec::new() } else { interval.summed_nodes() };
+        let rows: Vec<&NodeRow> = if self.per_thread { interval.nodes().collect() } else { summed.iter().collect() };
+        let mut time: HashMap<u32, f64> = HashMap::new();
+        for row in &rows {
+            let sides = [&row.events, &row.idle.events].into_iter();
+            let ticks = sides.filter_map(|events| events.get(interval.clock.as_ref()?)?.value);
+            *time.entry(row.probe).or_default() += ticks.map(|ticks| ticks as f64).sum::<f64>();
+        }
+
+        let columns = Columns::of(interval);
+        self.titles = FIXED.map(String::from).into_iter().chain(columns.titles()).collect();
+        let line = |(order, row): (usize, &&NodeRow)| Line {
+            key: (row.probe, Arc::clone(&row.node)),
+            order,
+            thread: printable(&row.thread),
+            node: printable(&row.node),
+            cells: fixed_cells(row, interval, time[&row.probe]).into_iter().chain(columns.cells(row)).collect(),
+        };
+        self.lines = rows.iter().enumerate().map(line).collect();
+        let has_value = |column: &usize| self.lines.iter().any(|line| line.cells[*column].value.is_some());
+        self.shown = (0..self.titles.len()).filter(has_value).collect();
+        self.arrange();
+    }
+
+    /// The column to sort by, unless it has nothing to show now.
+    pub(super) fn sorted_by(&self) -> Option<usize> {
+        self.sort.filter(|column| self.shown.contains(column))
+    }
+
+    /// Sorts by the next column to the right or to the left. The one before the first is the pipeline's order.
+    pub(super) fn move_sort(&mut self, step: isize) {
+        let position =
+            self.shown.iter().position(|column| Some(*column) == self.sort).map_or(0, |position| position + 1);
+        let position = position.saturating_add_signed(step).min(self.shown.len());
+        self.sort = position.checked_sub(1).map(|position| self.shown[position]);
+        self.arrange();
+    }
+
+    pub(super) fn reverse(&mut self) {
+        self.is_ascending = !self.is_ascending;
+        self.arrange();
+    }
+
+    /// The position of the line under the cursor.
+    pub(super) fn selected(&self) -> usize {
+        self.lines.iter().position(|line| Some(&line.key) == self.selected.as_ref()).unwrap_or(0)
+    }
+
+    pub(super) fn move_selection(&mut self, step: isize) {
+        let position = self.selected().saturating_add_signed(step).min(self.lines.len().saturating_sub(1));
+        self.selected = self.lines.get(position).map(|line| line.key.clone());
+    }
+
+    /// The line under the cursor, the column that its sparkline is of, and the values, newest first.
+    pub(super) fn trend(&self) -> Option<(&Line, usize, Vec<Option<f32>>)> {
+        let (line, column) = (self.lines.get(self.selected())?, self.sorted_by().or(self.shown.first().copied())?);
+        let past = self.history.get(&line.key).into_iter().flatten();
+        Some((line, column, past.map(|values| values.get(column).copied().flatten()).collect()))
+    }
+
+    fn arrange(&mut self) {
+        self.lines.sort_by_key(|line| line.order);
+        if let Some(column) = self.sorted_by() {
+            // What is absent comes last either way.
+            let sign = if self.is_ascending { 1.0 } else { -1.0 };
+            let rank = |line: &Line| line.cells[column].value.map_or(f64::INFINITY, |value| sign * value);
+            self.lines.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
+        }
+    }
+}
+
+fn fixed_cells(row: &NodeRow, interval: &Snapshot, time: f64) -> [Cell; FIXED.len()] {
+    let ticks = interval.clock.as_ref().and_then(|clock| row.events.get(clock)).filter(|_| time > 0.0);
+    let share = ticks.map_or_else(Cell::absent, |ticks| Cell::new(ticks, |ticks| ticks as f64 / time, percent));
+    let cell = |value: Option<f64>, format: fn(f64) -> String| {
+        value.map_or_else(Cell::absent, |value| Cell { value: Some(value), text: format(value) })
+    };
+    let per_call = (row.calls > 0).then(|| row.packets as f64 / row.calls as f64);
+    let [packets, calls] = [row.packets, row.calls].map(|count| cell(rate(count, interval), short));
+    [share, packets, calls, cell(per_call, |packets| format!("{packets:.1}"))]
+}
+
+/// A count per second, unless the time is not known: nobody saw when the application crashed.
+pub(super) fn rate(count: u64, interval: &Snapshot) -> Option<f64> {
+    (interval.seconds > 0.0 && interval.state != Some(State::Crashed)).then(|| count as f64 / interval.seconds)
+}
+
+/// To three digits or so.
+pub(super) fn short(number: f64) -> String {
+    match [(1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter().find(|(unit, _)| number >= *unit) {
+        Some((unit, suffix)) => format!("{:.*}{suffix}", if number / unit < 100.0 { 2 } else { 1 }, number / unit),
+        None if number > 0.0 && number < 0.1 => "<0.1".to_owned(),
+        None => format!("{number:.*}", usize::from(number > 0.0 && number < 100.0)),
+    }
+}

@@ -1,0 +1,123 @@
+//! `pmuscope top` in tmux, at 80 by 24.
+
+mod support;
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use pmuscope::Session;
+use pmuscope_lab::needs::{eventually, program};
+use support::*;
+
+/// A tmux server of the test's own, with `top` in its one pane.
+struct Terminal {
+    tmux: PathBuf,
+    dir: tempfile::TempDir,
+}
+
+impl Terminal {
+    fn open(variables: impl IntoIterator<Item = (&'static str, PathBuf)>, args: &str) -> Option<Self> {
+        let terminal = Self { tmux: program("tmux")?, dir: tempfile::tempdir().unwrap() };
+        let script = format!("'{}' top -I 50 {args}; echo exit $?; cat", env!("CARGO_BIN_EXE_pmuscope"));
+        let mut tmux =
+            terminal.tmux(&["-f", "/dev/null", "new-session", "-d", "-x", "80", "-y", "24", "sh", "-c", &script]);
+        Outcome::of(tmux.envs(variables)).success();
+        Some(terminal)
+    }
+
+    fn tmux(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(&self.tmux);
+        command.arg("-uS").arg(self.dir.path().join("socket")).args(args).env("LANG", "C.UTF-8");
+        command
+    }
+
+    fn press(&self, keys: &[&str]) {
+        Outcome::of(self.tmux(&["send-keys"]).args(keys)).success();
+    }
+
+    /// The screen, once it shows all of these.
+    #[track_caller]
+    fn showing(&self, parts: &[&str]) -> String {
+        let screen = || Outcome::of(&mut self.tmux(&["capture-pane", "-p"])).success();
+        eventually(&format!("{parts:?}"), || {
+            Some(screen()).filter(|screen| parts.iter().all(|part| screen.contains(part)))
+        })
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        let _ = self.tmux(&["kill-server"]).output();
+    }
+}
+
+#[test]
+fn it_shows_rates_and_its_keys_steer_the_application() {
+    let host = Host::new();
+    let Some(terminal) = Terminal::open(host.variables(), "") else { return };
+    terminal.showing(&["waiting for an application"]);
+    let demo = host.demo("--name fwd --workers 2");
+    terminal.showing(&[
+        "running  inst-and-clock",
+        "worker-1 █",
+        "busy",
+        "idle",
+        "pkt/s",
+        "ticks/pkt",
+        "32.0",
+        "peak",
+        "a app",
+    ]);
+    terminal.press(&["t"]);
+    terminal.showing(&["per thread", "worker-0  route", "worker-1  route"]);
+
+    std::fs::write(host.path("mine.toml"), "[events]\nt = 'ticks'\n[metrics.burst]\nformula = 'packets / calls'")
+        .unwrap();
+    terminal.press(&["t", "b", host.path("mine.toml").to_str().unwrap(), "Enter"]);
+    terminal.showing(&["mine  epoch 2", "burst", "32.00"]);
+    terminal.press(&["e", "cylces", "Enter"]);
+    terminal.showing(&["mine  epoch 2", "did you mean `cycles`"]);
+    terminal.press(&["b", "Down", "Enter"]);
+    terminal.showing(&["inst-and-clock  epoch 3"]);
+    terminal.press(&["s"]);
+    terminal.showing(&["not counting", "s start"]);
+    assert_eq!(host.json("show fwd")["counting"], false);
+
+    drop(demo);
+    terminal.showing(&["crashed"]);
+    let _successor = host.demo("--name fwd");
+    terminal.showing(&["running  inst-and-clock  epoch 1"]);
+    terminal.press(&["q"]);
+    terminal.showing(&["exit 0"]);
+    host.run("top fwd").assert_fails(1, &["needs a terminal"]);
+}
+
+#[test]
+fn it_sorts_by_any_column_scrolls_and_shows_names_as_text() {
+    isolated_in_host(|| {
+        let session = Session::open("--name fwd -e ticks".parse().unwrap()).unwrap();
+        let mut probe = session.probe("w\u{1b}[31m").unwrap();
+        for packets in (1..=50).map(|n| n * 7 % 51) {
+            probe.lap(session.node(&format!("n{packets:02}\n\u{1b}[2J")).unwrap(), packets);
+        }
+        Outcome::of(&mut in_own_host(&["stop", "fwd"])).success();
+        let Some(terminal) = Terminal::open([], "fwd") else { return };
+        let order = |title: &str| {
+            let screen = terminal.showing(&[title, r"w\u{1b}[31m"]);
+            let names =
+                screen.lines().filter(|line| !line.contains("peak")).filter_map(|line| line.split_once(r"\n\u{1b}[2J"));
+            names.map(|(name, _)| name.to_owned()).take(3).collect::<Vec<_>>()
+        };
+        terminal.press(&["Right", "Right", "Right"]);
+        assert_eq!(order("▼pkt/call"), ["n50", "n49", "n48"]);
+        terminal.press(&["-"]);
+        assert_eq!(order("▲pkt/call"), ["n01", "n02", "n03"]);
+        terminal.press(&["PageDown"; 5]);
+        terminal.showing(&[r"n50\n\u{1b}[2J pkt/call: now 50.0"]);
+        for (width, height) in [("1", "1"), ("20", "5"), ("200", "70")] {
+            Outcome::of(&mut terminal.tmux(&["resize-window", "-x", width, "-y", height])).success();
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+        terminal.showing(&["n01", "n50", "q quit"]);
+    });
+}

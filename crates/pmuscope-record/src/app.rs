@@ -1,0 +1,155 @@
+//! Another process's session, seen through its segment. Nothing here writes, or asks the application for anything.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use pmuscope_events::Problem;
+use rustix::process::{Flock, FlockType, fcntl_getlk};
+
+use crate::description::SessionDescription;
+use crate::process::Process;
+use crate::reader::{Contents, read_words};
+use crate::segment::{Patience, directory, read_only};
+use crate::snapshot::{Snapshot, State};
+
+/// An open segment. It can still be read after the application has ended and the file is gone.
+#[derive(Debug)]
+pub struct App {
+    /// The file.
+    pub path: PathBuf,
+    /// Its owner.
+    pub uid: u32,
+    /// The session, as it was when the segment was opened.
+    pub description: SessionDescription,
+    /// How many threads it had then.
+    pub threads: usize,
+    file: File,
+}
+
+/// A file that is named like a segment, and cannot be read as one.
+#[derive(Clone, Debug)]
+pub struct Unreadable {
+    /// The file.
+    pub path: PathBuf,
+    /// Why.
+    pub problem: Problem,
+}
+
+impl App {
+    /// Every segment in a directory, opened one at a time. A directory that does not exist has none.
+    pub fn all(dir: &Path) -> Result<impl Iterator<Item = Result<Self, Unreadable>> + use<>, Problem> {
+        let paths = match directory::list(dir, false) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            listed => listed.map_err(|error| refusal(&error).context(format!("cannot list {}", dir.display())))?,
+        };
+        Ok(paths.into_iter().filter_map(|path| match directory::open(&path) {
+            // It has just been closed.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            opened => {
+                let app = opened.map_err(|error| refusal(&error)).and_then(|file| Self::new(&path, file));
+                Some(app.map_err(|problem| Unreadable { path, problem }))
+            }
+        }))
+    }
+
+    fn new(path: &Path, file: File) -> Result<Self, Problem> {
+        let uid = file.metadata().map_err(|error| refusal(&error))?.uid();
+        let app = Self { path: path.to_owned(), uid, description: SessionDescription::default(), threads: 0, file };
+        let describe = |contents: &Contents<'_>| Ok((contents.description.clone(), contents.thread_count()));
+        let (description, threads) = app.read(&unseen(), State::Running, describe)?;
+        Ok(Self { description, threads, ..app })
+    }
+
+    /// Its pid in the caller's pid namespace, if it is alive and visible there.
+    pub fn pid_here(&self) -> Option<u32> {
+        let lock = fcntl_getlk(&self.file, &Flock::from(FlockType::ReadLock)).ok()??;
+        u32::try_from(lock.pid?.as_raw_nonzero().get()).ok()
+    }
+
+    /// What has become of it.
+    pub fn state(&self) -> State {
+        self.observe().0
+    }
+
+    /// The totals so far.
+    pub fn snapshot(&self) -> Result<Snapshot, Problem> {
+        let (state, process) = self.observe();
+        let mut snapshot = self.read(&process, state, |contents| contents.snapshot())?;
+        let problem = match state {
+            _ if snapshot.state == Some(State::Closed) => return Ok(snapshot),
+            State::Running | State::Closed => return Ok(snapshot),
+            State::Frozen => Problem::new("the application is frozen by a signal, a debugger or its cgroup")
+                .fix("its totals stand still until it is resumed"),
+            State::Crashed => Problem::new(
+                "the application crashed, or exited without closing its session: these are its last totals, and \
+                 `seconds` has run on since",
+            )
+            .fix("`pmuscope list apps --clean` removes them"),
+        };
+        snapshot.state = Some(state);
+        snapshot.notes.insert(0, problem.into());
+        Ok(snapshot)
+    }
+
+    fn observe(&self) -> (State, Process) {
+        // Where the lock cannot be tested, "crashed" would be a guess.
+        if !directory::is_alive(&self.file).unwrap_or(true) {
+            let ended = Problem::new("the application has ended, and /proc has forgotten its threads");
+            return (State::Crashed, Process::unknown(ended.fix("record it while it runs")));
+        }
+        let process = self.pid_here().and_then(|pid| Process::other(pid, self.description.pid)).unwrap_or_else(unseen);
+        (if process.is_frozen() { State::Frozen } else { State::Running }, process)
+    }
+
+    fn read<T>(
+        &self,
+        process: &Process,
+        state: State,
+        mut read: impl FnMut(&Contents<'_>) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        let length = || self.file.metadata().map(|metadata| metadata.len()).map_err(|error| refusal(&error));
+        let mut attempts = 1..100;
+        loop {
+            let patience = if state == State::Running { Patience::for_running() } else { Patience::none() };
+            let bytes = length()?;
+            let result =
+                read_only::with_words(&self.file, bytes, |words| read_words(words, process, patience, &mut read));
+            // A thread that joined after the file was mapped has its block past the end.
+            if result.is_ok() || length()? <= bytes || attempts.next().is_none() {
+                return result;
+            }
+        }
+    }
+}
+
+impl Unreadable {
+    /// Whether the file's name is that of this application's segment, by its name, its pid or its session.
+    pub fn may_be(&self, app: &str) -> bool {
+        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
+        name.starts_with(&directory::prefix(app))
+            || name.rsplit('.').next().is_some_and(|ids| ids.split('-').any(|id| id == app))
+    }
+}
+
+impl From<Unreadable> for Problem {
+    fn from(unreadable: Unreadable) -> Self {
+        unreadable.problem.context(format!("cannot read {}", unreadable.path.display()))
+    }
+}
+
+fn unseen() -> Process {
+    let problem = Problem::new("/proc does not show the application, so whether it is frozen is not known either");
+    Process::unknown(problem.fix("run in its pid namespace or the host's, with /proc not hiding other users"))
+}
+
+fn refusal(error: &io::Error) -> Problem {
+    let problem = Problem::new(error.to_string());
+    match error.kind() {
+        io::ErrorKind::PermissionDenied => {
+            problem.fix("run as the application's user, or open its session with --read-group and join that group")
+        }
+        _ => problem,
+    }
+}

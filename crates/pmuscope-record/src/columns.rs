@@ -1,0 +1,127 @@
+//! The columns that follow from a plan, and how a value is written in one. The table and `top` share them.
+
+use std::sync::Arc;
+
+use pmuscope_events::{Formula, printable};
+
+use crate::row::{NodeRow, Status, Value};
+use crate::snapshot::Snapshot;
+
+/// What stands for an absent value.
+pub const ABSENT: &str = "-";
+
+/// Each metric, then the total and the count per packet of each event that none uses, and then the histogram.
+#[derive(Clone, Debug, Default)]
+pub struct Columns(Vec<Column>);
+
+#[derive(Clone, Debug)]
+enum Column {
+    Metric { name: Arc<str>, unit: Arc<str> },
+    Total(Arc<str>),
+    PerPacket(Arc<str>),
+    Percentile { title: &'static str, event: Arc<str> },
+}
+
+/// One row's entry in a column.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cell {
+    /// To sort by. `None` if it is absent.
+    pub value: Option<f64>,
+    /// To show.
+    pub text: String,
+}
+
+impl Columns {
+    /// The columns for a snapshot's nodes.
+    pub fn of(snapshot: &Snapshot) -> Self {
+        let Some(row) = snapshot.nodes().next() else { return Self::default() };
+        let formulas: Vec<Formula> =
+            snapshot.formulas.iter().filter_map(|(_, text)| text.clone().try_into().ok()).collect();
+        let is_unused = |key: &&Arc<str>| formulas.iter().flat_map(Formula::names).all(|name| *name != ***key);
+        let metrics = row.metrics.0.iter().map(|(name, value)| Column::Metric {
+            name: Arc::clone(name),
+            unit: value.unit.clone().unwrap_or_default(),
+        });
+        let events = row.events.0.iter().map(|(key, _)| key).filter(is_unused);
+        let events = events.flat_map(|key| [Column::Total(Arc::clone(key)), Column::PerPacket(Arc::clone(key))]);
+        let histogram = snapshot.nodes().find_map(|row| row.histogram.as_ref()).into_iter().flat_map(|histogram| {
+            ["p50", "p99", "max"].map(|title| Column::Percentile { title, event: Arc::clone(&histogram.event) })
+        });
+        Self(metrics.chain(events).chain(histogram).collect())
+    }
+
+    /// Their headings.
+    pub fn titles(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(|column| {
+            printable(&match column {
+                Column::Metric { name, unit } => match name.replace("_per_packet", "/pkt") {
+                    title if unit.is_empty() || title.split(['_', '/']).any(|word| *word == **unit) => title,
+                    title => format!("{title} ({unit})"),
+                },
+                Column::Total(key) => key.to_string(),
+                Column::PerPacket(_) => "/pkt".to_owned(),
+                Column::Percentile { title: "p50", event } => format!("{event}/call p50"),
+                Column::Percentile { title, .. } => (*title).to_owned(),
+            })
+        })
+    }
+
+    /// A row's entry in each.
+    pub fn cells(&self, row: &NodeRow) -> impl Iterator<Item = Cell> {
+        let cell = move |column: &Column| match column {
+            Column::Metric { name, .. } => Some(Cell::new(row.metrics.get(name)?, |value| value, number)),
+            Column::Total(key) => {
+                let value = row.events.get(key)?;
+                Some(Cell { value: value.value.map(|count| count as f64), text: value.show(|count| count.to_string()) })
+            }
+            Column::PerPacket(key) => {
+                let value = row.events.get(key).filter(|_| row.packets > 0)?;
+                Some(Cell::new(value, |count| count as f64 / row.packets as f64, number))
+            }
+            Column::Percentile { title, event } => {
+                let histogram = row.histogram.as_ref().filter(|histogram| histogram.event == *event)?;
+                let (cost, is_exact) = match *title {
+                    "p50" => (histogram.p50, false),
+                    "p99" => (histogram.p99, false),
+                    _ => (histogram.max, row.events.get(event)?.status == Status::Exact),
+                };
+                Some(Cell::new(&Value::new(cost, is_exact, 0.0), |cost| cost as f64, |cost| format!("{cost:.0}")))
+            }
+        };
+        self.0.iter().map(move |column| cell(column).unwrap_or_else(Cell::absent))
+    }
+}
+
+impl Cell {
+    /// A value, converted and then written.
+    pub fn new<T: Copy>(value: &Value<T>, convert: impl Fn(T) -> f64, format: impl Fn(f64) -> String) -> Self {
+        Self { value: value.value.map(&convert), text: value.show(|value| format(convert(value))) }
+    }
+
+    /// No value.
+    pub fn absent() -> Self {
+        Self { value: None, text: ABSENT.to_owned() }
+    }
+}
+
+impl<T: Copy> Value<T> {
+    /// The value as `format` writes it, after a `~` if it is an estimate.
+    pub fn show(&self, format: impl Fn(T) -> String) -> String {
+        let mark = if self.status == Status::Estimated { "~" } else { "" };
+        self.value.map_or_else(|| ABSENT.to_owned(), |value| format!("{mark}{}", format(value)))
+    }
+}
+
+/// A rare event must not be rounded to nothing.
+fn number(value: f64) -> String {
+    if value != 0.0 && value.abs() < 0.01 { format!("{value:.1e}") } else { format!("{value:.2}") }
+}
+
+/// A share, which is never rounded to none or to all.
+pub fn percent(share: f64) -> String {
+    match 100.0 * share {
+        percent if percent > 0.0 && percent < 0.1 => "<0.1%".to_owned(),
+        percent if percent > 99.9 && percent < 100.0 => ">99.9%".to_owned(),
+        percent => format!("{percent:.1}%"),
+    }
+}

@@ -1,0 +1,296 @@
+//! From one thread's block to its rows.
+
+use std::cell::{Cell, OnceCell};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, LazyLock};
+
+use pmuscope_events::{MAX_EVENTS, Problem};
+
+use crate::derive::{Measured, sum};
+use crate::description::{GroupDescription, Role, ThreadDescription};
+use crate::histogram::Histogram;
+use crate::process::Usage;
+use crate::reader::{Contents, Position};
+use crate::row::{Group, Idle, Named, NodeRow, ThreadRow, Value, Weighted};
+use crate::segment::layout::Extent;
+use crate::segment::{Holder, Pace, Patience, RowId, Totals, read_buckets};
+use crate::snapshot::{Budget, Note, Thread};
+use crate::total::ThreadSum;
+
+static NO_USAGE: LazyLock<Arc<Problem>> = LazyLock::new(|| {
+    Problem::new("the application could not read its thread's entry in /proc")
+        .fix("mount /proc there, and leave it a descriptor")
+        .into()
+});
+
+/// One thread's block.
+pub struct ThreadReader<'a> {
+    /// The probe's number.
+    pub probe: u32,
+    contents: &'a Contents<'a>,
+    description: ThreadDescription,
+    holder: Holder,
+    pace: Option<Pace>,
+    groups: Vec<GroupReader<'a>>,
+    histograms: Option<&'a [AtomicU64]>,
+    /// What the rows that have been read call for a note on.
+    off_pmu: OnceCell<Arc<Problem>>,
+    has_foreign_laps: Cell<bool>,
+}
+
+struct GroupReader<'a> {
+    description: GroupDescription,
+    cells: &'a [AtomicU64],
+    /// What a lap and a `begin` cost. `None` if the group never ran while it was being calibrated.
+    costs: Option<(Named<f64>, Named<f64>)>,
+}
+
+/// The cells of one row in all of a thread's groups.
+struct Side<'a> {
+    calls: u64,
+    packets: u64,
+    groups: Vec<Group>,
+    off_pmu: Option<&'a Arc<Problem>>,
+}
+
+impl<'a> ThreadReader<'a> {
+    pub(crate) fn new(contents: &'a Contents<'a>, probe: u32, block: Extent<'a>) -> Option<Self> {
+        let mut description: ThreadDescription = block.description()?;
+        if description.groups.iter().any(|group| group.events.len() > MAX_EVENTS + 1) {
+            return None;
+        }
+        let (body, patience) = (block.body(&description)?, contents.patience);
+        let groups = description.groups.drain(..).zip(body.groups);
+        let groups: Vec<_> = groups.map(|(group, cells)| GroupReader::new(group, cells, patience)).collect();
+
+        // Some hypervisors let a counter open, and then never advance it.
+        let costs = groups.iter().flat_map(|group| &group.costs).flat_map(|(lap, _)| &lap.0);
+        for (key, _) in costs.filter(|(key, cost)| *cost == 0.0 && description.always_count.contains(key)) {
+            let problem =
+                Problem::new("the counter opened, but did not move while known code ran, as on some virtual PMUs");
+            description.absent.insert(Arc::clone(key), problem.fix("use bare metal, or another hypervisor").into());
+        }
+        Some(Self {
+            probe,
+            contents,
+            description,
+            holder: block.holder(patience),
+            pace: block.pace(),
+            groups,
+            histograms: body.histograms,
+            off_pmu: OnceCell::new(),
+            has_foreign_laps: Cell::new(false),
+        })
+    }
+
+    /// How it counts.
+    pub fn summary(&self) -> Thread {
+        let counted = self.groups.iter().filter(|group| group.description.role == Role::Counted);
+        // Shares are kept to a thousandth of a percent, and are to be printed so.
+        let percent = |share: f64| (share * 1e5).round() / 1e3;
+        Thread {
+            thread: Arc::clone(&self.description.name),
+            tid: self.holder.tid,
+            probe: self.probe,
+            read: self.description.read.clone(),
+            sample: self.pace.map_or(self.description.sample, |pace| pace.sample),
+            budget: self.description.budget_percent.map(|budget| Budget {
+                percent: budget,
+                overhead_percent: self.pace.map(|pace| percent(pace.overhead)),
+                unsampled_percent: self.pace.map(|pace| percent(pace.unsampled)),
+            }),
+            cost_per_call: counted.flat_map(|group| &group.costs).flat_map(|(lap, _)| lap.0.clone()).collect(),
+        }
+    }
+
+    /// The rows of its nodes, from a position on.
+    pub fn rows(&self, first: Position) -> impl Iterator<Item = (Position, NodeRow)> {
+        let positions = self.contents.positions().filter(move |position| *position >= first);
+        positions.filter_map(|position| Some((position, self.row(position, || self.contents.node_name(position))?)))
+    }
+
+    /// Its own row. `None` if it counts nothing.
+    pub fn thread_row(&self) -> Option<ThreadRow> {
+        let mut sum = self.sum();
+        self.rows(Position(0)).for_each(|(_, row)| sum.add(&row));
+        self.own_row(&sum)
+    }
+
+    /// A node's row, if it has been called.
+    pub(crate) fn row(&self, position: Position, name: impl FnOnce() -> Arc<str>) -> Option<NodeRow> {
+        let (id, session) = (position.row(), &self.contents.description);
+        let (busy, idle) = (self.side(id), self.side(id.idle()));
+        if busy.calls == 0 && idle.calls == 0 {
+            return None;
+        }
+        busy.off_pmu.or(idle.off_pmu).map(|problem| self.off_pmu.get_or_init(|| Arc::clone(problem)));
+        self.has_foreign_laps.update(|has| has || id == RowId::FOREIGN);
+
+        let events = |side: &Side<'_>| {
+            let measured = self.measured(side);
+            session.events.iter().map(|key| (Arc::clone(key), measured.event(key))).collect()
+        };
+        let measured = self.measured(&busy);
+        let metric = |(name, metric)| (Arc::clone(name), measured.metric(metric, session.host.ticks_per_second));
+        let event = self.description.histogram.as_ref().filter(|key| !self.description.absent.contains_key(*key));
+        Some(NodeRow {
+            thread: Arc::clone(&self.description.name),
+            tid: self.holder.tid,
+            probe: self.probe,
+            instance: self.description.instance.clone(),
+            node: name(),
+            calls: busy.calls,
+            packets: busy.packets,
+            events: events(&busy),
+            metrics: session.metrics.iter().map(metric).collect(),
+            idle: if idle.calls == 0 {
+                Idle::default()
+            } else {
+                Idle { calls: idle.calls, events: events(&idle), groups: idle.groups }
+            },
+            histogram: event.zip(self.histograms).filter(|_| !busy.groups.is_empty()).and_then(|(event, words)| {
+                let (buckets, max) = read_buckets(words, id);
+                Histogram::new(event, buckets, max)
+            }),
+            groups: busy.groups,
+        })
+    }
+
+    /// An empty sum for [`ThreadReader::own_row`].
+    pub(crate) fn sum(&self) -> ThreadSum {
+        ThreadSum::new(&self.contents.description.events, self.contents.description.clock.as_ref())
+    }
+
+    pub(crate) fn own_row(&self, sum: &ThreadSum) -> Option<ThreadRow> {
+        self.groups.first()?;
+        let (session, mut events) = (&self.contents.description, sum.events());
+        for (key, value) in &mut events.0 {
+            self.description.absent.get(key).inspect(|problem| *value = Value::absent(problem));
+        }
+        let metrics = sum.metrics(&events, &session.metrics, session.host.ticks_per_second);
+        let usage = self.usage();
+        let value = |index: usize| usage.as_ref().map_or_else(Value::absent, |u| Value::new(u.0[index], true, 1.0));
+        let keys = Usage::KEYS.into_iter().enumerate().filter(|(_, key)| session.events.iter().all(|e| **e != **key));
+        events.0.extend(keys.map(|(index, key)| (key.into(), value(index))));
+        let thread = Arc::clone(&self.description.name);
+        Some(ThreadRow { thread, tid: self.holder.tid, probe: self.probe, events, metrics, busy: sum.busy() })
+    }
+
+    fn usage(&self) -> Result<Usage, Arc<Problem>> {
+        let usage = self.holder.usage.ok_or_else(|| Arc::clone(&NO_USAGE))?;
+        let now = self.holder.is_counting.then(|| self.contents.process.task(self.holder.tid)).transpose()?;
+        let usage = now.map_or(usage, |task| usage.plus(task.usage));
+        // Less than nothing: another thread has the tid now.
+        if usage.0.iter().any(|count| count.cast_signed() < 0) { Err(Arc::clone(&NO_USAGE)) } else { Ok(usage) }
+    }
+
+    /// Adds what is to be said about it and about the rows that have been read, unless that is there already.
+    pub(crate) fn add_notes(&self, notes: &mut Vec<Note>) {
+        for (key, problem) in &self.description.absent {
+            note(notes, problem, Some(key));
+        }
+        if let Some(why) = self.description.syscall.clone() {
+            note(notes, &why.context("counters are read with read(2), a system call in every sampled lap"), None);
+        }
+        if let Some(problem) = self.off_pmu.get() {
+            note(notes, problem, None);
+        }
+        if self.has_foreign_laps.get() {
+            let problem = Problem::new("a probe was given a node that belongs to another session");
+            note(notes, &problem.fix("take a probe and its nodes from the same session"), None);
+        }
+        if let Some((budget, pace)) = self.description.budget_percent.zip(self.pace) {
+            let problem = |what: &str| {
+                Problem::new(format!("--budget {budget} is below the cost of {what}, and is exceeded"))
+                    .fix("raise it, or place fewer laps in a burst; each thread's `budget` has the figures")
+            };
+            if 100.0 * pace.unsampled > budget {
+                note(notes, &problem("unsampled laps, which only count calls and packets"), None);
+            } else if 100.0 * pace.overhead > budget {
+                note(notes, &problem("unsampled laps and the sparsest sampling together"), None);
+            }
+        }
+    }
+
+    fn side(&self, row: RowId) -> Side<'_> {
+        let mut side = Side { calls: 0, packets: 0, groups: Vec::new(), off_pmu: None };
+        let weighted = || {
+            let GroupReader { description, cells, .. } =
+                self.groups.last().filter(|g| g.description.role == Role::Weighted)?;
+            let Totals { calls, packets, events, torn } =
+                self.contents.patience.read_row(cells, row, description.events.len());
+            let raw = description.events.iter().cloned().zip(events).collect();
+            (!torn).then(|| Box::new(Weighted { calls, packets, raw }))
+        };
+        for GroupReader { description, cells, costs } in
+            self.groups.iter().filter(|g| g.description.role != Role::Weighted)
+        {
+            let totals = self.contents.patience.read_row(cells, row, description.events.len());
+            // A lap that was cut short counts as a call that nothing measured, which makes the row an estimate.
+            side.calls = sum([side.calls, totals.calls, totals.torn.into()].into_iter());
+            side.packets = side.packets.saturating_add(totals.packets);
+            if totals.calls == 0 || description.role == Role::Unsampled {
+                continue;
+            }
+            if let Role::OffPmu(problem) = &description.role {
+                side.off_pmu = Some(problem);
+            }
+            // Totals whose cost is unknown cannot be used, so their calls count as unmeasured.
+            if let Some((lap, begin)) = costs {
+                side.groups.push(Group {
+                    calls: totals.calls,
+                    packets: totals.packets,
+                    raw: description.events.iter().cloned().zip(totals.events).collect(),
+                    cost_per_call: if row == RowId::UNATTRIBUTED { begin } else { lap }.clone(),
+                    weighted: (description.role == Role::Counted).then(weighted).flatten().filter(|all| all.calls > 0),
+                });
+            } else {
+                side.off_pmu = side.off_pmu.or(self.off_pmu().map(|(problem, _)| problem));
+            }
+        }
+        side
+    }
+
+    /// What to say about calls that the counters missed, and the key of the clock if that is counted.
+    fn off_pmu(&self) -> Option<(&Arc<Problem>, Option<&str>)> {
+        self.groups.iter().find_map(|GroupReader { description, .. }| match &description.role {
+            Role::OffPmu(problem) => Some((problem, description.events.first().map(|key| &**key))),
+            _ => None,
+        })
+    }
+
+    fn measured<'s>(&'s self, side: &'s Side<'_>) -> Measured<'s> {
+        let Side { calls, packets, groups, off_pmu } = side;
+        let ThreadDescription { absent, instance, .. } = &self.description;
+        Measured {
+            calls: *calls,
+            packets: *packets,
+            groups,
+            absent,
+            off_pmu: *off_pmu,
+            clock: self.off_pmu().and_then(|(_, clock)| clock),
+            hybrid: instance.is_some(),
+        }
+    }
+}
+
+impl<'a> GroupReader<'a> {
+    fn new(description: GroupDescription, cells: &'a [AtomicU64], patience: &Patience) -> Self {
+        let cost = |row| {
+            let totals = patience.read_row(cells, row, description.events.len());
+            let per_call = totals.events.map(|total| total as f64 / totals.calls as f64);
+            (totals.calls > 0 && !totals.torn || description.events.is_empty())
+                .then(|| description.events.iter().cloned().zip(per_call).collect())
+        };
+        Self { costs: cost(RowId::LAP_COST).zip(cost(RowId::BEGIN_COST)), description, cells }
+    }
+}
+
+fn note(notes: &mut Vec<Note>, problem: &Problem, absent: Option<&Arc<str>>) {
+    let position = notes.iter().position(|note| note.problem == *problem).unwrap_or_else(|| {
+        notes.push(Note::from(problem.clone()));
+        notes.len() - 1
+    });
+    let events = &mut notes[position].absent;
+    events.extend(absent.filter(|event| !events.contains(event)).cloned());
+}

@@ -1,0 +1,85 @@
+//! Keeping the control thread off the workers' CPUs.
+
+use std::collections::BTreeSet;
+
+use pmuscope_events::Problem;
+use rustix::process::getpid;
+use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
+
+type Cpus = BTreeSet<usize>;
+
+/// The control thread, and where it may run.
+#[derive(Debug)]
+pub(crate) struct Placement {
+    tid: Pid,
+    /// The process's CPUs. A worker that may use them all has not been given any.
+    process: Cpus,
+    allowed: Cpus,
+}
+
+impl Placement {
+    /// For a thread that the caller has started. The problem is that the kernel refuses `chosen`.
+    pub(crate) fn new(tid: Pid, chosen: Option<&[usize]>) -> (Self, Option<Problem>) {
+        // Either the caller or the main thread may have pinned itself by now.
+        let process: Cpus = &affinity(None) | &affinity(Some(getpid()));
+        let chosen = chosen.map(|cpus| cpus.iter().copied().collect::<Cpus>());
+        let problem = chosen.as_ref().filter(|cpus| !set_affinity(tid, cpus)).map(|cpus| {
+            Problem::new(format!("--control-cpus {} is ignored: the process may use none of them", list(cpus)))
+                .fix("choose CPUs that are online, and in the process's cpuset")
+        });
+        let allowed = if chosen.is_some() && problem.is_none() { affinity(Some(tid)) } else { process.clone() };
+        (Self { tid, process, allowed }, problem)
+    }
+
+    /// Moves the thread away from these workers. It returns where to, and the problem if one of them is there too.
+    pub(crate) fn avoid(&self, workers: impl Iterator<Item = Pid>) -> (String, Option<Problem>) {
+        let pinned = workers.map(|tid| affinity(Some(tid))).filter(|c| c.len() == 1 || !c.is_superset(&self.process));
+        let free = &self.allowed - &pinned.flatten().collect();
+        // Better to disturb one worker than each in turn.
+        let cpus = if free.is_empty() { self.allowed.first().copied().into_iter().collect() } else { free.clone() };
+        if cpus != affinity(Some(self.tid)) {
+            set_affinity(self.tid, &cpus);
+        }
+        let cpus = list(&affinity(Some(self.tid)));
+        let problem = free.is_empty().then(|| {
+            Problem::new(format!(
+                "every CPU that the control thread may use has a worker, so it shares CPU {cpus}, and telemetry and \
+                 steering preempt the worker there"
+            ))
+            .fix("name another with --control-cpus, or use `show`, `top` and `export`, which do not wake it")
+        });
+        (cpus, problem)
+    }
+
+    /// Moves the thread to the caller, which is about to wait for it. A real-time worker might never let it run.
+    pub(crate) fn summon(self) {
+        set_affinity(self.tid, &affinity(None));
+    }
+}
+
+/// The CPU that a thread is on: the only one that it may use, or else the one that it last ran on.
+pub(crate) fn cpu_of(tid: Pid, last: impl FnOnce() -> Option<usize>) -> usize {
+    let cpus = affinity(Some(tid));
+    (cpus.len() != 1).then(last).flatten().or(cpus.first().copied()).unwrap_or(0)
+}
+
+fn affinity(tid: Option<Pid>) -> Cpus {
+    let set = sched_getaffinity(tid).unwrap_or_default();
+    (0..CpuSet::MAX_CPU).filter(|cpu| set.is_set(*cpu)).take(set.count() as usize).collect()
+}
+
+fn set_affinity(tid: Pid, cpus: &Cpus) -> bool {
+    let mut set = CpuSet::new();
+    cpus.iter().for_each(|cpu| set.set(*cpu));
+    sched_setaffinity(Some(tid), &set).is_ok()
+}
+
+/// As the kernel writes it: `0-3,8`.
+fn list(cpus: &Cpus) -> String {
+    let cpus: Vec<usize> = cpus.iter().copied().collect();
+    let range = |run: &[usize]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    cpus.chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,52 @@
+//! What only the C library offers.
+
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+use std::mem::MaybeUninit;
+use std::ptr;
+
+use pmuscope_events::Problem;
+
+/// Runs `spawn` so that a thread which it starts takes none of the application's signals.
+pub(crate) fn with_signals_blocked<T>(spawn: impl FnOnce() -> T) -> T {
+    let (mut blocked, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: `sigfillset` initialises one set, and `pthread_sigmask` the other.
+    unsafe {
+        libc::sigfillset(blocked.as_mut_ptr());
+        // These are the thread's own faults. Blocked, they would kill without running the application's handler.
+        for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS] {
+            libc::sigdelset(blocked.as_mut_ptr(), fault);
+        }
+        libc::pthread_sigmask(libc::SIG_BLOCK, blocked.as_ptr(), before.as_mut_ptr());
+    }
+    let spawned = spawn();
+    // SAFETY: initialised above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
+    spawned
+}
+
+/// Drops a real-time policy that the calling thread has inherited.
+pub(crate) fn schedule_normally() {
+    // SAFETY: zero bytes are a valid parameter, and the one that this policy takes.
+    unsafe { libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_OTHER, &std::mem::zeroed()) };
+}
+
+/// The id of a group of users, given by number or by name.
+pub(crate) fn group_id(group: &str) -> Result<u32, Problem> {
+    let by_name = || {
+        let (name, mut entry, mut found) = (CString::new(group).ok()?, MaybeUninit::uninit(), ptr::null_mut());
+        // It holds the names of the members too.
+        let mut buffer = vec![0; 1 << 20];
+        // SAFETY: the buffer is as long as stated, and `found` is left null or points to `entry`.
+        unsafe {
+            libc::getgrnam_r(name.as_ptr(), entry.as_mut_ptr(), buffer.as_mut_ptr(), buffer.len(), &raw mut found);
+            found.as_ref().map(|entry| entry.gr_gid)
+        }
+    };
+    // To chown, the last number means no group.
+    group.parse().ok().filter(|id| *id != u32::MAX).or_else(by_name).ok_or_else(|| {
+        Problem::new(format!("--read-group is `{group}`, and there is no such group"))
+            .fix("give its number, which also holds inside a container")
+    })
+}

@@ -1,0 +1,127 @@
+//! Changing what running workers count. The caller makes every system call, and each worker switches at its next `begin`.
+//!
+//! Every change first takes the workers off the old plan. That frees its counters for the new one, and its blocks too.
+
+use std::time::Duration;
+
+use pmuscope_events::Problem;
+use pmuscope_record::{Process, now};
+
+use super::assignment::Assignment;
+use super::roster::{Roster, State};
+use super::setup::Epoch;
+use crate::options::Counting;
+
+/// How long to wait for workers, in steps that double from the first. One that takes longer switches when it can.
+const FIRST_WAIT: Duration = Duration::from_micros(50);
+const WAITS: u32 = 9;
+
+/// What came of a change.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Steered {
+    pub(crate) epoch: u64,
+    pub(crate) is_counting: bool,
+    pub(crate) threads: usize,
+    /// How many of them have not reached a `begin` since.
+    pub(crate) pending: usize,
+}
+
+impl Roster {
+    /// Starts a new epoch, with counting on. If it fails, nothing has changed.
+    pub(crate) fn start(&self, changes: Counting) -> Result<Steered, Problem> {
+        let mut state = self.lock();
+        let epoch = state.epoch.next(changes, true)?;
+        self.replace_epoch(&mut state, epoch)
+    }
+
+    /// Starts a new epoch that is like the last.
+    pub(crate) fn reset(&self) -> Result<Steered, Problem> {
+        let mut state = self.lock();
+        let epoch = state.epoch.next(Counting::default(), state.epoch.is_counting)?;
+        self.replace_epoch(&mut state, epoch)
+    }
+
+    /// Turns counting off and gives the counters back. The totals stay.
+    pub(crate) fn stop(&self) -> Steered {
+        let mut state = self.lock();
+        let pending = state.park(WAITS);
+        if std::mem::take(&mut state.epoch.is_counting) {
+            (state.description.counting, state.description.stopped) = (false, Some(now()));
+            self.publish(&state);
+        }
+        state.steered(pending)
+    }
+
+    /// Turns counting off for good, and takes the segment out of sight.
+    pub(crate) fn close(&self) {
+        let mut state = self.lock();
+        state.is_closed = true;
+        state.park(0);
+        self.segment.close();
+    }
+
+    /// Frees what slow workers have let go of by now, and says whether any still holds what has been replaced.
+    pub(crate) fn reclaim(&self) -> bool {
+        let mut state = self.lock();
+        state.await_workers(0);
+        state.occupants().any(|occupant| occupant.lender.lent().rev().skip(1).any(|old| old.block.is_some()))
+    }
+
+    fn replace_epoch(&self, state: &mut State, epoch: Epoch) -> Result<Steered, Problem> {
+        // From here on no reader looks at the old blocks, so they can be reused.
+        let description = epoch.describe(state.description.clone());
+        self.segment.describe(&description)?;
+        (state.epoch, state.description, state.left_out) = (epoch, description, None);
+        state.seats.iter_mut().for_each(|seat| seat.totals = None);
+        let asleep = state.park(WAITS);
+
+        let (process, mut assignments) = (Process::own(), Vec::new());
+        for (number, seat) in state.seats.iter_mut().enumerate() {
+            let Some(occupant) = &seat.occupant else { continue };
+            let cpu = crate::placement::cpu_of(occupant.tid, || Some(process.task(occupant.tid()).ok()?.cpu));
+            let (description, group) = state.epoch.open_thread(&occupant.name, occupant.target, cpu);
+            let added = self.add_totals(&state.epoch, number, occupant, description);
+            seat.totals = added.map_err(|problem| state.left_out = Some(problem.context("threads are missing"))).ok();
+            assignments.push(seat.totals.as_ref().map(|totals| totals.assignment(group)).unwrap_or_default());
+        }
+
+        // All are posted together, so that the epoch is as long for one worker as for another.
+        state.description.started = now();
+        self.publish(state);
+        state.occupants().zip(assignments).for_each(|(occupant, assignment)| occupant.lender.post(assignment));
+        state.seats.iter().for_each(|seat| seat.resume_usage(&process));
+        let all_asleep = asleep == state.occupants().count();
+        let pending = state.await_workers(if all_asleep { 0 } else { WAITS });
+        Ok(state.steered(pending))
+    }
+}
+
+impl State {
+    /// Takes every worker off its plan, and returns how many have yet to notice. Their counters are free all the same.
+    fn park(&mut self, waits: u32) -> usize {
+        self.occupants().for_each(|occupant| occupant.lender.post(Assignment::default()));
+        let process = Process::own();
+        self.seats.iter().for_each(|seat| seat.pause_usage(&process));
+        // A worker that finishes its burst first leaves every lap of it measured.
+        let pending = self.await_workers(waits);
+        self.occupants().for_each(|occupant| occupant.lender.lent().for_each(Assignment::revoke));
+        pending
+    }
+
+    /// Returns how many workers have not taken what was last posted.
+    fn await_workers(&mut self, waits: u32) -> usize {
+        let mut pauses = (0..waits).map(|doublings| FIRST_WAIT * (1 << doublings));
+        loop {
+            let pending = self.occupants().map(|occupant| usize::from(!occupant.lender.reclaim())).sum();
+            match pauses.next() {
+                Some(pause) if pending > 0 => std::thread::sleep(pause),
+                _ => return pending,
+            }
+        }
+    }
+
+    fn steered(&mut self, pending: usize) -> Steered {
+        let threads = self.occupants().count();
+        Steered { epoch: self.epoch.number, is_counting: self.epoch.is_counting, threads, pending }
+    }
+}

@@ -1,0 +1,89 @@
+//! `--budget`: choosing how often to sample from how long the sampled bursts take.
+//!
+//! The worker does this itself, so that no other thread has to wake. Only bursts that did some work count: time that
+//! is taken from an idle poll is taken from nobody.
+
+use pmuscope_record::{Pace, RowId};
+
+/// How many busy bursts each choice rests on. The longest is left out, as an interrupt may have stretched it.
+const WINDOW: u32 = 9;
+/// Any sparser would save next to nothing, and take long to notice a change in the traffic.
+const MAX_SAMPLE: f64 = 4096.0;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Budget {
+    /// Of the work's time.
+    share: f64,
+    /// Ticks per lap.
+    sampled_lap: f64,
+    unsampled_lap: f64,
+    began: u64,
+    burst: Burst,
+    is_busy: bool,
+    bursts: u32,
+    total: Burst,
+    longest: Burst,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Burst {
+    ticks: u64,
+    laps: u64,
+}
+
+impl Budget {
+    pub(super) fn new(percent: f64) -> Self {
+        Self { share: percent / 100.0, ..Self::default() }
+    }
+
+    pub(super) fn set_costs(&mut self, sampled_lap: f64, unsampled_lap: f64) {
+        (self.sampled_lap, self.unsampled_lap) = (sampled_lap, unsampled_lap);
+    }
+
+    pub(super) fn forget_bursts(&mut self) {
+        (self.bursts, self.total, self.longest) = Default::default();
+    }
+
+    pub(super) fn begin_burst(&mut self, now: u64) {
+        (self.began, self.burst, self.is_busy) = (now, Burst::default(), false);
+    }
+
+    #[inline(always)]
+    pub(super) fn count_lap(&mut self, row: RowId) {
+        self.burst.laps += 1;
+        self.is_busy |= (row >= RowId::of_node(0)) & (row != row.idle());
+    }
+
+    /// Returns a new pace after every window of bursts.
+    pub(super) fn end_burst(&mut self, now: u64) -> Option<Pace> {
+        if !self.is_busy {
+            return None;
+        }
+        // A thread that has moved may find the other CPU's clock behind.
+        let burst = Burst { ticks: now.saturating_sub(self.began), ..self.burst };
+        self.total = Burst { ticks: self.total.ticks.saturating_add(burst.ticks), laps: self.total.laps + burst.laps };
+        self.longest = std::cmp::max_by_key(self.longest, burst, |burst| burst.ticks);
+        self.bursts += 1;
+        (self.bursts == WINDOW).then(|| {
+            let pace = self.pace();
+            self.forget_bursts();
+            pace
+        })
+    }
+
+    fn pace(&self) -> Pace {
+        let mean = |total: u64, longest: u64| (total - longest) as f64 / f64::from(WINDOW - 1);
+        let (ticks, laps) = (mean(self.total.ticks, self.longest.ticks), mean(self.total.laps, self.longest.laps));
+        let work = (ticks - laps * self.sampled_lap).max(1.0);
+        // A sampled burst has a lap more than the others, and the turn into it costs about as much again.
+        let unsampled = (laps - 1.0) * self.unsampled_lap / work;
+        let sampling = ((laps + 1.0) * self.sampled_lap / work - unsampled).max(0.0);
+
+        // The costs were measured with warm caches, so aim at half of the budget. Where unsampled laps take that
+        // already, spend a little of what is left.
+        let left = self.share - unsampled;
+        let allowance = if left > 0.0 { (left - self.share / 2.0).max(left / 8.0) } else { self.share / 16.0 };
+        let sample = (sampling / allowance).ceil().clamp(1.0, MAX_SAMPLE);
+        Pace { sample: (sample as u32).max(1), overhead: unsampled + sampling / sample, unsampled }
+    }
+}

@@ -1,0 +1,149 @@
+//! DPDK's telemetry protocol, version 2: from a request to its reply. `docs/telemetry.md` describes the commands.
+
+mod dict;
+mod page;
+mod replies;
+
+use pmuscope_events::Problem;
+use pmuscope_record::{Contents, Process, json};
+
+use self::dict::Dict;
+use crate::options::Counting;
+use crate::probe::{Roster, Steered};
+
+pub(crate) const MAX_REQUEST_BYTES: usize = 1023;
+pub(crate) const MAX_REPLY_BYTES: usize = 16_384;
+/// DPDK's longest command. A longer one is cut to this in its reply.
+const MAX_COMMAND_BYTES: usize = 56;
+
+enum Action {
+    List,
+    Help,
+    Greet,
+    /// It takes the position that the cursor stands for.
+    Read(fn(&Contents<'_>, u32, &mut Dict<'_>) -> Result<(), Problem>),
+    /// It takes the parameters.
+    Steer(fn(&Roster, &str) -> Result<Steered, Problem>),
+    SaveTrace,
+}
+
+/// In the order of their names, as DPDK lists them.
+const COMMANDS: [(&str, &str, Action); 12] = [
+    ("/", "Lists the commands. No parameters", Action::List),
+    ("/help", "Describes a command. Parameters: string command", Action::Help),
+    ("/info", "Repeats the greeting. No parameters", Action::Greet),
+    ("/pmu/bundles", "The built-in bundles. Parameters: optional cursor", Action::Read(replies::bundles)),
+    ("/pmu/info", "The session, its labels and its notes. Parameters: optional cursor", Action::Read(replies::info)),
+    ("/pmu/nodes", "The names of the nodes. Parameters: optional cursor", Action::Read(replies::nodes)),
+    ("/pmu/reset", "Starts the totals again from zero. No parameters", Action::Steer(reset)),
+    ("/pmu/start", "Counts from zero. Parameters: optional options, as for `pmuscope start`", Action::Steer(start)),
+    ("/pmu/stats", "A row for each node of each thread. Parameters: optional cursor", Action::Read(replies::stats)),
+    ("/pmu/stop", "Stops counting, and frees the counters. No parameters", Action::Steer(stop)),
+    ("/pmu/threads", "A row for each thread. Parameters: optional cursor", Action::Read(replies::threads)),
+    ("/pmu/trace_save", "Saves the trace, if there is one. No parameters", Action::SaveTrace),
+];
+
+/// What a request came to, besides its reply.
+pub(crate) struct Answered {
+    pub(crate) has_steered: bool,
+}
+
+/// Puts what a new client is sent in `reply`.
+pub(crate) fn greet(reply: &mut String) {
+    reply.clear();
+    greeting(reply);
+}
+
+/// Carries out a request, and puts its reply in `reply`.
+pub(crate) fn answer(roster: &Roster, request: &[u8], reply: &mut String) -> Answered {
+    let text = String::from_utf8_lossy(request);
+    let (name, parameters) = text.trim().split_once(',').unwrap_or((text.trim(), ""));
+    let action = COMMANDS.iter().find(|(known, ..)| *known == name).map(|(.., action)| action);
+
+    reply.clear();
+    reply.push('{');
+    reply.push_str(&json(&name[..name.floor_char_boundary(MAX_COMMAND_BYTES)]));
+    reply.push(':');
+    let start = reply.len();
+    let result = match action {
+        _ if request.len() > MAX_REQUEST_BYTES => {
+            Err(Problem::new(format!("the request is longer than the limit of {MAX_REQUEST_BYTES} bytes")))
+        }
+        Some(_) if str::from_utf8(request).is_err() => Err(Problem::new("the request is not UTF-8 text")),
+        Some(action) => perform(roster, action, parameters.trim(), reply),
+        None => {
+            reply.push_str("null");
+            Ok(())
+        }
+    };
+    if let Err(mut problem) = result {
+        // It may quote a line of a bundle, of any length.
+        for text in [&mut problem.reason, &mut problem.fix] {
+            text.truncate(text.floor_char_boundary(MAX_REPLY_BYTES / 16));
+        }
+        reply.truncate(start);
+        dict::write(reply, |reply| reply.problem("error", &problem));
+    }
+    reply.push('}');
+    Answered { has_steered: matches!(action, Some(Action::Steer(_))) }
+}
+
+fn perform(roster: &Roster, action: &Action, parameters: &str, reply: &mut String) -> Result<(), Problem> {
+    let help = |name: &str| COMMANDS.iter().find(|(known, ..)| *known == name).map(|(_, help, _)| *help);
+    match action {
+        Action::List => reply.push_str(&json(&COMMANDS.map(|(name, ..)| name))),
+        Action::Greet => greeting(reply),
+        Action::Help => match help(if parameters.is_empty() { "/help" } else { parameters }) {
+            Some(help) if parameters.is_empty() => reply.push_str(&json(help)),
+            Some(help) => dict::write(reply, |reply| reply.text(parameters, help)),
+            None => reply.push_str("null"),
+        },
+        Action::Read(read) => {
+            let start = reply.len();
+            roster.segment.read(&Process::own(), |contents| {
+                let epoch = contents.description.epoch;
+                reply.truncate(start);
+                dict::write(reply, |reply| {
+                    reply.int("epoch", epoch);
+                    reply.decimal("seconds", contents.seconds());
+                    read(contents, page::position(parameters, epoch)?, reply)
+                })
+            })?;
+        }
+        Action::Steer(steer) => {
+            let Steered { epoch, is_counting, threads, pending } = steer(roster, parameters)?;
+            dict::write(reply, |reply| {
+                reply.int("epoch", epoch);
+                reply.int("counting", is_counting);
+                reply.int("threads", threads);
+                reply.int("pending", pending);
+            });
+        }
+        Action::SaveTrace => return Err(Problem::new("the session is not tracing, so there is nothing to save")),
+    }
+    Ok(())
+}
+
+fn greeting(reply: &mut String) {
+    dict::write(reply, |greeting| {
+        greeting.text("version", concat!("pmuscope ", env!("CARGO_PKG_VERSION")));
+        greeting.int("pid", std::process::id());
+        greeting.int("max_output_len", MAX_REPLY_BYTES);
+    });
+}
+
+fn start(roster: &Roster, options: &str) -> Result<Steered, Problem> {
+    roster.start(Counting::parse(options)?)
+}
+
+fn stop(roster: &Roster, parameters: &str) -> Result<Steered, Problem> {
+    none(parameters).map(|()| roster.stop())
+}
+
+fn reset(roster: &Roster, parameters: &str) -> Result<Steered, Problem> {
+    none(parameters).and_then(|()| roster.reset())
+}
+
+fn none(parameters: &str) -> Result<(), Problem> {
+    if parameters.is_empty() { Ok(()) } else { Err(Problem::new("this command takes no parameters")) }
+}

@@ -1,0 +1,77 @@
+//! Replies that are lists. Each holds as many items as fit, and then `next`: the cursor of the first that did not.
+
+use pmuscope_events::Problem;
+
+use super::MAX_REPLY_BYTES;
+use super::dict::{Dict, MAX_ENTRIES};
+
+/// Room for `next` and the closing braces.
+const TRAILER_BYTES: usize = 64;
+/// A cursor is the epoch, and below it this many bits of position.
+const POSITION_BITS: u32 = 32;
+
+/// The list that is being written.
+pub(super) struct Page<'a, 'b> {
+    items: &'a mut Dict<'b>,
+    count: usize,
+    next: Option<u32>,
+}
+
+/// The position that a request asks for. A cursor of another epoch is refused, as its pages would not add up.
+pub(super) fn position(cursor: &str, epoch: u64) -> Result<u32, Problem> {
+    let again = "ask again with no cursor";
+    let parsed = if cursor.is_empty() { Ok(0) } else { cursor.parse::<u64>() };
+    match parsed
+        .map_err(|_| Problem::new(format!("`{cursor:.32}` is not a cursor")).fix("pass the last reply's `next`"))?
+    {
+        0 => Ok(0),
+        cursor if cursor >> POSITION_BITS == epoch => Ok(cursor as u32),
+        _ => {
+            Err(Problem::new("the cursor is not of this epoch: the session may have been started or reset").fix(again))
+        }
+    }
+}
+
+/// Writes a list under `key`, and `next` if `fill` had more than fits.
+pub(super) fn write(
+    reply: &mut Dict<'_>,
+    key: &str,
+    epoch: u64,
+    fill: impl FnOnce(&mut Page<'_, '_>) -> Result<(), Problem>,
+) -> Result<(), Problem> {
+    let (filled, count, next) = reply.dict(key, |items| {
+        let mut page = Page { items, count: 0, next: None };
+        (fill(&mut page), page.count, page.next)
+    });
+    if next.is_some() && count == 0 {
+        return Err(
+            Problem::new("one item is larger than a reply can be").fix("shorten its names, or use `pmuscope show`")
+        );
+    }
+    next.into_iter().for_each(|position| reply.int("next", epoch << POSITION_BITS | u64::from(position)));
+    filled
+}
+
+impl Page<'_, '_> {
+    /// Adds the item that is at `position`, and says whether there may be room for more.
+    pub(super) fn add(&mut self, position: u32, entries: impl FnOnce(&mut Dict<'_>)) -> bool {
+        let has_room = self.next.is_none() && self.count < MAX_ENTRIES;
+        if has_room && self.items.dict_within(MAX_REPLY_BYTES - TRAILER_BYTES, self.count, entries) {
+            self.count += 1;
+        } else {
+            self.next.get_or_insert(position);
+        }
+        self.next.is_none()
+    }
+
+    /// Adds items whose positions count from 0, starting at `first`.
+    pub(super) fn add_all<T>(
+        &mut self,
+        first: u32,
+        items: impl IntoIterator<Item = T>,
+        write: impl Fn(&mut Dict<'_>, T),
+    ) {
+        let mut numbered = (0..).zip(items).skip(first as usize);
+        numbered.all(|(position, item)| self.add(position, |entries| write(entries, item)));
+    }
+}

@@ -1,0 +1,189 @@
+//! The commands that only read. Each makes just the rows of its page, so that it frees too little to unmap anything.
+
+use pmuscope_events::{Bundle, MAX_EVENTS, Problem};
+use pmuscope_record::{Contents, NodeRow, Position, Thread, ThreadRow, Value};
+
+use super::dict::Dict;
+use super::page::{self, Page};
+
+type Reply = Result<(), Problem>;
+
+/// A row is one item if it can be. With more values than this it may not fit a reply, and goes on in further items.
+const VALUES_PER_ITEM: usize = MAX_EVENTS + 4;
+/// A position among the rows is the probe's number, the node's position and the row's part.
+const PART_BITS: u32 = 10;
+const NODE_BITS: u32 = Position::COUNT.next_power_of_two().ilog2();
+
+/// One value of a row, and the list that it is in.
+enum Entry<'a> {
+    Count(&'static str, &'a str, &'a Value<u64>),
+    Metric(&'a str, &'a Value<f64>),
+}
+
+pub(super) fn info(contents: &Contents<'_>, first: u32, reply: &mut Dict<'_>) -> Reply {
+    let session = &contents.description;
+    reply.text("app", &session.app);
+    reply.int("pid", session.pid);
+    reply.text("session", &session.session);
+    session.bundle.iter().for_each(|bundle| reply.text("bundle", bundle));
+    reply.int("counting", session.counting);
+    reply.int("threads", contents.thread_count());
+    reply.int("nodes", contents.node_count());
+    reply.decimal("ticks_per_second", session.host.ticks_per_second);
+    session.control.iter().for_each(|control| reply.text("control_cpus", &control.cpus));
+    reply.dict("events", |events| (0..).zip(&session.events).for_each(|(index, key)| events.text(index, key)));
+
+    // Either can be long, and a reply has one cursor, so they share a list.
+    let (labels, notes) = (session.labels.iter().map(Ok), contents.notes()?);
+    page::write(reply, "details", session.epoch, |page| {
+        page.add_all(first, labels.chain(notes.iter().map(Err)), |item, detail| match detail {
+            Ok((name, value)) => {
+                item.text("label", name);
+                item.text("value", value);
+            }
+            Err(note) => {
+                item.problem("note", &note.problem);
+                item.dict("absent", |absent| (0..).zip(&note.absent).for_each(|(index, key)| absent.text(index, key)));
+            }
+        });
+        Ok(())
+    })
+}
+
+pub(super) fn bundles(contents: &Contents<'_>, first: u32, reply: &mut Dict<'_>) -> Reply {
+    page::write(reply, "bundles", contents.description.epoch, |page| {
+        page.add_all(first, Bundle::built_in(), |item, bundle| {
+            item.text("name", &bundle.name.unwrap_or_default());
+            item.text("summary", &bundle.summary);
+        });
+        Ok(())
+    })
+}
+
+pub(super) fn nodes(contents: &Contents<'_>, first: u32, reply: &mut Dict<'_>) -> Reply {
+    page::write(reply, "nodes", contents.description.epoch, |page| {
+        let positions = contents.positions().take(contents.node_count());
+        page.add_all(first, positions, |item, position| item.text("name", &contents.node_name(position)));
+        Ok(())
+    })
+}
+
+pub(super) fn threads(contents: &Contents<'_>, first: u32, reply: &mut Dict<'_>) -> Reply {
+    page::write(reply, "threads", contents.description.epoch, |page| {
+        for thread in contents.threads(first >> (NODE_BITS + PART_BITS)) {
+            let thread = thread?;
+            let (summary, row) = (thread.summary(), thread.thread_row());
+            let events = row.iter().flat_map(|row| row.events.iter()).map(|(key, n)| Entry::Count("events", key, n));
+            let metrics = row.iter().flat_map(|row| row.metrics.iter()).map(|(name, value)| Entry::Metric(name, value));
+            let head = |item: &mut Dict<'_>| thread_head(item, &summary, row.as_ref());
+            if !add_row(page, first, (thread.probe, Position(0)), head, &events.chain(metrics).collect::<Vec<_>>()) {
+                break;
+            }
+        }
+        Ok(())
+    })
+}
+
+pub(super) fn stats(contents: &Contents<'_>, first: u32, reply: &mut Dict<'_>) -> Reply {
+    let (first_probe, first_node) = (first >> (NODE_BITS + PART_BITS), (first >> PART_BITS) % (1 << NODE_BITS));
+    page::write(reply, "rows", contents.description.epoch, |page| {
+        for thread in contents.threads(first_probe) {
+            let thread = thread?;
+            for (position, row) in
+                thread.rows(Position(if thread.probe == first_probe { first_node as usize } else { 0 }))
+            {
+                let lists = [("events", &row.events), ("idle_events", &row.idle.events)];
+                let counts =
+                    lists.iter().flat_map(|(list, events)| events.iter().map(|(k, n)| Entry::Count(list, k, n)));
+                let entries: Vec<_> =
+                    counts.chain(row.metrics.iter().map(|(k, value)| Entry::Metric(k, value))).collect();
+                if !add_row(page, first, (thread.probe, position), |item| node_head(item, &row), &entries) {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    })
+}
+
+fn thread_head(item: &mut Dict<'_>, thread: &Thread, row: Option<&ThreadRow>) {
+    item.text("thread", &thread.thread);
+    item.int("tid", thread.tid);
+    item.text("read", &thread.read);
+    item.int("sample", thread.sample);
+    if let Some(budget) = thread.budget {
+        item.decimal("budget_percent", budget.percent);
+        budget.overhead_percent.into_iter().for_each(|percent| item.decimal("overhead_percent", percent));
+        budget.unsampled_percent.into_iter().for_each(|percent| item.decimal("unsampled_percent", percent));
+    }
+    row.into_iter()
+        .for_each(|row| item.dict("busy", |busy| value(busy, &row.busy, |busy, n| busy.decimal("value", n))));
+}
+
+fn node_head(item: &mut Dict<'_>, row: &NodeRow) {
+    item.text("thread", &row.thread);
+    item.int("tid", row.tid);
+    row.instance.iter().for_each(|instance| item.text("instance", instance));
+    item.text("node", &row.node);
+    item.int("calls", row.calls);
+    item.int("packets", row.packets);
+    item.int("idle_calls", row.idle.calls);
+    if let Some(histogram) = &row.histogram {
+        item.dict("histogram", |tail| {
+            tail.text("event", &histogram.event);
+            let numbers =
+                [("calls", histogram.calls), ("p50", histogram.p50), ("p99", histogram.p99), ("max", histogram.max)];
+            numbers.into_iter().for_each(|(key, number)| tail.int(key, number));
+        });
+    }
+}
+
+/// Adds those parts of a row that are at `first` or after. Only the first part has the head.
+fn add_row(
+    page: &mut Page<'_, '_>,
+    first: u32,
+    (probe, node): (u32, Position),
+    head: impl Fn(&mut Dict<'_>),
+    entries: &[Entry<'_>],
+) -> bool {
+    let row = (probe << NODE_BITS | node.0 as u32) << PART_BITS;
+    let parts = entries.chunks(VALUES_PER_ITEM).chain(entries.is_empty().then_some(entries));
+    (row..).zip(parts).filter(|(position, _)| *position >= first).all(|(position, entries)| {
+        page.add(position, |item| {
+            if position == row {
+                head(item)
+            } else {
+                item.int("continued", true)
+            }
+            for list in entries.chunk_by(|a, b| a.list() == b.list()) {
+                item.dict(list[0].list(), |values| {
+                    (0..).zip(list).for_each(|(index, entry)| values.dict(index, |dict| entry.write(dict)));
+                });
+            }
+        })
+    })
+}
+
+impl Entry<'_> {
+    fn list(&self) -> &'static str {
+        if let Self::Count(list, ..) = self { list } else { "metrics" }
+    }
+
+    fn write(&self, dict: &mut Dict<'_>) {
+        let (Self::Count(_, name, _) | Self::Metric(name, _)) = self;
+        dict.text("name", name);
+        match self {
+            Self::Count(_, _, count) => value(dict, count, |dict, count| dict.int("value", count)),
+            Self::Metric(_, metric) => value(dict, metric, |dict, number| dict.decimal("value", number)),
+        }
+    }
+}
+
+fn value<T: Copy>(dict: &mut Dict<'_>, value: &Value<T>, number: fn(&mut Dict<'_>, T)) {
+    dict.text("status", value.status.name());
+    value.value.into_iter().for_each(|value| number(dict, value));
+    value.coverage.into_iter().filter(|share| *share < 1.0).for_each(|share| dict.decimal("coverage", share));
+    value.time_coverage.into_iter().for_each(|share| dict.decimal("time_coverage", share));
+    value.unit.iter().filter(|unit| !unit.is_empty()).for_each(|unit| dict.text("unit", unit));
+    value.problem.iter().for_each(|problem| dict.problem("reason", problem));
+}

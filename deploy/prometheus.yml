@@ -1,0 +1,12 @@
+# Scrapes `pmuscope export`. List each host under `targets`, and keep the rules beside this file.
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files:
+  - pmuscope.rules.yml
+
+scrape_configs:
+  - job_name: pmuscope
+    static_configs:
+      - targets: [127.0.0.1:9773]
