@@ -9,6 +9,8 @@ pub(crate) fn run(shell: &Shell) -> Result<()> {
     crate::install::peers(shell)?;
     let programs = Toolchain::install(shell)?.build(shell, "build", &["--release", "--package=pmuscope-bench"])?;
     cmd!(shell, "cargo run --release --locked --package=pmuscope-bench").run()?;
+    cmd!(shell, "cargo test --quiet --release --locked --package=pmuscope-cli --test=undisturbed -- --nocapture")
+        .run()?;
 
     let image = Image::new(shell, &programs)?;
     for guest in GUESTS.iter().filter(|guest| guest.purpose == Purpose::Exact) {
@@ -17,6 +19,7 @@ pub(crate) fn run(shell: &Shell) -> Result<()> {
             "the benchmark failed"
         );
     }
+    crate::lab::test(shell, "exact", "a_budget_of_two_percent")?;
     programs.iter().try_for_each(|program| print_barriers(shell, &program.path))
 }
 

@@ -6,6 +6,7 @@ use perf_event::{Builder, Group};
 use pmuscope::{Counters, Session};
 use pmuscope_lab::kernel::Sysctl;
 use pmuscope_lab::oracle::Oracle;
+use pmuscope_lab::telemetry::Client;
 use pmuscope_lab::workload::{clobber, keep};
 
 const FOUR: [&str; 4] = ["cycles", "instructions", "stall_frontend", "stall_backend"];
@@ -40,9 +41,12 @@ fn measure() -> Result<Vec<Cost>> {
     add("lap, counting off", lap("--off")?, Some((4, 2)));
     add("lap, unsampled burst", lap(&format!("{four} --sample 1000000"))?, None);
     add("lap, inst-and-clock", lap("")?, None);
+    add("lap, inst-and-clock and --histogram", lap("--histogram")?, None);
+    add("lap, inst-and-clock, sampled under --budget", lap("--budget 2")?, None);
     add("lap, ticks only", lap("-e ticks")?, None);
     add("begin", begin(&four)?, None);
     add("begin, unsampled burst", begin(&format!("{four} --sample 1000000"))?, None);
+    add("the begin that switches to inst-and-clock", switch()?, None);
 
     let mut group = Group::new()?;
     let raw = |config| Builder::new(Raw::new(config));
@@ -89,6 +93,20 @@ fn begin(options: &str) -> Result<u64> {
     let session = Session::open(options.parse()?)?;
     let mut probe = session.probe("worker")?;
     Ok(cost(|| probe.begin()))
+}
+
+/// The least of five.
+fn switch() -> Result<u64> {
+    let session = Session::open("".parse()?)?;
+    let (mut probe, client) = (session.probe("worker")?, Client::of(&session.snapshot().to_json()));
+    let mut oracle = Oracle::instructions(false).expect("the lab counts instructions");
+    let once = |_| {
+        client.order("/pmu/reset");
+        let before = oracle.read();
+        probe.begin();
+        oracle.read() - before
+    };
+    Ok((0..5).map(once).min().unwrap_or(0))
 }
 
 /// Instructions per call, the kernel's included: the difference between 200 calls and 100, less the loop's 2 each.

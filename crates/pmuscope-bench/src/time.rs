@@ -8,6 +8,7 @@ use perf_event::Builder;
 use perf_event::events::{Hardware, Software};
 use pmuscope::{Counters, Session};
 use pmuscope_lab::kernel::{allowed_cpus, pin};
+use pmuscope_lab::telemetry::Client;
 use pmuscope_lab::workload::{clobber, fenced_clock, keep};
 
 const TURNS: usize = 101;
@@ -23,6 +24,7 @@ pub(crate) fn print() -> Result<()> {
     race(vec![
         ("fence and clock read alone", turn(|| keep(fenced_clock()))),
         ("lap, ticks only", lap("-e ticks")?),
+        ("lap, ticks and --histogram", lap("-e ticks --histogram")?),
         ("lap, unsampled burst", lap("-e ticks --sample 1000000")?),
         ("lap, counting off", lap("--off")?),
     ]);
@@ -30,10 +32,32 @@ pub(crate) fn print() -> Result<()> {
         ("perf-event2, page-faults by read(2)", turn(move || counter.read().into_iter().for_each(keep))),
         ("read, page-faults by read(2)", turn(move || counters.read(0).into_iter().for_each(keep))),
     ]);
+    switches()?;
     hardware().or_else(|error| {
         println!("\nhardware events were not timed: {error}");
         Ok(())
     })
+}
+
+/// How long the `begin` takes at which a worker switches plans, and calibrates.
+fn switches() -> Result<()> {
+    println!("\nthe begin that switches plans, in microseconds");
+    for options in ["-e ticks", "-e ticks --histogram --budget 2", "-e ticks,page-faults", ""] {
+        let session = Session::open(options.parse()?)?;
+        let (mut probe, client) = (session.probe("worker")?, Client::of(&session.snapshot().to_json()));
+        let once = |_| {
+            client.order("/pmu/reset");
+            let start = Instant::now();
+            probe.begin();
+            start.elapsed().as_secs_f64() * 1e6
+        };
+        println!(
+            "{:<40}{:>28}",
+            if options.is_empty() { "inst-and-clock" } else { options },
+            spread((0..31).map(once).collect())
+        );
+    }
+    Ok(())
 }
 
 fn hardware() -> Result<()> {
@@ -85,7 +109,7 @@ fn race(mut contestants: Vec<(&str, Turn)>) {
     }
 }
 
-fn spread(mut values: Vec<f64>) -> String {
+pub(crate) fn spread(mut values: Vec<f64>) -> String {
     values.sort_by(f64::total_cmp);
     let percentile = |percent: usize| values[(values.len() - 1) * percent / 100];
     format!("{:.2} ({:.2} to {:.2})", percentile(50), percentile(10), percentile(90))

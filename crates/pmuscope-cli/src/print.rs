@@ -61,12 +61,12 @@ fn records(snapshot: &Snapshot) -> impl Iterator<Item = Vec<String>> {
     let header = fixed.into_iter().chain(names).chain(tail).map(cell).collect();
 
     let record = move |row: &NodeRow| {
-        let coverage = row.events.iter().filter_map(|(_, value)| value.coverage).min_by(f64::total_cmp);
+        let coverage = row.events.iter().filter_map(|(_, value)| value.coverage()).min_by(f64::total_cmp);
         let mut record = vec![cell(&row.thread), cell(&row.node)];
         record.extend([row.calls, row.packets, row.idle.calls].map(|count| count.to_string()));
         record.push(number(coverage));
-        record.extend(row.events.iter().map(|(_, value)| number(value.value)));
-        record.extend(row.metrics.iter().map(|(_, value)| number(value.value)));
+        record.extend(row.events.iter().map(|(_, value)| number(value.get())));
+        record.extend(row.metrics.iter().map(|(_, value)| number(value.get())));
         let tail = |Histogram { event, p50, p99, max, .. }: &_| {
             [cell(event), p50.to_string(), p99.to_string(), max.to_string()]
         };

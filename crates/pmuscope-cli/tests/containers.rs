@@ -16,7 +16,7 @@ const EXPORTER: u32 = 61_001;
 /// Starts the demo as pid 1 of a pod that has only the directory of segments in common with the host.
 fn pod(host: &Host, uid: u32, options: &str) -> Option<Running> {
     let mut command = host.command(&format!("demo --seconds 600 --name fwd {options}"));
-    command.env("PMUSCOPE_DIR", "/dev/shm/shared").env("RUNTIME_DIRECTORY", "/var/run").current_dir("/");
+    command.env("PMUSCOPE_DIR", "/var/run/shared").env("RUNTIME_DIRECTORY", "/var/run").current_dir("/");
     let pod = Running(spawn_contained(command.stdout(Stdio::null()), &host.segments(), uid, uid, READERS)?);
     host.await_rows(&pod.pid());
     Some(pod)

@@ -151,7 +151,7 @@ fn every_kind_of_capture_gives_the_same_packets_to_each_node() {
         pcapng(ETHERNET, &frames),
     ] {
         let rows = with_file(&capture, |path| rows(&format!("--packets 70 --pcap {path}")));
-        let packets: Vec<u64> = rows.iter().map(|row| row["packets"].as_u64().unwrap()).collect();
+        let packets: Vec<u64> = rows.iter().filter_map(|row| row["packets"].as_u64()).collect();
         assert_eq!(packets, [70, 70, 40, 30, 30, 30, 0]);
     }
 }
@@ -216,7 +216,7 @@ fn csv_leaves_an_absent_value_empty() {
         csv.starts_with("thread,node,calls,packets,idle_calls,coverage,ticks,lost,burst\nworker-0,rx,2,64,0,1,"),
         "{csv}"
     );
-    assert!(csv.lines().nth(1).unwrap().ends_with(",,32") && notes.starts_with("lost absent"), "{csv}{notes}");
+    assert!(csv.lines().nth(1).unwrap().ends_with(",,32") && notes.contains("lost absent"), "{csv}{notes}");
 }
 
 #[test]

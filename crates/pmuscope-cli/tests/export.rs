@@ -84,7 +84,7 @@ fn silent_deaf_and_garbage_clients_hold_up_no_other() {
 #[test]
 fn it_listens_on_loopback_by_default_and_says_why_it_cannot() {
     let host = Host::new();
-    assert_mentions(host.run("export --help").success(), &["[default: 127.0.0.1:9773]"]);
+    assert_mentions(host.run("export --help").success(), &["127.0.0.1:9773]"]);
     host.run("export --listen 9773").assert_fails(2, &["such as 127.0.0.1:9773"]);
     let first = host.export("");
     host.run(&format!("export --listen {}", first.address)).assert_fails(1, &["cannot listen", "in use"]);

@@ -65,6 +65,7 @@ fn it_shows_rates_and_its_keys_steer_the_application() {
         "pkt/s",
         "ticks/pkt",
         "32.0",
+        "faults/s",
         "peak",
         "a app",
     ]);
@@ -76,7 +77,7 @@ fn it_shows_rates_and_its_keys_steer_the_application() {
     terminal.press(&["t", "b", host.path("mine.toml").to_str().unwrap(), "Enter"]);
     terminal.showing(&["mine  epoch 2", "burst", "32.00"]);
     terminal.press(&["e", "cylces", "Enter"]);
-    terminal.showing(&["mine  epoch 2", "did you mean `cycles`"]);
+    terminal.showing(&["mine  epoch 2", "cannot count `cylces`", "`cycles`"]);
     terminal.press(&["b", "Down", "Enter"]);
     terminal.showing(&["inst-and-clock  epoch 3"]);
     terminal.press(&["s"]);

@@ -1,109 +1,127 @@
-//! Watching a worker takes nothing from its CPU. It is alone in its file, so that no other test runs beside it.
+//! Watching a worker takes nothing from its CPU. This is alone in its file, so that no other test runs beside it, and
+//! `cargo xtask bench` prints its table.
 
 mod support;
 
-use std::process::Stdio;
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+use std::process::{ChildStdin, Command, Stdio};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
+use std::time::Instant;
 
 use pmuscope::Session;
-use pmuscope_lab::kernel::{Interruptions, allowed_cpus, pin, tid};
-use pmuscope_lab::oracle::Oracle;
+use pmuscope_lab::interruptions::{Interruptions, Watched};
+use pmuscope_lab::kernel::{allowed_cpus, pin, tid};
+use pmuscope_lab::needs::program;
 use pmuscope_lab::require;
 use pmuscope_lab::telemetry::Client;
 use support::*;
 
 const ROUNDS: usize = 100;
-const READS_PER_ROUND: usize = 100;
+const READS: usize = 100;
 
-/// What a round of reads adds to the worker's interrupts and to its switches, beyond an idle spell of the same length.
-///
-/// The rest of the machine comes in bursts, so this is the median of the rounds.
-fn added(worker: i32, cpu: usize, mut read: impl FnMut()) -> [i64; 2] {
+/// What a round adds to the worker's interrupts and switches, beyond an idle spell of the same length. The rest of the
+/// machine comes in bursts, so that is the median of the rounds. The totals are printed.
+fn added(name: &str, worker: &Watched, rounds: usize, mut round: impl FnMut()) -> [i64; 2] {
     let (mut reading, mut idle) = (Vec::new(), Vec::new());
-    for round in 0..ROUNDS {
-        let start = std::time::Instant::now();
-        reading.push(Interruptions::during(worker, cpu, || (0..READS_PER_ROUND).for_each(|_| read())));
-        if round % 10 == 0 {
+    for number in 0..rounds {
+        let start = Instant::now();
+        reading.push(worker.during(&mut round));
+        if number % 10 == 0 {
             let length = start.elapsed();
-            idle.push(Interruptions::during(worker, cpu, || std::thread::sleep(length)));
+            idle.push(worker.during(|| std::thread::sleep(length)));
         }
     }
-    let median = |rounds: &[Interruptions], count: fn(&Interruptions) -> u64| {
-        let mut counts: Vec<u64> = rounds.iter().map(count).collect();
-        *counts.select_nth_unstable(rounds.len() / 2).1 as i64
+    let counts: [fn(&Interruptions) -> u64; 3] = [|n| n.interrupts, |n| n.switches, |n| n.switches_to_rcu];
+    let totals = counts.map(|count| {
+        let total = |spells: &[Interruptions]| spells.iter().map(count).sum::<u64>() as usize * rounds / spells.len();
+        format!("{:>20}", format!("{} ({})", total(&reading), total(&idle)))
+    });
+    eprintln!("{name:<20}{:>8}{}", rounds * READS, totals.concat());
+    let median = |spells: &[Interruptions], count| {
+        let mut counts: Vec<u64> = spells.iter().map(count).collect();
+        *counts.select_nth_unstable(spells.len() / 2).1 as i64
     };
-    let counts: [fn(&Interruptions) -> u64; 2] = [|round| round.interrupts, |round| round.switches];
-    counts.map(|count| median(&reading, count) - median(&idle, count))
+    [counts[0], counts[1]].map(|count| median(&reading, count) - median(&idle, count))
+}
+
+/// Runs a command each time that it is called. Starting a process from this one would unmap a stack.
+fn in_shell(command: &str) -> impl FnMut() + use<> {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("while read -r _; do {command} >/dev/null 2>&1 && echo || exit; done")]);
+    let mut shell = Running(shell.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
+    let mut input: ChildStdin = shell.0.stdin.take().unwrap();
+    move || input.write_all(b"\n").and_then(|()| shell.0.stdout.as_mut().unwrap().read_exact(&mut [0])).unwrap()
 }
 
 #[test]
 fn ten_thousand_reads_of_a_thousand_rows_by_each_route_interrupt_nobody() {
     require!(two_cpus, perf_events);
+    let Some(perf) = program("perf") else { return };
     isolated_in_host(|| {
         static STOP: AtomicBool = AtomicBool::new(false);
         let (cpus, (ready, is_ready)) = (allowed_cpus(), mpsc::channel());
-        let (cpu, session) = (cpus[1], Session::open("--name fwd".parse().unwrap()).unwrap());
-        let session = &*Box::leak(Box::new(session));
+        let (cpu, session) = (cpus[1], &*Box::leak(Box::new(Session::open("--name fwd".parse().unwrap()).unwrap())));
         pin(cpus[0]);
-        let worker = std::thread::spawn(move || {
+        let thread = std::thread::spawn(move || {
             pin(cpu);
             let nodes: Vec<_> = (0..1000).map(|n| session.node(&format!("node-{n}")).unwrap()).collect();
             let (mut probe, mut ready) = (session.probe("w").unwrap(), Some(ready));
             while !STOP.load(Relaxed) {
                 probe.begin();
                 nodes.iter().for_each(|node| probe.lap(*node, 32));
-                ready.take().into_iter().for_each(|ready| ready.send((tid(), Oracle::page_faults().unwrap())).unwrap());
+                ready.take().into_iter().for_each(|ready| ready.send(tid()).unwrap());
             }
         });
-        let (tid, mut its_event) = is_ready.recv().unwrap();
-        let (client, exporter) = (
-            Client::of(&session.snapshot().to_json()),
-            Exporter::start(&mut in_own_host(&["export", "--listen", "127.0.0.1:0"])),
-        );
+        let tid = is_ready.recv().unwrap();
+        let (worker, client) = (Watched::new(tid, cpu), Client::of(&session.snapshot().to_json()));
+        let exporter = Exporter::start(&mut in_own_host(&["export", "--listen", "127.0.0.1:0"]));
         assert!(client.list("/pmu/stats", "rows").0.len() >= 1000);
         assert!(series(&exporter.scrape(), "node_packets_total", &[]).len() >= 1000);
 
-        // The clients share the worker's process, so they must not free memory either.
+        // The clients share the worker's process, so they must not free much memory either.
         let (mut buffer, mut next) = ([0; 16_384], String::new());
-        let telemetry = added(tid, cpu, || {
-            for command in ["/pmu/stats,", "/pmu/threads,", "/pmu/info,"]
+        let mut ask = |request: &str| {
+            assert!(client.try_send(request.as_bytes()));
+            let reply = str::from_utf8(client.receive_into(&mut buffer)).unwrap();
+            assert!(!reply.contains("\"error\""));
+            reply.rsplit_once("\"next\":").map_or("", |(_, next)| next.trim_end_matches('}')).to_owned()
+        };
+        let page = |_| {
+            next = ask(&format!("/pmu/stats,{next}"));
+            ["/pmu/threads", "/pmu/info", "/pmu/nodes"]
                 .into_iter()
-                .take(if next.is_empty() { 3 } else { 1 })
-                .rev()
-            {
-                assert!(client.try_send(format!("{command}{next}").as_bytes()));
-                let reply = str::from_utf8(client.receive_into(&mut buffer)).unwrap();
-                assert!(!reply.contains("\"error\""));
-                next = reply.rsplit_once("\"next\":").map_or("", |(_, next)| next.trim_end_matches('}')).to_owned();
-            }
-        });
-        let export = added(tid, cpu, || {
-            let mut stream = std::net::TcpStream::connect(&exporter.address).unwrap();
-            std::io::Write::write_all(&mut stream, b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
-            assert!(std::io::copy(&mut stream, &mut std::io::sink()).unwrap() > 100_000);
-        });
-        // From a shell: starting a process from this one would unmap a stack.
-        let script = format!(
-            "while read -r _; do '{}' show fwd >/dev/null && echo || exit; done",
-            env!("CARGO_BIN_EXE_pmuscope")
-        );
-        let shell =
-            std::process::Command::new("sh").args(["-c", &script]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
-        let mut shell = Running(shell.unwrap());
-        let show = added(tid, cpu, || {
-            std::io::Write::write_all(shell.0.stdin.as_mut().unwrap(), b"\n").unwrap();
-            std::io::Read::read_exact(shell.0.stdout.as_mut().unwrap(), &mut [0]).unwrap();
-        });
-        let by_syscall = added(tid, cpu, || _ = its_event.read());
-        STOP.store(true, Relaxed);
-        worker.join().unwrap();
+                .filter(|_| next.is_empty())
+                .for_each(|c| _ = ask(c));
+        };
+        let scrape = |_| {
+            let mut stream = TcpStream::connect(&exporter.address).unwrap();
+            stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+            assert!(io::copy(&mut stream, &mut io::sink()).unwrap() > 100_000);
+        };
+        let (mut page, mut show) = (page, in_shell(&format!("'{}' show fwd", env!("CARGO_BIN_EXE_pmuscope"))));
+        let stat =
+            |what| in_shell(&format!("{} stat -e page-faults:u {what} -I 10 --interval-count {READS}", perf.display()));
 
-        // That is how perf reads, and it shows that an interrupt would be seen here.
-        assert!(by_syscall[0] >= READS_PER_ROUND as i64 / 2, "{by_syscall:?}");
-        let added = [telemetry, export, show];
-        eprintln!("added per {READS_PER_ROUND} reads by telemetry, export and show: {added:?}");
-        assert!(added.as_flattened().iter().all(|added| *added <= 2), "{added:?}");
+        eprintln!(
+            "{:<20}{:>8}{:>20}{:>20}{:>20}",
+            "in all (and idle)", "reads", "interrupts", "switches", "and to RCU"
+        );
+        let ours = [
+            added("telemetry", &worker, ROUNDS, || (0..READS).for_each(&mut page)),
+            added("export", &worker, ROUNDS, || (0..READS).for_each(scrape)),
+            added("show", &worker, ROUNDS, || (0..READS).for_each(|_| show())),
+        ];
+        let [interrupts, _] = added("perf stat -t -I 10", &worker, 3, stat(format!("-t {tid}")));
+        let may_watch_cpus = rustix::process::geteuid().is_root();
+        let by_cpu = may_watch_cpus.then(|| added("perf stat -C -I 10", &worker, 3, stat(format!("-C {cpu}"))));
+        STOP.store(true, Relaxed);
+        thread.join().unwrap();
+
+        // perf shows that both would be seen here.
+        assert!(interrupts >= READS as i64 / 2 && by_cpu.is_none_or(|[_, switches]| switches >= READS as i64 / 2));
+        assert!(ours.as_flattened().iter().all(|added| *added <= 2), "added per {READS} reads: {ours:?}");
     });
 }

@@ -85,7 +85,10 @@ impl Reader {
             refusal: None,
             group,
         };
-        state.read_slots(0..state.slots);
+        // The first read takes both general ways, so that neither takes its first page fault after a context switch.
+        // SAFETY: the state is this function's own.
+        unsafe { read_all_general(&raw mut state) };
+        read_general(Some(&mut state), indexes.first().copied().or(clock).unwrap_or(0));
         let len = state.slots + usize::from(clock.is_some());
         Ok(Self { state: Wiped::new(state)?, len })
     }

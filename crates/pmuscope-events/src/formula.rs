@@ -44,15 +44,24 @@ impl Formula {
         self.steps.iter().filter_map(|step| if let Step::Name(name) = step { Some(name.as_str()) } else { None })
     }
 
-    /// Its value, or `None` if it divides by zero, overflows, or reads a name that has no value.
-    pub fn evaluate(&self, value_of: impl Fn(&str) -> Option<f64>) -> Option<f64> {
-        let mut stack: Vec<f64> = Vec::new();
+    /// Its value, or `None` if it divides by zero, overflows, or reads a name that has no value. It asks for the names
+    /// in the order of [`Formula::names`].
+    #[inline]
+    pub fn evaluate(&self, mut value_of: impl FnMut(&str) -> Option<f64>) -> Option<f64> {
+        // There are never more values waiting than steps, and most formulas have few.
+        let (mut few, mut many) = ([0_f64; 16], Vec::new());
+        let stack = few.get_mut(..self.steps.len()).unwrap_or_else(|| {
+            many.resize(self.steps.len(), 0.0);
+            &mut many
+        });
+        let mut depth = 0_usize;
         for step in &self.steps {
             let value = match step {
                 Step::Number(number) => *number,
                 Step::Name(name) => value_of(name)?,
                 Step::Apply(operator) => {
-                    let (right, left) = (stack.pop()?, stack.pop()?);
+                    depth = depth.checked_sub(2)?;
+                    let (left, right) = (stack[depth], stack[depth + 1]);
                     match operator {
                         Operator::Add => left + right,
                         Operator::Subtract => left - right,
@@ -64,9 +73,10 @@ impl Formula {
                 }
             };
             // Checked at every step, or `min` and a second division would turn an infinity back into a number.
-            stack.push(Some(value).filter(|value| value.is_finite())?);
+            stack[depth] = Some(value).filter(|value| value.is_finite())?;
+            depth += 1;
         }
-        stack.pop()
+        stack.first().copied()
     }
 }
 

@@ -63,40 +63,6 @@ pub fn usage() -> Usage {
     }
 }
 
-/// What has taken a pinned worker from its work so far.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Interruptions {
-    /// Function-call and TLB interrupts on its CPU.
-    pub interrupts: u64,
-    /// Its context switches.
-    pub switches: u64,
-}
-
-impl Interruptions {
-    /// For a thread of this process, on `cpu`.
-    pub fn of(tid: i32, cpu: usize) -> Self {
-        let table = fs::read_to_string("/proc/interrupts").expect("reading the interrupts");
-        let column = table.split_whitespace().position(|title| title == format!("CPU{cpu}")).expect("an online CPU");
-        let rows =
-            table.lines().filter(|row| row.contains("Function call interrupts") || row.contains("TLB shootdowns"));
-        let status = fs::read_to_string(format!("/proc/self/task/{tid}/status")).expect("reading a thread's status");
-        let switches = status.lines().filter(|line| line.contains("voluntary_ctxt_switches"));
-        let number = |line: &str, field| line.split_whitespace().nth(field).and_then(|n| n.parse::<u64>().ok());
-        Self {
-            interrupts: rows.filter_map(|row| number(row, column + 1)).sum(),
-            switches: switches.filter_map(|line| number(line, 1)).sum(),
-        }
-    }
-
-    /// What `action` adds.
-    pub fn during(tid: i32, cpu: usize, action: impl FnOnce()) -> Self {
-        let before = Self::of(tid, cpu);
-        action();
-        let after = Self::of(tid, cpu);
-        Self { interrupts: after.interrupts - before.interrupts, switches: after.switches - before.switches }
-    }
-}
-
 /// A changed `kernel.*` sysctl, which is put back on drop.
 #[derive(Debug)]
 pub struct Sysctl {
@@ -185,16 +151,15 @@ pub fn mount_tmpfs(dir: &str, options: &str) -> bool {
 }
 
 /// Starts a command as a container does: as pid 1 of its own namespace, with its own /proc and its own empty /dev/shm
-/// and /var/run, and with `shared` at /dev/shm/shared. Returns `None`, and says so, if that is not permitted.
+/// and /var/run, and with `shared` at /var/run/shared. Returns `None`, and says so, if that is not permitted.
 pub fn spawn_contained(command: &mut Command, shared: &Path, uid: u32, gid: u32, also_in: u32) -> Option<Child> {
     use rustix::mount::{MountFlags, mount, mount_bind};
     on_thread(|| {
         let is_private = mount_privately(|| {
-            ["/dev/shm", "/var/run"]
-                .into_iter()
-                .try_for_each(|dir| mount("none", dir, "tmpfs", MountFlags::empty(), None))?;
-            rustix::fs::mkdir("/dev/shm/shared", rustix::fs::Mode::RWXU)?;
-            mount_bind(shared, "/dev/shm/shared")?;
+            mount("none", "/var/run", "tmpfs", MountFlags::empty(), None)?;
+            rustix::fs::mkdir("/var/run/shared", rustix::fs::Mode::RWXU)?;
+            mount_bind(shared, "/var/run/shared")?;
+            mount("none", "/dev/shm", "tmpfs", MountFlags::empty(), None)?;
             // SAFETY: this flag leaves the descriptor table shared.
             unsafe { thread::unshare_unsafe(thread::UnshareFlags::NEWPID) }
         });
@@ -217,4 +182,18 @@ pub(crate) fn mount_privately(mount: impl FnOnce() -> rustix::io::Result<()>) ->
     let mounted =
         unshared.and_then(|()| mount_change("/", Propagation::PRIVATE | Propagation::REC)).and_then(|()| mount());
     or_skip(mounted.is_ok(), "a mount namespace (root)")
+}
+
+/// The process's private memory that is in RAM.
+pub fn resident_bytes() -> u64 {
+    let status = fs::read_to_string("/proc/self/status").expect("reading the status");
+    let kilobytes =
+        status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next()?.parse().ok());
+    1024 * kilobytes.unwrap_or(0_u64)
+}
+
+/// Gives the kernel back what the allocator has kept.
+pub fn release_free_memory() {
+    // SAFETY: it takes a plain number.
+    unsafe { libc::malloc_trim(0) };
 }

@@ -7,6 +7,7 @@
 #[cfg(target_arch = "x86_64")]
 pub mod emulated_pmu;
 pub mod guard;
+pub mod interruptions;
 pub mod kernel;
 pub mod needs;
 pub mod oracle;

@@ -86,7 +86,8 @@ pub fn program(name: &str) -> Option<PathBuf> {
 /// Waits for something that is bound to happen. The limit only keeps a broken test from hanging.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
-    for _ in 0..12_000 {
+    let start = std::time::Instant::now();
+    while start.elapsed().as_secs() < 120 {
         if let Some(found) = attempt() {
             return found;
         }

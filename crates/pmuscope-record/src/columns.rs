@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use pmuscope_events::{Formula, printable};
 
-use crate::row::{NodeRow, Status, Value};
+use crate::row::NodeRow;
 use crate::snapshot::Snapshot;
+use crate::value::{Key, Value};
 
 /// What stands for an absent value.
 pub const ABSENT: &str = "-";
@@ -16,7 +17,7 @@ pub struct Columns(Vec<Column>);
 
 #[derive(Clone, Debug)]
 enum Column {
-    Metric { name: Arc<str>, unit: Arc<str> },
+    Metric(Key),
     Total(Arc<str>),
     PerPacket(Arc<str>),
     Percentile { title: &'static str, event: Arc<str> },
@@ -38,11 +39,8 @@ impl Columns {
         let formulas: Vec<Formula> =
             snapshot.formulas.iter().filter_map(|(_, text)| text.clone().try_into().ok()).collect();
         let is_unused = |key: &&Arc<str>| formulas.iter().flat_map(Formula::names).all(|name| *name != ***key);
-        let metrics = row.metrics.0.iter().map(|(name, value)| Column::Metric {
-            name: Arc::clone(name),
-            unit: value.unit.clone().unwrap_or_default(),
-        });
-        let events = row.events.0.iter().map(|(key, _)| key).filter(is_unused);
+        let metrics = row.metrics.keys().iter().cloned().map(Column::Metric);
+        let events = row.events.keys().iter().map(|key| &key.name).filter(is_unused);
         let events = events.flat_map(|key| [Column::Total(Arc::clone(key)), Column::PerPacket(Arc::clone(key))]);
         let histogram = snapshot.nodes().find_map(|row| row.histogram.as_ref()).into_iter().flat_map(|histogram| {
             ["p50", "p99", "max"].map(|title| Column::Percentile { title, event: Arc::clone(&histogram.event) })
@@ -54,10 +52,12 @@ impl Columns {
     pub fn titles(&self) -> impl Iterator<Item = String> {
         self.0.iter().map(|column| {
             printable(&match column {
-                Column::Metric { name, unit } => match name.replace("_per_packet", "/pkt") {
-                    title if unit.is_empty() || title.split(['_', '/']).any(|word| *word == **unit) => title,
-                    title => format!("{title} ({unit})"),
-                },
+                Column::Metric(key) => {
+                    match (key.name.replace("_per_packet", "/pkt"), key.unit.as_deref().unwrap_or("")) {
+                        (title, unit) if unit.is_empty() || title.split(['_', '/']).any(|word| word == unit) => title,
+                        (title, unit) => format!("{title} ({unit})"),
+                    }
+                }
                 Column::Total(key) => key.to_string(),
                 Column::PerPacket(_) => "/pkt".to_owned(),
                 Column::Percentile { title: "p50", event } => format!("{event}/call p50"),
@@ -69,23 +69,23 @@ impl Columns {
     /// A row's entry in each.
     pub fn cells(&self, row: &NodeRow) -> impl Iterator<Item = Cell> {
         let cell = move |column: &Column| match column {
-            Column::Metric { name, .. } => Some(Cell::new(row.metrics.get(name)?, |value| value, number)),
+            Column::Metric(key) => Some(Cell::new(row.metrics.get(&key.name)?, number)),
             Column::Total(key) => {
                 let value = row.events.get(key)?;
-                Some(Cell { value: value.value.map(|count| count as f64), text: value.show(|count| count.to_string()) })
+                Some(Cell { value: value.get().map(|count| count as f64), text: value.show(|count| count.to_string()) })
             }
             Column::PerPacket(key) => {
                 let value = row.events.get(key).filter(|_| row.packets > 0)?;
-                Some(Cell::new(value, |count| count as f64 / row.packets as f64, number))
+                Some(Cell::new(&value.map(|count| count as f64 / row.packets as f64), number))
             }
             Column::Percentile { title, event } => {
                 let histogram = row.histogram.as_ref().filter(|histogram| histogram.event == *event)?;
-                let (cost, is_exact) = match *title {
-                    "p50" => (histogram.p50, false),
-                    "p99" => (histogram.p99, false),
-                    _ => (histogram.max, row.events.get(event)?.status == Status::Exact),
+                let (mark, cost) = match *title {
+                    "p50" => ("~", histogram.p50),
+                    "p99" => ("~", histogram.p99),
+                    _ => (if row.events.get(event)?.is_exact() { "" } else { "~" }, histogram.max),
                 };
-                Some(Cell::new(&Value::new(cost, is_exact, 0.0), |cost| cost as f64, |cost| format!("{cost:.0}")))
+                Some(Cell { value: Some(cost as f64), text: format!("{mark}{cost}") })
             }
         };
         self.0.iter().map(move |column| cell(column).unwrap_or_else(Cell::absent))
@@ -93,9 +93,9 @@ impl Columns {
 }
 
 impl Cell {
-    /// A value, converted and then written.
-    pub fn new<T: Copy>(value: &Value<T>, convert: impl Fn(T) -> f64, format: impl Fn(f64) -> String) -> Self {
-        Self { value: value.value.map(&convert), text: value.show(|value| format(convert(value))) }
+    /// A value, as `format` writes it.
+    pub fn new(value: &Value<f64>, format: impl Fn(f64) -> String) -> Self {
+        Self { value: value.get(), text: value.show(format) }
     }
 
     /// No value.
@@ -107,8 +107,8 @@ impl Cell {
 impl<T: Copy> Value<T> {
     /// The value as `format` writes it, after a `~` if it is an estimate.
     pub fn show(&self, format: impl Fn(T) -> String) -> String {
-        let mark = if self.status == Status::Estimated { "~" } else { "" };
-        self.value.map_or_else(|| ABSENT.to_owned(), |value| format!("{mark}{}", format(value)))
+        let mark = if self.is_exact() { "" } else { "~" };
+        self.get().map_or_else(|| ABSENT.to_owned(), |value| format!("{mark}{}", format(value)))
     }
 }
 

@@ -3,17 +3,14 @@
 use std::sync::{Arc, LazyLock};
 
 use indexmap::IndexMap;
-use pmuscope_events::{Metric, Problem, RowVariable};
+use pmuscope_events::Problem;
 
-use crate::row::{Group, Named, Value};
+use crate::formulas::Formulas;
+use crate::row::{Group, Named};
+use crate::value::{Value, Values};
 
 pub(crate) static NOT_SAMPLED: LazyLock<Arc<Problem>> = LazyLock::new(|| {
     Problem::new("no call of this node has been sampled yet").fix("run for longer, or lower --sample").into()
-});
-static NO_PACKETS: LazyLock<Arc<Problem>> =
-    LazyLock::new(|| Problem::new("the node has handled no packets").fix("read its events, which are totals").into());
-static NOT_A_NUMBER: LazyLock<Arc<Problem>> = LazyLock::new(|| {
-    Problem::new("the formula divides by zero or overflows").fix("check the counts of the events that it uses").into()
 });
 
 /// The busy or the idle side of a row.
@@ -33,57 +30,70 @@ pub(crate) struct Measured<'a> {
 }
 
 /// The groups that measured all of some events together.
-struct Cover<'a, F> {
+struct Cover<'a> {
     row: &'a Measured<'a>,
-    includes: F,
+    /// A bit for each of the row's groups.
+    included: u64,
     calls: u64,
     packets: u64,
 }
 
 impl Measured<'_> {
-    pub(crate) fn event(&self, key: &str) -> Value<u64> {
-        match self.cover(|| std::iter::once(key)) {
+    pub(crate) fn events(&self, formulas: &Formulas) -> Values<u64> {
+        formulas.events(|_, key| match self.cover(|| std::iter::once(key)) {
             Ok(cover) => cover.value(cover.count(key)),
             Err(problem) => Value::absent(problem),
-        }
+        })
     }
 
     /// A metric is computed over the calls in which all of its events were measured, so that a ratio compares like with like.
-    pub(crate) fn metric(&self, metric: &Metric, ticks_per_second: f64) -> Value<f64> {
-        let computed = self.cover(|| event_names(metric)).and_then(|cover| {
-            let value = evaluate(metric, self.calls, self.packets, ticks_per_second, |name| Some(cover.count(name)))?;
-            Ok(cover.value(value))
-        });
-        Value { unit: Some(Arc::clone(&metric.unit)), ..computed.unwrap_or_else(Value::absent) }
+    pub(crate) fn metrics(&self, formulas: &Formulas, events: &Values<u64>) -> Values<f64> {
+        let name = |event: usize| &*formulas.event_keys()[event].name;
+        formulas.metrics(|metric| {
+            // With one group, those are the calls that each of the events covers.
+            if self.groups.len() <= 1 {
+                return metric.over(self.calls, self.packets, events.values());
+            }
+            self.cover(|| metric.events().map(name)).map_or_else(Value::absent, |cover| {
+                metric.evaluate(self.calls, self.packets, &cover.value(()), |event| Some(cover.count(name(event))))
+            })
+        })
     }
 
-    fn cover<'k, I: Iterator<Item = &'k str>>(
-        &self,
-        keys: impl Fn() -> I,
-    ) -> Result<Cover<'_, impl Fn(&&Group) -> bool>, &Arc<Problem>> {
+    #[inline]
+    fn cover<'k, I: Iterator<Item = &'k str>>(&self, keys: impl Fn() -> I) -> Result<Cover<'_>, &Arc<Problem>> {
         if let Some(problem) = keys().find_map(|key| self.absent.get(key)) {
             return Err(problem);
         }
-        let needs_no_event = keys().next().is_none();
-        let includes = move |group: &&Group| keys().all(|key| group.raw.get(key).is_some());
-        let (mut calls, mut packets) = (self.calls, self.packets);
-        if !needs_no_event {
-            let groups = || self.groups.iter().filter(&includes);
-            (calls, packets) = (sum(groups().map(|group| group.calls)), sum(groups().map(|group| group.packets)));
+        let (mut cover, mut missed_some) = (Cover { row: self, included: 0, calls: 0, packets: 0 }, false);
+        for (bit, group) in (0..u64::BITS).zip(self.groups) {
+            if keys().all(|key| group.raw.get(key).is_some()) {
+                cover.included |= 1 << bit;
+                cover.calls = cover.calls.saturating_add(group.calls);
+                cover.packets = cover.packets.saturating_add(group.packets);
+            } else {
+                missed_some = true;
+            }
         }
-        let missed_some = self.groups.iter().any(|group| !includes(&group));
+        if keys().next().is_none() {
+            (cover.calls, cover.packets) = (self.calls, self.packets);
+        }
         match self.off_pmu {
-            Some(problem) if missed_some && (self.hybrid || calls == 0) => Err(problem),
-            _ if calls == 0 && self.calls > 0 => Err(&NOT_SAMPLED),
-            _ => Ok(Cover { row: self, includes, calls, packets }),
+            Some(problem) if missed_some && (self.hybrid || cover.calls == 0) => Err(problem),
+            _ if cover.calls == 0 && self.calls > 0 => Err(&NOT_SAMPLED),
+            _ => Ok(cover),
         }
     }
 }
 
-impl<F: Fn(&&Group) -> bool> Cover<'_, F> {
+impl Cover<'_> {
+    fn groups(&self) -> impl Iterator<Item = &Group> {
+        (0..u64::BITS).zip(self.row.groups).filter(|(bit, _)| self.included >> bit & 1 == 1).map(|(_, group)| group)
+    }
+
     /// An event's count, less the probe's cost, scaled to the whole row.
     fn count(&self, key: &str) -> u64 {
-        let groups = self.row.groups.iter().filter(&self.includes);
+        let groups = self.groups();
         if self.calls == self.row.calls {
             return net(groups, key);
         }
@@ -95,9 +105,11 @@ impl<F: Fn(&&Group) -> bool> Cover<'_, F> {
     }
 
     fn value<T>(&self, value: T) -> Value<T> {
-        let exact = self.calls == self.row.calls;
-        let time_coverage = if exact { None } else { self.time_coverage() };
-        Value { time_coverage, ..Value::new(value, exact, self.calls as f64 / self.row.calls as f64) }
+        if self.calls == self.row.calls {
+            return Value::Exact(value);
+        }
+        let coverage = self.calls as f64 / self.row.calls as f64;
+        Value::Estimated { value, coverage, time_coverage: self.time_coverage() }
     }
 
     /// Long laps are the likeliest to be missed, so the share of calls can flatter an estimate.
@@ -106,7 +118,7 @@ impl<F: Fn(&&Group) -> bool> Cover<'_, F> {
         let clock = self.row.off_pmu.and(self.row.clock)?;
         let timed = Some(net(groups(), clock)).filter(|ticks| *ticks > 0)?;
         let sampled = sum(groups().map(|group| group.calls)) as f64 / self.row.calls as f64;
-        Some(sampled * net(groups().filter(&self.includes), clock) as f64 / timed as f64)
+        Some(sampled * net(self.groups(), clock) as f64 / timed as f64)
     }
 }
 
@@ -117,7 +129,7 @@ fn net<'a>(groups: impl Iterator<Item = &'a Group>, key: &str) -> u64 {
 /// The cost is an average, so for a stage that does next to nothing it can exceed what was measured.
 fn less_cost(group: &Group, calls: u64, raw: &Named<u64>, key: &str) -> Option<u64> {
     let cost = group.cost_per_call.get(key)? * calls as f64;
-    Some(raw.get(key)?.saturating_sub(cost.round() as u64))
+    Some(raw.get(key)?.saturating_sub((cost + 0.5) as u64))
 }
 
 /// Scales a count from some calls and packets to others. A stage's cost follows its packets more than its calls, and a
@@ -133,27 +145,4 @@ fn scale(count: u64, to: (u64, u64), from: (u64, u64)) -> u64 {
 
 pub(crate) fn sum(numbers: impl Iterator<Item = u64>) -> u64 {
     numbers.fold(0, u64::saturating_add)
-}
-
-/// The events that a metric reads.
-pub(crate) fn event_names(metric: &Metric) -> impl Iterator<Item = &str> {
-    metric.formula.names().filter(|name| RowVariable::named(name).is_none())
-}
-
-/// A metric's value for a row, given the count of each event.
-pub(crate) fn evaluate<'a>(
-    metric: &Metric,
-    calls: u64,
-    packets: u64,
-    ticks_per_second: f64,
-    count: impl Fn(&str) -> Option<u64>,
-) -> Result<f64, &'a Arc<Problem>> {
-    let value = metric.formula.evaluate(|name| match RowVariable::named(name) {
-        Some(RowVariable::Calls) => Some(calls as f64),
-        Some(RowVariable::Packets) => Some(packets as f64),
-        Some(RowVariable::TicksPerSecond) => Some(ticks_per_second),
-        None => Some(count(name)? as f64),
-    });
-    let per_packet = || metric.formula.names().any(|name| RowVariable::named(name) == Some(RowVariable::Packets));
-    value.ok_or_else(|| if packets == 0 && per_packet() { &*NO_PACKETS } else { &*NOT_A_NUMBER })
 }

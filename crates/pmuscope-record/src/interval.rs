@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use indexmap::IndexMap;
-use pmuscope_events::{Metric, Problem};
+use pmuscope_events::Problem;
 
 use crate::derive::Measured;
-use crate::process::Usage;
-use crate::row::{Group, Idle, Named, NodeRow, Row, ThreadRow, Value, Weighted};
+use crate::formulas::Formulas;
+use crate::row::{Group, Idle, Named, NodeRow, Row, ThreadRow, Weighted};
 use crate::snapshot::Snapshot;
 use crate::total::ThreadSum;
+use crate::value::{Value, Values};
 
 static OFF_PMU: LazyLock<Arc<Problem>> = LazyLock::new(|| {
     Problem::new("the counters were off the PMU throughout the interval").fix("see the snapshot's notes").into()
@@ -25,25 +26,21 @@ impl Snapshot {
         }
         let nodes: HashMap<_, _> = earlier.nodes().map(|row| ((row.probe, &row.thread, &row.node), row)).collect();
         let threads: HashMap<_, _> = earlier.thread_rows().map(|row| (row.probe, row)).collect();
-        let (metrics, rate) = (self.metrics(), self.host.ticks_per_second);
-        let keys: Vec<Arc<str>> = self.nodes().take(1).flat_map(|row| &row.events.0).map(|(k, _)| k.clone()).collect();
-
-        let mut sum = ThreadSum::new(&keys, self.clock.as_ref());
+        let (formulas, clock) = (Formulas::of(self), self.clock.as_ref());
+        let mut sum = ThreadSum::new(&formulas, clock);
         let mut row_since = |row: &Row| match row {
             Row::Node(row) => {
-                let row = node_since(row, nodes.get(&(row.probe, &row.thread, &row.node)).copied(), self, &metrics);
+                let before = nodes.get(&(row.probe, &row.thread, &row.node));
+                let row = before.map_or_else(|| row.clone(), |before| node_since(row, before, &formulas, clock));
                 sum.add(&row);
                 Row::Node(row)
             }
             Row::Thread(row) => {
-                let sum = std::mem::replace(&mut sum, ThreadSum::new(&keys, self.clock.as_ref()));
-                let events = thread_events(row, threads.get(&row.probe).copied(), &sum.events());
-                Row::Thread(ThreadRow {
-                    metrics: sum.metrics(&events, &metrics, rate),
-                    events,
-                    busy: sum.busy(),
-                    ..row.clone()
-                })
+                let sum = std::mem::replace(&mut sum, ThreadSum::new(&formulas, clock));
+                let sums = sum.events(|key| row.events.get(key)?.problem());
+                let (metrics, events) =
+                    (formulas.thread_metrics(&sums), thread_events(row, threads.get(&row.probe).copied(), &sums));
+                Row::Thread(ThreadRow { metrics, events, busy: sum.busy(), ..row.clone() })
             }
         };
         let rows = self.rows.iter().map(&mut row_since).collect();
@@ -68,41 +65,41 @@ impl Snapshot {
     }
 }
 
-fn node_since(
-    row: &NodeRow,
-    before: Option<&NodeRow>,
-    snapshot: &Snapshot,
-    metrics: &IndexMap<Arc<str>, Metric>,
-) -> NodeRow {
-    let Some(before) = before else { return row.clone() };
+fn node_since(row: &NodeRow, before: &NodeRow, formulas: &Formulas, clock: Option<&Arc<str>>) -> NodeRow {
     let (calls, packets) = (row.calls.saturating_sub(before.calls), row.packets.saturating_sub(before.packets));
     let idle_calls = row.idle.calls.saturating_sub(before.idle.calls);
     let (groups, idle_groups) =
         (groups_since(&row.groups, &before.groups), groups_since(&row.idle.groups, &before.idle.groups));
     let (absent, idle_absent) = (absent(&row.events), absent(&row.idle.events));
     let measured = |calls, packets, groups, absent| {
-        let (clock, hybrid) = (snapshot.clock.as_deref(), row.instance.is_some());
         let lacks =
-            |group: &Group| row.events.iter().any(|(k, value)| value.value.is_some() && group.raw.get(k).is_none());
+            |group: &Group| row.events.iter().any(|(k, value)| value.get().is_some() && group.raw.get(k).is_none());
         let off_pmu = <[Group]>::iter(groups).any(lacks).then(|| &*OFF_PMU);
-        Measured { calls, packets, groups, absent, off_pmu, clock, hybrid }
+        Measured {
+            calls,
+            packets,
+            groups,
+            absent,
+            off_pmu,
+            clock: clock.map(AsRef::as_ref),
+            hybrid: row.instance.is_some(),
+        }
     };
-    let events = |side: &Measured<'_>| row.events.0.iter().map(|(key, _)| (Arc::clone(key), side.event(key))).collect();
     let (busy, idle) =
         (measured(calls, packets, &groups, &absent), measured(idle_calls, 0, &idle_groups, &idle_absent));
-    let metric = |(name, metric)| (Arc::clone(name), busy.metric(metric, snapshot.host.ticks_per_second));
+    let events = busy.events(formulas);
     NodeRow {
         thread: Arc::clone(&row.thread),
         instance: row.instance.clone(),
         node: Arc::clone(&row.node),
         calls,
         packets,
-        events: events(&busy),
-        metrics: metrics.iter().map(metric).collect(),
+        metrics: busy.metrics(formulas, &events),
+        events,
         idle: if idle_calls == 0 {
             Idle::default()
         } else {
-            Idle { calls: idle_calls, events: events(&idle), groups: idle_groups.clone() }
+            Idle { calls: idle_calls, events: idle.events(formulas), groups: idle_groups.clone() }
         },
         histogram: row.histogram.as_ref().and_then(|histogram| histogram.since(before.histogram.as_deref())),
         groups: groups.clone(),
@@ -110,10 +107,9 @@ fn node_since(
     }
 }
 
-fn groups_since(groups: &[Group], before: &[Group]) -> Vec<Group> {
+fn groups_since(groups: &[Group], before: &[Group]) -> Box<[Group]> {
     let since = |group: &Group| {
-        let same_events =
-            |other: &&Group| other.raw.iter().map(|(key, _)| key).eq(group.raw.iter().map(|(key, _)| key));
+        let same_events = |other: &&Group| other.raw.keys() == group.raw.keys();
         let Some(before) = before.iter().find(same_events) else { return group.clone() };
         let weighted = group.weighted.as_ref().zip(before.weighted.as_ref()).map(|(now, then)| Weighted {
             calls: now.calls.saturating_sub(then.calls),
@@ -132,23 +128,21 @@ fn groups_since(groups: &[Group], before: &[Group]) -> Vec<Group> {
 }
 
 fn raw_since(now: &Named<u64>, then: &Named<u64>) -> Named<u64> {
-    now.0.iter().zip(&then.0).map(|((key, now), (_, then))| (Arc::clone(key), now.saturating_sub(*then))).collect()
+    Named::new(now.keys(), now.iter().zip(then.iter()).map(|((_, now), (_, then))| now.saturating_sub(*then)))
 }
 
 /// What is absent for the whole epoch is absent for any part of it.
-fn absent(events: &Named<Value<u64>>) -> IndexMap<Arc<str>, Arc<Problem>> {
-    events.0.iter().filter_map(|(key, value)| Some((Arc::clone(key), value.problem.clone()?))).collect()
+fn absent(events: &Values<u64>) -> IndexMap<Arc<str>, Arc<Problem>> {
+    let entries = events.keys().iter().zip(events.values());
+    entries.filter_map(|(key, value)| Some((Arc::clone(&key.name), Arc::clone(value.problem()?)))).collect()
 }
 
 /// The nodes' sums, and the differences of what the kernel counts.
-fn thread_events(row: &ThreadRow, before: Option<&ThreadRow>, sums: &Named<Value<u64>>) -> Named<Value<u64>> {
+fn thread_events(row: &ThreadRow, before: Option<&ThreadRow>, sums: &Values<u64>) -> Values<u64> {
     let since = |key: &str, now: &Value<u64>| match (sums.get(key), before.and_then(|row| row.events.get(key))) {
-        (Some(sum), _) if now.value.is_some() => sum.clone(),
-        (None, Some(then)) if Usage::KEYS.contains(&key) => match now.value.zip(then.value) {
-            Some((now, then)) => Value::new(now.saturating_sub(then), true, 1.0),
-            None => if now.value.is_some() { then } else { now }.clone(),
-        },
-        _ => now.clone(),
+        (Some(sum), _) => sum.clone(),
+        (None, Some(then)) => now.get().map_or_else(|| now.clone(), |now| then.map(|then| now.saturating_sub(then))),
+        (None, None) => now.clone(),
     };
-    row.events.0.iter().map(|(key, now)| (Arc::clone(key), since(key, now))).collect()
+    row.events.keys().iter().zip(row.events.values()).map(|(key, now)| (key.clone(), since(&key.name, now))).collect()
 }

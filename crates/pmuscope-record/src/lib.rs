@@ -11,6 +11,7 @@ mod app;
 mod columns;
 mod derive;
 mod description;
+mod formulas;
 mod histogram;
 mod interval;
 mod process;
@@ -21,6 +22,7 @@ mod snapshot;
 mod table;
 mod thread_reader;
 mod total;
+mod value;
 
 pub use app::{App, Unreadable};
 pub use columns::{ABSENT, Cell, Columns, percent};
@@ -28,7 +30,7 @@ pub use description::{GroupDescription, Role, SessionDescription, ThreadDescript
 pub use histogram::Histogram;
 pub use process::{Process, Task, Usage};
 pub use reader::{Contents, Position, read_segment};
-pub use row::{Group, Idle, Named, NodeRow, Row, Status, ThreadRow, Value, Weighted};
+pub use row::{Group, Idle, Named, NodeRow, Row, ThreadRow, Weighted};
 pub use segment::{
     Block, Buckets, Cells, Holder, MAX_NAME_BYTES, MAX_NODES, MAX_THREADS, Pace, Place, RowId, Segment, Totals,
     UNATTRIBUTED, check_file_size, remove_crashed, segment_dir,
@@ -36,3 +38,4 @@ pub use segment::{
 pub use snapshot::{Budget, Control, Note, Snapshot, State, Thread, json};
 pub use table::aligned;
 pub use thread_reader::ThreadReader;
+pub use value::{Key, Value, Values};

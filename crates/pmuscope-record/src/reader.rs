@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use pmuscope_events::Problem;
 
 use crate::description::{SessionDescription, now};
+use crate::formulas::Formulas;
 use crate::process::Process;
 use crate::row::{NodeRow, Row};
 use crate::segment::layout::{Extent, Head, damaged};
@@ -33,6 +34,7 @@ pub(crate) struct Source<'a> {
 pub struct Contents<'a> {
     /// The session and its plan.
     pub description: SessionDescription,
+    pub(crate) formulas: Formulas,
     pub(crate) process: &'a Process,
     pub(crate) patience: &'a Patience,
     head: Head<'a>,
@@ -110,7 +112,19 @@ impl<'a> Source<'a> {
         }
         blocks.sort_by_key(|(probe, _)| *probe);
         let Self { head, process, ref patience, note, .. } = *self;
-        Ok(Contents { description, process, patience, head, note, blocks, private_extents, nodes: head.node_count() })
+        let formulas =
+            Formulas::new(&description.events, description.metrics.clone(), description.host.ticks_per_second);
+        Ok(Contents {
+            description,
+            formulas,
+            process,
+            patience,
+            head,
+            note,
+            blocks,
+            private_extents,
+            nodes: head.node_count(),
+        })
     }
 }
 
@@ -178,6 +192,10 @@ impl Contents<'_> {
             let nodes = names.iter().filter_map(|(position, name)| thread.row(*position, || Arc::clone(name)));
             rows.extend(nodes.inspect(|row: &NodeRow| sum.add(row)).map(Row::Node));
             rows.extend(thread.own_row(&sum).map(Row::Thread));
+            if threads.is_empty() {
+                // Threads tend to be alike, and growing by steps would copy every row again.
+                rows.reserve(rows.len() * self.blocks.len());
+            }
             threads.push(thread.summary());
             thread.add_notes(&mut notes);
         }

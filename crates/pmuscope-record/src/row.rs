@@ -1,13 +1,13 @@
-//! A snapshot's rows, and the values in them.
+//! A snapshot's rows.
 
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use pmuscope_events::Problem;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::histogram::Histogram;
 use crate::snapshot::is_zero;
+use crate::value::{Value, Values};
 
 /// A row of any level.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,11 +39,11 @@ pub struct NodeRow {
     /// Their packets.
     pub packets: u64,
     /// What was measured. Everything below derives from this.
-    pub groups: Vec<Group>,
+    pub groups: Box<[Group]>,
     /// Scaled to the row, less the probe's own cost.
-    pub events: Named<Value<u64>>,
+    pub events: Values<u64>,
     /// The bundle's metrics.
-    pub metrics: Named<Value<f64>>,
+    pub metrics: Values<f64>,
     /// The node's empty polls.
     pub idle: Idle,
     /// The distribution of its cost per call, under `--histogram`.
@@ -61,9 +61,9 @@ pub struct ThreadRow {
     /// The probe's number.
     pub probe: u32,
     /// The sum of its nodes, idle polls included, and then what the kernel counts for every thread.
-    pub events: Named<Value<u64>>,
+    pub events: Values<u64>,
     /// Those of the bundle's metrics that need neither calls nor packets.
-    pub metrics: Named<Value<f64>>,
+    pub metrics: Values<f64>,
     /// The share of its nodes' time that did not go to idle polls.
     pub busy: Value<f64>,
 }
@@ -74,9 +74,9 @@ pub struct Idle {
     /// How many, sampled or not.
     pub calls: u64,
     /// As in [`NodeRow`].
-    pub groups: Vec<Group>,
+    pub groups: Box<[Group]>,
     /// As in [`NodeRow`]. Empty if there were no idle polls.
-    pub events: Named<Value<u64>>,
+    pub events: Values<u64>,
 }
 
 /// The laps in which one set of events was measured.
@@ -90,7 +90,7 @@ pub struct Group {
     pub raw: Named<u64>,
     /// That cost.
     #[serde(serialize_with = "whole_where_possible")]
-    pub cost_per_call: Named<f64>,
+    pub cost_per_call: Arc<Named<f64>>,
     /// Under a budget, which samples long bursts more often than short ones: the same laps, each counted as many times
     /// as it stands for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -108,54 +108,11 @@ pub struct Weighted {
     pub raw: Named<u64>,
 }
 
-/// How far a value can be trusted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    /// Every call was measured.
-    Exact,
-    /// Scaled up from the calls that were.
-    Estimated,
-    /// There is no value.
-    Absent,
-}
-
-/// An event's count or a metric.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Value<T> {
-    /// How far it can be trusted.
-    pub status: Status,
-    /// `None` if absent.
-    pub value: Option<T>,
-    /// The share of calls that were measured.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub coverage: Option<f64>,
-    /// The share of time that was, if the counters were off the PMU for some and the clock was counted.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub time_coverage: Option<f64>,
-    /// A metric's unit.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub unit: Option<Arc<str>>,
-    /// Why it is absent.
-    #[serde(flatten)]
-    pub problem: Option<Arc<Problem>>,
-}
-
 /// A JSON object that keeps its order. Every row has the same few keys, so they are shared and not hashed.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Named<T>(pub Vec<(Arc<str>, T)>);
-
-impl<T> Value<T> {
-    /// A value that covers this share of its calls.
-    pub(crate) fn new(value: T, is_exact: bool, coverage: f64) -> Self {
-        let (status, coverage) = if is_exact { (Status::Exact, 1.0) } else { (Status::Estimated, coverage) };
-        Self { status, value: Some(value), coverage: Some(coverage), time_coverage: None, unit: None, problem: None }
-    }
-
-    pub(crate) fn absent(problem: &Arc<Problem>) -> Self {
-        let problem = Some(Arc::clone(problem));
-        Self { status: Status::Absent, value: None, coverage: None, time_coverage: None, unit: None, problem }
-    }
+pub struct Named<T> {
+    keys: Arc<[Arc<str>]>,
+    values: Box<[T]>,
 }
 
 impl Group {
@@ -165,38 +122,38 @@ impl Group {
     }
 }
 
-impl Status {
-    /// As in JSON.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Exact => "exact",
-            Self::Estimated => "estimated",
-            Self::Absent => "absent",
-        }
-    }
-}
-
 impl<T> Named<T> {
+    /// There is a value for each key, and any more are left out.
+    pub(crate) fn new(keys: &Arc<[Arc<str>]>, values: impl IntoIterator<Item = T>) -> Self {
+        Self { keys: Arc::clone(keys), values: values.into_iter().take(keys.len()).collect() }
+    }
+
     /// The value under a key.
+    #[inline]
     pub fn get(&self, key: &str) -> Option<&T> {
-        self.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
+        self.iter().find(|(name, _)| std::ptr::eq(*name, key) || *name == key).map(|(_, value)| value)
     }
 
     /// The keys and values, in order.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &T)> {
-        self.0.iter().map(|(name, value)| (&**name, value))
+        self.keys.iter().map(AsRef::as_ref).zip(&self.values)
+    }
+
+    pub(crate) fn keys(&self) -> &Arc<[Arc<str>]> {
+        &self.keys
     }
 }
 
 impl<T> Default for Named<T> {
     fn default() -> Self {
-        Self(Vec::new())
+        Self { keys: Arc::default(), values: Box::default() }
     }
 }
 
 impl<T> FromIterator<(Arc<str>, T)> for Named<T> {
     fn from_iter<I: IntoIterator<Item = (Arc<str>, T)>>(entries: I) -> Self {
-        Self(entries.into_iter().collect())
+        let (keys, values): (Vec<_>, Vec<_>) = entries.into_iter().unzip();
+        Self { keys: keys.into(), values: values.into() }
     }
 }
 

@@ -7,8 +7,9 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::columns::{ABSENT, Columns, percent};
 use crate::process::Usage;
-use crate::row::{Named, NodeRow, Status, ThreadRow, Value};
+use crate::row::{NodeRow, ThreadRow};
 use crate::snapshot::{Budget, Note, Snapshot, State, Thread};
+use crate::value::{Value, Values};
 
 impl Display for Snapshot {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -32,7 +33,7 @@ impl Display for Snapshot {
             own_row.iter().try_for_each(|row| write!(f, "\n{row}"))?;
         }
         let estimated =
-            self.nodes().flat_map(|row| row.events.iter()).any(|(_, value)| value.status == Status::Estimated);
+            self.nodes().flat_map(|row| row.events.iter()).any(|(_, value)| matches!(value, Value::Estimated { .. }));
         if estimated || !self.notes.is_empty() {
             writeln!(f)?;
         }
@@ -65,7 +66,7 @@ impl Display for ThreadRow {
         let count = |key| self.events.get(key).map_or_else(|| ABSENT.to_owned(), |value| value.show(|n| n.to_string()));
         let [switches, involuntary, faults, major] = Usage::KEYS.map(count);
         write!(f, "thread: busy {}, ", self.busy.show(percent))?;
-        match self.events.get(Usage::KEYS[1]).and_then(|value| value.problem.as_ref()) {
+        match self.events.get(Usage::KEYS[1]).and_then(Value::problem) {
             Some(problem) => write!(f, "no context switches or page faults: {}", printable(&problem.reason)),
             None => write!(
                 f,
@@ -88,13 +89,14 @@ impl Display for Note {
 
 /// The header and the lines for one thread. A node's idle polls get a line of their own.
 fn table(rows: &[&NodeRow], columns: &Columns) -> Vec<Vec<String>> {
-    let sides = || rows.iter().flat_map(|row| [&row.events, &row.idle.events]).filter(|events| !events.0.is_empty());
+    let sides =
+        || rows.iter().flat_map(|row| [&row.events, &row.idle.events]).filter(|events| !events.values().is_empty());
     // The share is of time if that is counted, and otherwise of the first event that happened at all.
-    let total = |key: &str| sides().filter_map(|events| events.get(key)?.value).map(|count| count as f64).sum::<f64>();
+    let total = |key: &str| sides().filter_map(|events| events.get(key)?.get()).map(|count| count as f64).sum::<f64>();
     let keys = [TICKS].into_iter().chain(rows[0].events.iter().map(|(key, _)| key));
     let shared = keys.map(|key| (key, total(key))).find(|(_, total)| *total > 0.0);
     let sampled = sides().any(|events| coverage(events).is_some_and(|coverage| coverage < 1.0));
-    let summary = |events: &Named<Value<u64>>| {
+    let summary = |events: &Values<u64>| {
         let share = shared.and_then(|(key, total)| Some(events.get(key)?.show(|count| percent(count as f64 / total))));
         share.into_iter().chain(sampled.then(|| coverage(events).map_or_else(|| ABSENT.to_owned(), percent)))
     };
@@ -122,8 +124,8 @@ fn table(rows: &[&NodeRow], columns: &Columns) -> Vec<Vec<String>> {
     lines
 }
 
-fn coverage(events: &Named<Value<u64>>) -> Option<f64> {
-    events.iter().filter_map(|(_, value)| value.coverage).min_by(f64::total_cmp)
+fn coverage(events: &Values<u64>) -> Option<f64> {
+    events.iter().filter_map(|(_, value)| value.coverage()).min_by(f64::total_cmp)
 }
 
 /// Lines of cells as text. The first `left` columns are aligned to the left, and the others to the right.

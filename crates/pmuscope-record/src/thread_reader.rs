@@ -11,11 +11,12 @@ use crate::description::{GroupDescription, Role, ThreadDescription};
 use crate::histogram::Histogram;
 use crate::process::Usage;
 use crate::reader::{Contents, Position};
-use crate::row::{Group, Idle, Named, NodeRow, ThreadRow, Value, Weighted};
+use crate::row::{Group, Idle, Named, NodeRow, ThreadRow, Weighted};
 use crate::segment::layout::Extent;
-use crate::segment::{Holder, Pace, Patience, RowId, Totals, read_buckets};
+use crate::segment::{Holder, Pace, RowId, Totals, read_buckets};
 use crate::snapshot::{Budget, Note, Thread};
 use crate::total::ThreadSum;
+use crate::value::{Key, Value};
 
 static NO_USAGE: LazyLock<Arc<Problem>> = LazyLock::new(|| {
     Problem::new("the application could not read its thread's entry in /proc")
@@ -39,10 +40,11 @@ pub struct ThreadReader<'a> {
 }
 
 struct GroupReader<'a> {
-    description: GroupDescription,
+    role: Role,
+    events: Arc<[Arc<str>]>,
     cells: &'a [AtomicU64],
     /// What a lap and a `begin` cost. `None` if the group never ran while it was being calibrated.
-    costs: Option<(Named<f64>, Named<f64>)>,
+    costs: Option<(Arc<Named<f64>>, Arc<Named<f64>>)>,
 }
 
 /// The cells of one row in all of a thread's groups.
@@ -59,22 +61,23 @@ impl<'a> ThreadReader<'a> {
         if description.groups.iter().any(|group| group.events.len() > MAX_EVENTS + 1) {
             return None;
         }
-        let (body, patience) = (block.body(&description)?, contents.patience);
+        let body = block.body(&description)?;
         let groups = description.groups.drain(..).zip(body.groups);
-        let groups: Vec<_> = groups.map(|(group, cells)| GroupReader::new(group, cells, patience)).collect();
+        let groups: Vec<_> = groups.map(|(group, cells)| GroupReader::new(group, cells, contents)).collect();
 
         // Some hypervisors let a counter open, and then never advance it.
-        let costs = groups.iter().flat_map(|group| &group.costs).flat_map(|(lap, _)| &lap.0);
-        for (key, _) in costs.filter(|(key, cost)| *cost == 0.0 && description.always_count.contains(key)) {
+        let costs = groups.iter().flat_map(|group| &group.costs).flat_map(|(lap, _)| lap.iter());
+        for (key, _) in costs.filter(|(key, cost)| **cost == 0.0 && description.always_count.contains(&Arc::from(*key)))
+        {
             let problem =
                 Problem::new("the counter opened, but did not move while known code ran, as on some virtual PMUs");
-            description.absent.insert(Arc::clone(key), problem.fix("use bare metal, or another hypervisor").into());
+            description.absent.insert(key.into(), problem.fix("use bare metal, or another hypervisor").into());
         }
         Some(Self {
             probe,
             contents,
             description,
-            holder: block.holder(patience),
+            holder: block.holder(contents.patience),
             pace: block.pace(),
             groups,
             histograms: body.histograms,
@@ -85,7 +88,7 @@ impl<'a> ThreadReader<'a> {
 
     /// How it counts.
     pub fn summary(&self) -> Thread {
-        let counted = self.groups.iter().filter(|group| group.description.role == Role::Counted);
+        let costs = self.groups.iter().find(|group| group.role == Role::Counted).and_then(|group| group.costs.as_ref());
         // Shares are kept to a thousandth of a percent, and are to be printed so.
         let percent = |share: f64| (share * 1e5).round() / 1e3;
         Thread {
@@ -99,7 +102,7 @@ impl<'a> ThreadReader<'a> {
                 overhead_percent: self.pace.map(|pace| percent(pace.overhead)),
                 unsampled_percent: self.pace.map(|pace| percent(pace.unsampled)),
             }),
-            cost_per_call: counted.flat_map(|group| &group.costs).flat_map(|(lap, _)| lap.0.clone()).collect(),
+            cost_per_call: costs.map(|(lap, _)| Named::clone(lap)).unwrap_or_default(),
         }
     }
 
@@ -118,7 +121,7 @@ impl<'a> ThreadReader<'a> {
 
     /// A node's row, if it has been called.
     pub(crate) fn row(&self, position: Position, name: impl FnOnce() -> Arc<str>) -> Option<NodeRow> {
-        let (id, session) = (position.row(), &self.contents.description);
+        let id = position.row();
         let (busy, idle) = (self.side(id), self.side(id.idle()));
         if busy.calls == 0 && idle.calls == 0 {
             return None;
@@ -126,12 +129,8 @@ impl<'a> ThreadReader<'a> {
         busy.off_pmu.or(idle.off_pmu).map(|problem| self.off_pmu.get_or_init(|| Arc::clone(problem)));
         self.has_foreign_laps.update(|has| has || id == RowId::FOREIGN);
 
-        let events = |side: &Side<'_>| {
-            let measured = self.measured(side);
-            session.events.iter().map(|key| (Arc::clone(key), measured.event(key))).collect()
-        };
-        let measured = self.measured(&busy);
-        let metric = |(name, metric)| (Arc::clone(name), measured.metric(metric, session.host.ticks_per_second));
+        let (measured, formulas) = (self.measured(&busy), &self.contents.formulas);
+        let events = measured.events(formulas);
         let event = self.description.histogram.as_ref().filter(|key| !self.description.absent.contains_key(*key));
         Some(NodeRow {
             thread: Arc::clone(&self.description.name),
@@ -141,37 +140,34 @@ impl<'a> ThreadReader<'a> {
             node: name(),
             calls: busy.calls,
             packets: busy.packets,
-            events: events(&busy),
-            metrics: session.metrics.iter().map(metric).collect(),
+            metrics: measured.metrics(formulas, &events),
+            events,
             idle: if idle.calls == 0 {
                 Idle::default()
             } else {
-                Idle { calls: idle.calls, events: events(&idle), groups: idle.groups }
+                Idle { calls: idle.calls, events: self.measured(&idle).events(formulas), groups: idle.groups.into() }
             },
             histogram: event.zip(self.histograms).filter(|_| !busy.groups.is_empty()).and_then(|(event, words)| {
                 let (buckets, max) = read_buckets(words, id);
                 Histogram::new(event, buckets, max)
             }),
-            groups: busy.groups,
+            groups: busy.groups.into(),
         })
     }
 
     /// An empty sum for [`ThreadReader::own_row`].
-    pub(crate) fn sum(&self) -> ThreadSum {
-        ThreadSum::new(&self.contents.description.events, self.contents.description.clock.as_ref())
+    pub(crate) fn sum(&self) -> ThreadSum<'a> {
+        ThreadSum::new(&self.contents.formulas, self.contents.description.clock.as_ref())
     }
 
-    pub(crate) fn own_row(&self, sum: &ThreadSum) -> Option<ThreadRow> {
+    pub(crate) fn own_row(&self, sum: &ThreadSum<'_>) -> Option<ThreadRow> {
         self.groups.first()?;
-        let (session, mut events) = (&self.contents.description, sum.events());
-        for (key, value) in &mut events.0 {
-            self.description.absent.get(key).inspect(|problem| *value = Value::absent(problem));
-        }
-        let metrics = sum.metrics(&events, &session.metrics, session.host.ticks_per_second);
-        let usage = self.usage();
-        let value = |index: usize| usage.as_ref().map_or_else(Value::absent, |u| Value::new(u.0[index], true, 1.0));
-        let keys = Usage::KEYS.into_iter().enumerate().filter(|(_, key)| session.events.iter().all(|e| **e != **key));
-        events.0.extend(keys.map(|(index, key)| (key.into(), value(index))));
+        let (sums, usage) = (sum.events(|key| self.description.absent.get(key)), self.usage());
+        let value = |index: usize| usage.as_ref().map_or_else(Value::absent, |usage| Value::Exact(usage.0[index]));
+        let keys = Usage::KEYS.into_iter().enumerate().filter(|(_, key)| sums.get(key).is_none());
+        let summed = sums.keys().iter().cloned().zip(sums.values().iter().cloned());
+        let events = summed.chain(keys.map(|(index, key)| (Key::event(key), value(index)))).collect();
+        let metrics = self.contents.formulas.thread_metrics(&sums);
         let thread = Arc::clone(&self.description.name);
         Some(ThreadRow { thread, tid: self.holder.tid, probe: self.probe, events, metrics, busy: sum.busy() })
     }
@@ -214,49 +210,44 @@ impl<'a> ThreadReader<'a> {
 
     fn side(&self, row: RowId) -> Side<'_> {
         let mut side = Side { calls: 0, packets: 0, groups: Vec::new(), off_pmu: None };
+        let read = |group: &GroupReader<'_>| self.contents.patience.read_row(group.cells, row, group.events.len());
         let weighted = || {
-            let GroupReader { description, cells, .. } =
-                self.groups.last().filter(|g| g.description.role == Role::Weighted)?;
-            let Totals { calls, packets, events, torn } =
-                self.contents.patience.read_row(cells, row, description.events.len());
-            let raw = description.events.iter().cloned().zip(events).collect();
-            (!torn).then(|| Box::new(Weighted { calls, packets, raw }))
+            let group = self.groups.last().filter(|group| group.role == Role::Weighted)?;
+            let Totals { calls, packets, events, .. } =
+                read(group).filter(|totals| !totals.torn && totals.calls > 0)?;
+            Some(Box::new(Weighted { calls, packets, raw: Named::new(&group.events, events) }))
         };
-        for GroupReader { description, cells, costs } in
-            self.groups.iter().filter(|g| g.description.role != Role::Weighted)
-        {
-            let totals = self.contents.patience.read_row(cells, row, description.events.len());
+        for group in self.groups.iter().filter(|group| !matches!(group.role, Role::Weighted)) {
+            let Some(totals) = read(group) else { continue };
             // A lap that was cut short counts as a call that nothing measured, which makes the row an estimate.
             side.calls = sum([side.calls, totals.calls, totals.torn.into()].into_iter());
             side.packets = side.packets.saturating_add(totals.packets);
-            if totals.calls == 0 || description.role == Role::Unsampled {
+            if totals.calls == 0 || matches!(group.role, Role::Unsampled) {
                 continue;
             }
-            if let Role::OffPmu(problem) = &description.role {
+            if let Role::OffPmu(problem) = &group.role {
                 side.off_pmu = Some(problem);
             }
             // Totals whose cost is unknown cannot be used, so their calls count as unmeasured.
-            if let Some((lap, begin)) = costs {
+            if let Some((lap, begin)) = &group.costs {
+                side.groups.reserve_exact(1);
                 side.groups.push(Group {
                     calls: totals.calls,
                     packets: totals.packets,
-                    raw: description.events.iter().cloned().zip(totals.events).collect(),
-                    cost_per_call: if row == RowId::UNATTRIBUTED { begin } else { lap }.clone(),
-                    weighted: (description.role == Role::Counted).then(weighted).flatten().filter(|all| all.calls > 0),
+                    raw: Named::new(&group.events, totals.events.iter().copied()),
+                    cost_per_call: Arc::clone(if row == RowId::UNATTRIBUTED { begin } else { lap }),
+                    weighted: matches!(group.role, Role::Counted).then(weighted).flatten(),
                 });
             } else {
-                side.off_pmu = side.off_pmu.or(self.off_pmu().map(|(problem, _)| problem));
+                side.off_pmu = side.off_pmu.or(self.off_pmu());
             }
         }
         side
     }
 
-    /// What to say about calls that the counters missed, and the key of the clock if that is counted.
-    fn off_pmu(&self) -> Option<(&Arc<Problem>, Option<&str>)> {
-        self.groups.iter().find_map(|GroupReader { description, .. }| match &description.role {
-            Role::OffPmu(problem) => Some((problem, description.events.first().map(|key| &**key))),
-            _ => None,
-        })
+    /// What to say about calls that the counters missed.
+    fn off_pmu(&self) -> Option<&Arc<Problem>> {
+        self.groups.iter().find_map(|group| if let Role::OffPmu(problem) = &group.role { Some(problem) } else { None })
     }
 
     fn measured<'s>(&'s self, side: &'s Side<'_>) -> Measured<'s> {
@@ -268,21 +259,28 @@ impl<'a> ThreadReader<'a> {
             groups,
             absent,
             off_pmu: *off_pmu,
-            clock: self.off_pmu().and_then(|(_, clock)| clock),
+            clock: self.contents.description.clock.as_deref(),
             hybrid: instance.is_some(),
         }
     }
 }
 
 impl<'a> GroupReader<'a> {
-    fn new(description: GroupDescription, cells: &'a [AtomicU64], patience: &Patience) -> Self {
+    fn new(
+        GroupDescription { role, events }: GroupDescription,
+        cells: &'a [AtomicU64],
+        contents: &Contents<'_>,
+    ) -> Self {
+        // With the session's own copy of a key, looking it up need not compare any text.
+        let own = |key: Arc<str>| contents.description.events.iter().find(|own| **own == key).cloned().unwrap_or(key);
+        let events: Arc<[Arc<str>]> = events.into_iter().map(own).collect();
         let cost = |row| {
-            let totals = patience.read_row(cells, row, description.events.len());
-            let per_call = totals.events.map(|total| total as f64 / totals.calls as f64);
-            (totals.calls > 0 && !totals.torn || description.events.is_empty())
-                .then(|| description.events.iter().cloned().zip(per_call).collect())
+            let totals =
+                contents.patience.read_row(cells, row, events.len()).filter(|totals| !totals.torn && totals.calls > 0);
+            let totals = totals.or(events.is_empty().then(Totals::default))?;
+            Some(Named::new(&events, totals.events.map(|total| total as f64 / totals.calls as f64)).into())
         };
-        Self { costs: cost(RowId::LAP_COST).zip(cost(RowId::BEGIN_COST)), description, cells }
+        Self { costs: cost(RowId::LAP_COST).zip(cost(RowId::BEGIN_COST)), role, events, cells }
     }
 }
 

@@ -214,9 +214,9 @@ fn threads_are_scaled_each_by_itself_before_they_are_summed() {
 
     let route = &snapshot(&segment).summed_nodes()[1];
     // 20 a packet in one thread and 100 in the other. Pooling the samples would give 92.7.
-    assert_eq!((route.packets, route.metrics.get("instructions_per_packet").unwrap().value), (64_000, Some(60.0)));
-    assert_eq!(route.events.get("instructions").unwrap().coverage, Some(0.55));
-    assert_eq!(route.events.get("cycles").unwrap().status, Status::Absent, "one thread's cycles are not the node's");
+    assert_eq!((route.packets, route.metrics.get("instructions_per_packet").unwrap().get()), (64_000, Some(60.0)));
+    assert_eq!(route.events.get("instructions").unwrap().coverage(), Some(0.55));
+    assert_eq!(route.events.get("cycles").unwrap().status(), "absent", "one thread's cycles are not the node's");
 }
 
 #[test]
@@ -245,7 +245,7 @@ fn a_writer_that_stopped_in_mid_update_leaves_an_estimate() {
     segment[rx + 2].store(11, Relaxed);
     let snapshot = read_segment(&segment).unwrap();
     let row = snapshot.nodes().next().unwrap();
-    assert_eq!((row.calls, row.events.get("instructions").unwrap().status), (11, Status::Estimated));
+    assert_eq!((row.calls, row.events.get("instructions").unwrap().status()), (11, "estimated"));
 }
 
 proptest::proptest! {

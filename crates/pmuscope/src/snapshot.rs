@@ -126,15 +126,10 @@ impl<'a, T: Copy> Value<'a, T> {
     }
 
     fn new(stored: &'a record::Value<T>) -> Self {
-        match (stored.status, stored.value) {
-            (record::Status::Exact, Some(value)) => Self::Exact(value),
-            (record::Status::Estimated, Some(value)) => {
-                Self::Estimated { value, coverage: stored.coverage.unwrap_or(0.0) }
-            }
-            _ => {
-                let (reason, fix) = stored.problem.as_ref().map_or(("", ""), |problem| (&problem.reason, &problem.fix));
-                Self::Absent { reason, fix }
-            }
+        match *stored {
+            record::Value::Exact(value) => Self::Exact(value),
+            record::Value::Estimated { value, coverage, .. } => Self::Estimated { value, coverage },
+            record::Value::Absent(ref problem) => Self::Absent { reason: &problem.reason, fix: &problem.fix },
         }
     }
 }

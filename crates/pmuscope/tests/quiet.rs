@@ -94,9 +94,12 @@ fn raw_reads_of_hardware_events_disturb_nothing() {
     isolated(|| {
         let found = disturbances(|| {
             let mut counters = Counters::open(&["cycles", "instructions", "ticks"]).unwrap();
-            let mut read = move || keep(counters.read(1).unwrap() + counters.read_all().unwrap()[0]);
-            read();
-            move || (0..100_000).for_each(|_| read())
+            #[inline(never)]
+            fn read(counters: &mut Counters, times: usize) {
+                (0..times).for_each(|_| keep(counters.read(1).unwrap() + counters.read_all().unwrap()[0]));
+            }
+            read(&mut counters, std::hint::black_box(1));
+            move || read(&mut counters, 100_000)
         });
         assert_eq!(found, Disturbances::default());
     });

@@ -75,6 +75,7 @@ impl Guest {
             export PATH=/bin PMUSCOPE_LAB=1
             mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev
             mkdir /dev/shm; mount -t tmpfs shm /dev/shm; chmod 1777 /tmp; ip link set lo up
+            mkdir /etc; echo root:x:0: >/etc/group
             echo 1 >/proc/sys/kernel/perf_user_access
             uname -rm; sleep 1; ok=1
             {commands}

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use pmuscope_events::Problem;
-use pmuscope_record::{App, Group, Histogram, Named, NodeRow, Snapshot, State, ThreadRow, Usage, Value, segment_dir};
+use pmuscope_record::{App, Group, Histogram, NodeRow, Snapshot, State, ThreadRow, Usage, Values, segment_dir};
 
 use super::text::{Family, Labels, Page};
 
@@ -137,14 +137,14 @@ fn add_node(page: &mut Page, labels: &Labels, row: &NodeRow) {
         Sums::new(&row.idle.groups, key).add(page, &IDLE_MEASURED, &labels);
     }
     for (name, metric) in row.metrics.iter() {
-        if let Some(value) = metric.value {
-            page.add(&METRIC, &labels.and("metric", name).and("status", metric.status.name()), value);
+        if let Some(value) = metric.get() {
+            page.add(&METRIC, &labels.and("metric", name).and("status", metric.status()), value);
         }
     }
 }
 
-fn present<'a>(events: &'a Named<Value<u64>>, labels: &'a Labels) -> impl Iterator<Item = (&'a str, Labels)> {
-    events.iter().filter(|(_, value)| value.value.is_some()).map(|(key, _)| (key, labels.and("event", key)))
+fn present<'a>(events: &'a Values<u64>, labels: &'a Labels) -> impl Iterator<Item = (&'a str, Labels)> {
+    events.iter().filter(|(_, value)| value.get().is_some()).map(|(key, _)| (key, labels.and("event", key)))
 }
 
 /// An event's totals over the groups that have it.
@@ -193,7 +193,7 @@ fn add_histogram(page: &mut Page, labels: &Labels, histogram: &Histogram, sum: f
 
 fn add_usage(page: &mut Page, labels: &Labels, rows: &[&ThreadRow]) {
     for (family, key) in USAGE.iter().zip(Usage::KEYS).filter(|_| !rows.is_empty()) {
-        let total: Option<u128> = rows.iter().map(|row| row.events.get(key)?.value.map(u128::from)).sum();
+        let total: Option<u128> = rows.iter().map(|row| row.events.get(key)?.get().map(u128::from)).sum();
         total.into_iter().for_each(|total| page.add(family, labels, total));
     }
 }

@@ -1,7 +1,7 @@
 //! The screen: the application, its threads, its nodes, a sparkline, its notes and the keys. It fits 80 by 24.
 
 use pmuscope_events::printable;
-use pmuscope_record::{ABSENT, Snapshot, State, ThreadRow, Usage, percent, segment_dir};
+use pmuscope_record::{ABSENT, Snapshot, State, ThreadRow, Usage, Value, percent, segment_dir};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
@@ -40,9 +40,8 @@ impl Top {
         frame.render_widget(self.title(interval), title);
         draw_threads(frame, threads, interval);
         if self.shows_notes {
-            let notes: Vec<Line<'_>> = interval.notes.iter().map(|note| note.to_string().into()).collect();
-            let notes = if notes.is_empty() { vec!["there are no notes".into()] } else { notes };
-            frame.render_widget(Paragraph::new(notes).wrap(Wrap { trim: true }), nodes);
+            let notes = if interval.notes.is_empty() { Paragraph::new("there are no notes") } else { notes(interval) };
+            frame.render_widget(notes.wrap(Wrap { trim: true }), nodes);
         } else {
             draw_nodes(frame, nodes, &self.sheet);
             draw_trend(frame, trend, &self.sheet);
@@ -92,11 +91,15 @@ impl Top {
         match &self.message {
             Some(message) => Paragraph::new(message.replace("\n  ", "; ")).wrap(Wrap { trim: true }).bold(),
             None if self.shows_notes => Paragraph::default(),
-            None => {
-                Paragraph::new(interval.notes.iter().map(|note| note.to_string().into()).collect::<Vec<_>>()).yellow()
-            }
+            // Two get a line each, and `n` shows them whole.
+            None if interval.notes.len() > 1 => notes(interval).yellow(),
+            None => notes(interval).yellow().wrap(Wrap { trim: true }),
         }
     }
+}
+
+fn notes(interval: &Snapshot) -> Paragraph<'static> {
+    Paragraph::new(interval.notes.iter().map(|note| note.to_string().into()).collect::<Vec<_>>())
 }
 
 /// Busy against idle. Where not all fit, the busiest are shown.
@@ -104,18 +107,18 @@ fn draw_threads(frame: &mut Frame<'_>, area: Rect, interval: &Snapshot) {
     let mut rows: Vec<&ThreadRow> = interval.thread_rows().collect();
     let hidden = rows.len().saturating_sub(area.height.into());
     if hidden > 0 {
-        rows.sort_by(|a, b| b.busy.value.unwrap_or(0.0).total_cmp(&a.busy.value.unwrap_or(0.0)));
+        rows.sort_by(|a, b| b.busy.get().unwrap_or(0.0).total_cmp(&a.busy.get().unwrap_or(0.0)));
         rows.truncate(usize::from(area.height).saturating_sub(1));
     }
     let name_width = width(rows.iter().map(|row| printable(&row.thread))).min(MAX_NAME_WIDTH as u16);
-    let bar_width = area.width.saturating_sub(name_width + 62).clamp(4, 40);
+    let bar_width = area.width.saturating_sub(name_width + 64).clamp(4, 40);
     let line = |row: &&ThreadRow| {
-        let filled = (row.busy.value.unwrap_or(0.0) * f64::from(bar_width)).round() as usize;
+        let filled = (row.busy.get().unwrap_or(0.0) * f64::from(bar_width)).round() as usize;
         let empty =
-            if row.busy.value.is_some() { "░" } else { " " }.repeat(usize::from(bar_width).saturating_sub(filled));
-        let idle = pmuscope_record::Value { value: row.busy.value.map(|busy| 1.0 - busy), ..row.busy.clone() };
+            if row.busy.get().is_some() { "░" } else { " " }.repeat(usize::from(bar_width).saturating_sub(filled));
+        let idle = row.busy.map(|busy| 1.0 - busy);
         let [switches, _, faults, _] = Usage::KEYS.map(|key| {
-            let count = row.events.get(key).and_then(|value| value.value);
+            let count = row.events.get(key).and_then(Value::get);
             count.and_then(|count| rate(count, interval)).map_or_else(|| ABSENT.to_owned(), short)
         });
         let (busy, idle) = (row.busy.show(percent), idle.show(percent));

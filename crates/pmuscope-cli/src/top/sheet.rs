@@ -68,7 +68,7 @@ impl Sheet {
         let mut time: HashMap<u32, f64> = HashMap::new();
         for row in &rows {
             let sides = [&row.events, &row.idle.events].into_iter();
-            let ticks = sides.filter_map(|events| events.get(interval.clock.as_ref()?)?.value);
+            let ticks = sides.filter_map(|events| events.get(interval.clock.as_ref()?)?.get());
             *time.entry(row.probe).or_default() += ticks.map(|ticks| ticks as f64).sum::<f64>();
         }
 
@@ -136,7 +136,7 @@ impl Sheet {
 
 fn fixed_cells(row: &NodeRow, interval: &Snapshot, time: f64) -> [Cell; FIXED.len()] {
     let ticks = interval.clock.as_ref().and_then(|clock| row.events.get(clock)).filter(|_| time > 0.0);
-    let share = ticks.map_or_else(Cell::absent, |ticks| Cell::new(ticks, |ticks| ticks as f64 / time, percent));
+    let share = ticks.map_or_else(Cell::absent, |ticks| Cell::new(&ticks.map(|ticks| ticks as f64 / time), percent));
     let cell = |value: Option<f64>, format: fn(f64) -> String| {
         value.map_or_else(Cell::absent, |value| Cell { value: Some(value), text: format(value) })
     };

@@ -190,10 +190,11 @@ impl Patience {
         Self(Cell::new(Duration::ZERO))
     }
 
-    /// Copies a row's cell out of a group's words.
+    /// Copies a row's cell out of a group's words, unless no lap has been there.
     #[inline]
-    pub(crate) fn read_row(&self, words: &[AtomicU64], row: RowId, events: usize) -> Totals {
-        self.read(&words[row.0 as usize * cell_words(events)..][..TOTALS + events])
+    pub(crate) fn read_row(&self, words: &[AtomicU64], row: RowId, events: usize) -> Option<Totals> {
+        let cell = &words[row.0 as usize * cell_words(events)..][..TOTALS + events];
+        (cell[lock::BEGUN].load(Relaxed) != 0).then(|| self.read(cell))
     }
 
     /// Copies a cell, waiting out an update that is under way.

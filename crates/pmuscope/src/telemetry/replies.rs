@@ -1,7 +1,7 @@
 //! The commands that only read. Each makes just the rows of its page, so that it frees too little to unmap anything.
 
 use pmuscope_events::{Bundle, MAX_EVENTS, Problem};
-use pmuscope_record::{Contents, NodeRow, Position, Thread, ThreadRow, Value};
+use pmuscope_record::{Contents, Key, NodeRow, Position, Thread, ThreadRow, Value, Values};
 
 use super::dict::Dict;
 use super::page::{self, Page};
@@ -17,7 +17,7 @@ const NODE_BITS: u32 = Position::COUNT.next_power_of_two().ilog2();
 /// One value of a row, and the list that it is in.
 enum Entry<'a> {
     Count(&'static str, &'a str, &'a Value<u64>),
-    Metric(&'a str, &'a Value<f64>),
+    Metric(&'a Key, &'a Value<f64>),
 }
 
 pub(super) fn info(contents: &Contents<'_>, first: u32, reply: &mut Dict<'_>) -> Reply {
@@ -74,7 +74,7 @@ pub(super) fn threads(contents: &Contents<'_>, first: u32, reply: &mut Dict<'_>)
             let thread = thread?;
             let (summary, row) = (thread.summary(), thread.thread_row());
             let events = row.iter().flat_map(|row| row.events.iter()).map(|(key, n)| Entry::Count("events", key, n));
-            let metrics = row.iter().flat_map(|row| row.metrics.iter()).map(|(name, value)| Entry::Metric(name, value));
+            let metrics = row.iter().flat_map(|row| metrics(&row.metrics));
             let head = |item: &mut Dict<'_>| thread_head(item, &summary, row.as_ref());
             if !add_row(page, first, (thread.probe, Position(0)), head, &events.chain(metrics).collect::<Vec<_>>()) {
                 break;
@@ -95,8 +95,7 @@ pub(super) fn stats(contents: &Contents<'_>, first: u32, reply: &mut Dict<'_>) -
                 let lists = [("events", &row.events), ("idle_events", &row.idle.events)];
                 let counts =
                     lists.iter().flat_map(|(list, events)| events.iter().map(|(k, n)| Entry::Count(list, k, n)));
-                let entries: Vec<_> =
-                    counts.chain(row.metrics.iter().map(|(k, value)| Entry::Metric(k, value))).collect();
+                let entries: Vec<_> = counts.chain(metrics(&row.metrics)).collect();
                 if !add_row(page, first, (thread.probe, position), |item| node_head(item, &row), &entries) {
                     return Ok(());
                 }
@@ -170,20 +169,33 @@ impl Entry<'_> {
     }
 
     fn write(&self, dict: &mut Dict<'_>) {
-        let (Self::Count(_, name, _) | Self::Metric(name, _)) = self;
-        dict.text("name", name);
         match self {
-            Self::Count(_, _, count) => value(dict, count, |dict, count| dict.int("value", count)),
-            Self::Metric(_, metric) => value(dict, metric, |dict, number| dict.decimal("value", number)),
+            Self::Count(_, name, count) => {
+                dict.text("name", name);
+                value(dict, count, |dict, count| dict.int("value", count));
+            }
+            Self::Metric(Key { name, unit }, metric) => {
+                dict.text("name", name);
+                value(dict, metric, |dict, number| dict.decimal("value", number));
+                unit.iter().filter(|unit| !unit.is_empty()).for_each(|unit| dict.text("unit", unit));
+            }
         }
     }
 }
 
+fn metrics(metrics: &Values<f64>) -> impl Iterator<Item = Entry<'_>> {
+    metrics.keys().iter().zip(metrics.values()).map(|(key, value)| Entry::Metric(key, value))
+}
+
 fn value<T: Copy>(dict: &mut Dict<'_>, value: &Value<T>, number: fn(&mut Dict<'_>, T)) {
-    dict.text("status", value.status.name());
-    value.value.into_iter().for_each(|value| number(dict, value));
-    value.coverage.into_iter().filter(|share| *share < 1.0).for_each(|share| dict.decimal("coverage", share));
-    value.time_coverage.into_iter().for_each(|share| dict.decimal("time_coverage", share));
-    value.unit.iter().filter(|unit| !unit.is_empty()).for_each(|unit| dict.text("unit", unit));
-    value.problem.iter().for_each(|problem| dict.problem("reason", problem));
+    dict.text("status", value.status());
+    match value {
+        Value::Exact(value) => number(dict, *value),
+        Value::Estimated { value, coverage, time_coverage } => {
+            number(dict, *value);
+            dict.decimal("coverage", *coverage);
+            time_coverage.iter().for_each(|share| dict.decimal("time_coverage", *share));
+        }
+        Value::Absent(problem) => dict.problem("reason", problem),
+    }
 }

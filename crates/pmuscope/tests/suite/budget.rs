@@ -30,10 +30,9 @@ fn the_probe_stays_within_its_budget_and_knows_what_it_costs() {
     {
         let (snapshot, instructions) = run(options, 20_000, |_| 1000);
         let (added, stated) = (100.0 * (instructions / bare - 1.0), &json(&snapshot)["threads"][0]["budget"]);
-        assert!(
-            added <= budget && (added - stated["overhead_percent"].as_f64().unwrap()).abs() < 0.5,
-            "{added}: {stated}"
-        );
+        // What it states includes the instructions that `--off` has too.
+        let is_near = (0.9 * added..1.6 * added).contains(&stated["overhead_percent"].as_f64().unwrap());
+        assert!(added <= budget && is_near, "{added}: {stated}");
         let (estimate, coverage) = estimated(row(&snapshot, "w", "n"), "instructions");
         assert_near(estimate, 160_000_000, 80_000 * PER_CALL);
         assert!(coverage > 0.002 && !notes(&snapshot).contains("--budget"), "{snapshot}");

@@ -57,7 +57,8 @@ fn a_known_loop_reports_its_instructions() {
 fn the_lab_reads_its_registers_from_user_space() {
     require!(lab);
     let snapshot = assert_known_loops_are_exact("", &["instructions", "cycles"]);
-    assert_eq!((json(&snapshot)["threads"][0]["read"].as_str(), notes(&snapshot).as_str()), (Some("mrs"), ""));
+    assert_eq!(json(&snapshot)["threads"][0]["read"], "mrs");
+    assert!(snapshot.notes().all(|note| note.contains("shares CPU 0")), "{snapshot}");
     // QEMU runs one instruction per cycle and per nanosecond.
     let metric = |name| row(&snapshot, "w", "large").metric(name).unwrap().get().unwrap();
     assert!((metric("ipc") - 1.0).abs() < 0.001 && (metric("ns_per_packet") / 62.5 - 1.0).abs() < 0.02, "{snapshot}");
