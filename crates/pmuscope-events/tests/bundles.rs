@@ -34,11 +34,8 @@ fn the_sample_loads_whole_and_in_order() {
         ("ticks_per_second", 1e9),
     ];
     let input = |name: &str| inputs.iter().find(|input| input.0 == name).map(|input| input.1);
-    let metrics: Vec<_> = bundle
-        .metrics
-        .iter()
-        .map(|(name, m)| (name.as_str(), m.formula.evaluate(input).unwrap(), m.unit.as_str()))
-        .collect();
+    let metrics: Vec<_> =
+        bundle.metrics.iter().map(|(name, m)| (name.as_str(), m.formula.evaluate(input).unwrap(), &*m.unit)).collect();
     assert_eq!(metrics, [("miss_rate", 25.0, "%"), ("hits_per_call", 30.0, ""), ("us_per_packet", 4.0, "us")]);
 }
 

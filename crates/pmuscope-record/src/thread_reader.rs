@@ -30,6 +30,8 @@ pub struct ThreadReader<'a> {
     pub probe: u32,
     contents: &'a Contents<'a>,
     description: ThreadDescription,
+    /// Whether the worker had finished calibrating before its costs were read. If not, it has no rows yet.
+    is_calibrated: bool,
     holder: Holder,
     pace: Option<Pace>,
     groups: Vec<GroupReader<'a>>,
@@ -39,12 +41,14 @@ pub struct ThreadReader<'a> {
     has_foreign_laps: Cell<bool>,
 }
 
+type Cost = Arc<Named<f64>>;
+
 struct GroupReader<'a> {
     role: Role,
     events: Arc<[Arc<str>]>,
     cells: &'a [AtomicU64],
     /// What a lap and a `begin` cost. `None` if the group never ran while it was being calibrated.
-    costs: Option<(Arc<Named<f64>>, Arc<Named<f64>>)>,
+    costs: Option<(Cost, Cost)>,
 }
 
 /// The cells of one row in all of a thread's groups.
@@ -62,6 +66,10 @@ impl<'a> ThreadReader<'a> {
             return None;
         }
         let body = block.body(&description)?;
+        let mut first = description.groups.iter().zip(&body.groups).take(1);
+        let is_calibrated = first.any(|(group, cells)| {
+            contents.patience.read_row(cells, RowId::LAP_COST, group.events.len()).is_some_and(|mark| !mark.torn)
+        });
         let groups = description.groups.drain(..).zip(body.groups);
         let groups: Vec<_> = groups.map(|(group, cells)| GroupReader::new(group, cells, contents)).collect();
 
@@ -77,6 +85,7 @@ impl<'a> ThreadReader<'a> {
             probe,
             contents,
             description,
+            is_calibrated,
             holder: block.holder(contents.patience),
             pace: block.pace(),
             groups,
@@ -121,7 +130,7 @@ impl<'a> ThreadReader<'a> {
 
     /// A node's row, if it has been called.
     pub(crate) fn row(&self, position: Position, name: impl FnOnce() -> Arc<str>) -> Option<NodeRow> {
-        let id = position.row();
+        let id = self.is_calibrated.then(|| position.row())?;
         let (busy, idle) = (self.side(id), self.side(id.idle()));
         if busy.calls == 0 && idle.calls == 0 {
             return None;

@@ -75,6 +75,7 @@ fn sample_segment(dir: &Path) -> (Arc<Segment>, Block) {
         (counted, RowId::BEGIN_COST, 64, 0, &[70 * 64, 40 * 64]),
         (off_pmu, RowId::LAP_COST, 64, 0, &[20 * 64]),
         (off_pmu, RowId::BEGIN_COST, 64, 0, &[25 * 64]),
+        (unsampled, RowId::LAP_COST, 1, 0, &[]),
         (counted, rx, 10, 100, &[1600, 2305]),
         (counted, rx.idle(), 5, 0, &[350, 10]),
         (counted, route, 100, 3200, &[70_000, 35_050]),

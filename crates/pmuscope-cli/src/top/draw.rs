@@ -12,7 +12,7 @@ use super::Top;
 use super::keys::{HELP, Prompt};
 use super::sheet::{self, Sheet, rate, short};
 
-const MAX_NAME_WIDTH: usize = 24;
+const MAX_NAME_WIDTH: u16 = 24;
 const GAP: u16 = 2;
 
 impl Top {
@@ -110,7 +110,7 @@ fn draw_threads(frame: &mut Frame<'_>, area: Rect, interval: &Snapshot) {
         rows.sort_by(|a, b| b.busy.get().unwrap_or(0.0).total_cmp(&a.busy.get().unwrap_or(0.0)));
         rows.truncate(usize::from(area.height).saturating_sub(1));
     }
-    let name_width = width(rows.iter().map(|row| printable(&row.thread))).min(MAX_NAME_WIDTH as u16);
+    let name_width = width(rows.iter().map(|row| printable(&row.thread))).min(MAX_NAME_WIDTH);
     let bar_width = area.width.saturating_sub(name_width + 64).clamp(4, 40);
     let line = |row: &&ThreadRow| {
         let filled = (row.busy.get().unwrap_or(0.0) * f64::from(bar_width)).round() as usize;
@@ -144,30 +144,28 @@ fn draw_nodes(frame: &mut Frame<'_>, area: Rect, sheet: &Sheet) {
     let first = selected.saturating_sub(room - 1);
     let lines = &sheet.lines[first..sheet.lines.len().min(first + room)];
 
-    let mut names: Vec<(&str, fn(&sheet::Line) -> &String)> = vec![("node", |line| &line.node)];
-    if sheet.per_thread {
-        names.insert(0, ("thread", |line| &line.thread));
-    }
-    let name_limit = (MAX_NAME_WIDTH as u16).max(area.width / 4);
-    let mut widths: Vec<u16> = (names.iter())
-        .map(|(title, name)| width(lines.iter().map(name).map(String::as_str).chain([*title])).min(name_limit))
-        .collect();
+    let name_titles = &["thread", "node"][usize::from(!sheet.per_thread)..];
+    let names = |line: &sheet::Line| [line.thread.clone(), line.node.clone()].into_iter().skip(2 - name_titles.len());
+    let name_width = |(column, title): (usize, &&str)| {
+        let texts = lines.iter().filter_map(|line| names(line).nth(column)).chain([(*title).to_owned()]);
+        width(texts).min(MAX_NAME_WIDTH.max(area.width / 4))
+    };
+    let mut widths: Vec<u16> = name_titles.iter().enumerate().map(name_width).collect();
     let title = |column: usize| match sheet.sorted_by() == Some(column) {
         true => format!("{}{}", if sheet.is_ascending { "▲" } else { "▼" }, sheet.titles[column]),
         false => sheet.titles[column].clone(),
     };
     let column_width =
         |column: &usize| width(lines.iter().map(|line| line.cells[*column].text.clone()).chain([title(*column)]));
-    let room = area.width.saturating_sub(widths.iter().sum::<u16>() + GAP * (names.len() as u16 - 1) + 1);
+    let room = area.width.saturating_sub(widths.iter().sum::<u16>() + GAP * (name_titles.len() as u16 - 1) + 1);
     let columns = in_view(sheet, column_width, room);
     widths.extend(columns.iter().map(column_width));
 
     let right = |text: String| Line::from(text).right_aligned();
-    let header =
-        names.iter().map(|(title, _)| Line::from(*title)).chain(columns.iter().map(|column| right(title(*column))));
+    let header = name_titles.iter().copied().map(Line::from).chain(columns.iter().map(|column| right(title(*column))));
     let row = |line: &sheet::Line| {
         let cells = columns.iter().map(|column| right(line.cells[*column].text.clone()));
-        Row::new(names.iter().map(|(_, name)| Line::from(name(line).clone())).chain(cells))
+        Row::new(names(line).map(Line::from).chain(cells))
     };
     let table = Table::new(lines.iter().map(row), widths).column_spacing(GAP).header(Row::new(header).bold());
     let mut state = TableState::default().with_selected(selected - first);

@@ -26,7 +26,7 @@ impl RowId {
     pub const UNATTRIBUTED: Self = Self(0);
     /// Laps that named a node of another session.
     pub const FOREIGN: Self = Self(2);
-    /// The probe's own cost in a lap: totals over calls.
+    /// The probe's own cost in a lap: totals over calls. In a block's first group, it also marks the calibration as done.
     pub const LAP_COST: Self = Self(4);
     /// The probe's own cost in `unattributed`.
     pub const BEGIN_COST: Self = Self(5);

@@ -214,7 +214,10 @@ fn switches_that_a_worker_sleeps_through_do_not_pile_up() {
     isolated(|| {
         let session = open("-e page-faults");
         let (_probe, client) = (session.probe("w").unwrap(), client(&session));
-        let held_after = |switches| (0..switches).map(|_| client.order("/pmu/reset")).last().map(|_| held(&session));
+        let held_after = |switches| {
+            (0..switches).for_each(|_| _ = client.order("/pmu/reset"));
+            held(&session)
+        };
         assert_eq!(held_after(3), held_after(20));
     });
 }

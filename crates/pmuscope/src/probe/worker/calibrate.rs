@@ -104,6 +104,8 @@ pub(super) fn run(laps: &mut Laps, effort: Effort) {
     if let Some(histogram) = &mut worker.histogram {
         histogram.costs = costs.map(|cost| (cost.events[histogram.event] + cost.calls / 2) / cost.calls.max(1));
     }
+    // SAFETY: see `lap_unsampled`.
+    unsafe { worker.unsampled.add(RowId::LAP_COST, 1, 0, 0, |_| 0) };
     worker.rewind(None);
     laps.lap(start, 0);
 }
