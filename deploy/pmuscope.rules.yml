@@ -1,31 +1,37 @@
 # Recording rules for `pmuscope export`. They take out the probe's own cost, and scale up what was sampled.
-# A node with nothing measured in the last minute gets no value, and never a 0.
+# A node with nothing measured in the last minute gets no value, and never a 0. Epochs are added together, so that a
+# start or a reset does not look like a drop in traffic.
 groups:
   - name: pmuscope
     rules:
       - record: node:pmuscope_packets:rate1m
-        expr: rate(pmuscope_node_packets_total[1m])
+        expr: sum without (epoch) (rate(pmuscope_node_packets_total[1m]))
 
       - record: node:pmuscope_measured_events:rate1m
         expr: |
-          clamp_min(rate(pmuscope_node_measured_events_total[1m]) - rate(pmuscope_node_probe_events_total[1m]), 0)
+          sum without (epoch) (
+            clamp_min(rate(pmuscope_node_measured_events_total[1m]) - rate(pmuscope_node_probe_events_total[1m]), 0)
+          )
 
       - record: node:pmuscope_events_per_packet:rate1m
-        expr: node:pmuscope_measured_events:rate1m / (rate(pmuscope_node_measured_packets_total[1m]) > 0)
+        expr: |
+          node:pmuscope_measured_events:rate1m / (sum without (epoch) (rate(pmuscope_node_measured_packets_total[1m])) > 0)
 
       # Per second. It is scaled by packets, or by calls for a node that has none.
       - record: node:pmuscope_events:rate1m
         expr: |
           node:pmuscope_events_per_packet:rate1m * ignoring (event) group_left () node:pmuscope_packets:rate1m
           or
-          node:pmuscope_measured_events:rate1m / (rate(pmuscope_node_measured_calls_total[1m]) > 0)
-            * ignoring (event) group_left () rate(pmuscope_node_calls_total[1m])
+          node:pmuscope_measured_events:rate1m / (sum without (epoch) (rate(pmuscope_node_measured_calls_total[1m])) > 0)
+            * ignoring (event) group_left () sum without (epoch) (rate(pmuscope_node_calls_total[1m]))
 
       - record: node:pmuscope_idle_events:rate1m
         expr: |
-          clamp_min(rate(pmuscope_node_idle_measured_events_total[1m]) - rate(pmuscope_node_idle_probe_events_total[1m]), 0)
-            / (rate(pmuscope_node_idle_measured_calls_total[1m]) > 0)
-            * ignoring (event) group_left () rate(pmuscope_node_idle_calls_total[1m])
+          sum without (epoch) (
+            clamp_min(rate(pmuscope_node_idle_measured_events_total[1m]) - rate(pmuscope_node_idle_probe_events_total[1m]), 0)
+              / (rate(pmuscope_node_idle_measured_calls_total[1m]) > 0)
+              * ignoring (event) group_left () rate(pmuscope_node_idle_calls_total[1m])
+          )
 
       # Across the fleet. Each host weighs as much as its packets, however it samples.
       - record: app_node:pmuscope_events_per_packet:rate1m

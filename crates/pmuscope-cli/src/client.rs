@@ -49,9 +49,12 @@ impl Client {
                 Err(error) => _ = first_error.get_or_insert(error),
             }
         }
-        let why = first_error.map(|error| error.to_string()).unwrap_or_default();
-        let fix = format!("run as its user ({}) or as root, in its container or on the host", app.uid);
-        Err(cannot(Problem::new(format!("{}: {why}", control.socket)).fix(fix)))
+        let error = first_error.unwrap_or_else(|| io::ErrorKind::NotFound.into());
+        let fix = match error.kind() {
+            io::ErrorKind::PermissionDenied => format!("run as its user ({}) or as root", app.uid),
+            _ => "run in its container or on the host; if its socket was removed, restart it".to_owned(),
+        };
+        Err(cannot(Problem::new(format!("{}: {error}", control.socket)).fix(fix)))
     }
 
     /// The value of a request's reply. One that has `error` is the user's mistake.

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use pmuscope_events::{Problem, printable};
-use pmuscope_record::{ABSENT, App, State, aligned, json, remove_crashed, segment_dir};
+use pmuscope_record::{ABSENT, App, State, aligned, json, remove_if_crashed, segment_dir};
 use serde::Serialize;
 use wildmatch::WildMatch;
 
@@ -17,8 +17,8 @@ pub(crate) enum What {
     Apps {
         /// Only those whose name matches, with `*` and `?`.
         glob: Option<String>,
-        /// First remove what crashed applications left, whatever their names.
-        #[arg(long, conflicts_with = "glob")]
+        /// First remove what crashed applications left.
+        #[arg(long)]
         clean: bool,
         #[command(flatten)]
         format: Format,
@@ -45,15 +45,20 @@ struct Listed {
 
 pub(crate) fn run(What::Apps { glob, clean, format }: &What) -> Result<()> {
     let dir = segment_dir();
-    if *clean && dir.exists() {
-        for path in remove_crashed(&dir).with_context(|| format!("cannot list {}", dir.display()))? {
-            writeln!(io::stderr(), "removed {}", printable(&path.to_string_lossy()))?;
-        }
-    }
-    let (glob, mut apps) = (WildMatch::new(glob.as_deref().unwrap_or("*")), Vec::new());
+    let pattern = WildMatch::new(glob.as_deref().unwrap_or("*"));
+    let (mut apps, mut has_others) = (Vec::new(), false);
     for app in App::all(&dir)? {
+        let (is_wanted, path) = match &app {
+            Ok(app) => (pattern.matches(&app.description.app), &app.path),
+            Err(unreadable) => (glob.is_none(), &unreadable.path),
+        };
+        if *clean && is_wanted && remove_if_crashed(path) {
+            writeln!(io::stderr(), "removed {}", printable(&path.to_string_lossy()))?;
+            continue;
+        }
+        has_others = true;
         match app {
-            Ok(app) => apps.extend(glob.matches(&app.description.app).then(|| Listed::new(app))),
+            Ok(app) => apps.extend(is_wanted.then(|| Listed::new(app))),
             Err(unreadable) => writeln!(io::stderr(), "warning: {}", Problem::from(unreadable))?,
         }
     }
@@ -67,7 +72,11 @@ pub(crate) fn run(What::Apps { glob, clean, format }: &What) -> Result<()> {
     } else if format.csv {
         print::csv(lines(print::cell, ""))?;
     } else if apps.is_empty() {
-        writeln!(io::stderr(), "no applications in {}", printable(&dir.to_string_lossy()))?;
+        let (what, dir_is) = (
+            if has_others { "none to list" } else { "no applications" },
+            if dir.exists() { "" } else { ", which does not exist" },
+        );
+        writeln!(io::stderr(), "{what} in {}{dir_is}", printable(&dir.to_string_lossy()))?;
     } else {
         print::line(&aligned(&lines(printable, ABSENT).collect::<Vec<_>>(), 5))?;
     }

@@ -39,16 +39,24 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let app = args.app.find()?;
     // Taken first, so that a failure leaves an old recording as it was.
     let (mut snapshot, start) = (app.snapshot()?, Instant::now());
+    let cannot_write =
+        || format!("cannot write {}", args.output.as_deref().unwrap_or("the recording".as_ref()).display());
     let mut out: Box<dyn Write> = match &args.output {
-        Some(path) => Box::new(File::create(path).with_context(|| format!("cannot write {}", path.display()))?),
+        Some(path) => Box::new(File::create(path).with_context(cannot_write)?),
         None => Box::new(io::stdout()),
     };
     let (is_interrupted, length) = (interrupt::flag()?, args.seconds.unwrap_or(Duration::MAX));
     let (mut state, mut is_last) = (Some(State::Running), false);
     loop {
-        out.write_all((snapshot.to_json() + "\n").as_bytes())?;
+        out.write_all((snapshot.to_json() + "\n").as_bytes()).with_context(cannot_write)?;
         if let Some(now) = snapshot.state.filter(|now| state.replace(*now) != Some(*now)) {
-            writeln!(io::stderr(), "note: {} is {}", printable(&snapshot.app), now.name())?;
+            writeln!(
+                io::stderr(),
+                "note: {} {} {}",
+                printable(&snapshot.app),
+                if now.has_ended() { "has" } else { "is" },
+                now.name()
+            )?;
         }
         if is_last || state.is_some_and(State::has_ended) {
             return Ok(out.flush()?);

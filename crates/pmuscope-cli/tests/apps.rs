@@ -65,13 +65,16 @@ fn a_frozen_or_crashed_application_is_shown_and_said_to_be() {
     assert_eq!(packets(&host.json(&format!("show {}", demo.pid()))), packets(&frozen));
     assert_mentions(host.run("show fwd").success(), &["fwd (crashed)", "last totals"]);
     let recording = host.run("record fwd -I 10");
-    assert_mentions(&recording.stderr, &["fwd is crashed"]);
+    assert_mentions(&recording.stderr, &["fwd has crashed"]);
     assert_eq!(recording.success().lines().count(), 1);
     host.run("stop fwd").assert_fails(1, &["it has crashed"]);
 
     let _alive = host.demo("--name alive --off");
+    fs::write(host.segments().join("pmuscope.fwd.json"), "a user's").unwrap();
+    assert!(!host.run("list apps --clean a*").stderr.contains("removed"));
     assert_mentions(host.run("list apps --clean").stderr, &["removed", "pmuscope.fwd."]);
-    assert_eq!((states(&host), host.files().len()), (vec!["alive running".to_owned()], 1));
+    host.run("demo --name fwd --packets 32").success();
+    assert_eq!((states(&host), host.files().len()), (vec!["alive running".to_owned()], 2));
 }
 
 #[test]
@@ -91,12 +94,16 @@ fn a_forked_child_does_not_keep_its_dead_parent_alive() {
 #[test]
 fn crashed_runs_do_not_pile_up() {
     isolated_in_host(|| {
+        drop(Session::open("--off".parse().unwrap()));
         for app in (0..12).chain([11; 3]) {
             let open = || Session::open(format!("--name app{app:02}").parse().unwrap()).unwrap();
             pmuscope_lab::kernel::in_forked_child(|| std::mem::forget(open()));
         }
         let listed = Outcome::of(&mut in_own_host(&["list", "apps"])).success();
         assert_eq!((listed.matches("crashed").count(), listed.matches("app11").count()), (9, 1), "{listed}");
+        let sessions: std::collections::HashSet<_> =
+            listed.lines().skip(1).map(|line| line.split_whitespace().nth(2)).collect();
+        assert_eq!(sessions.len(), 9, "forked children each have a session of their own");
     });
 }
 
@@ -184,7 +191,9 @@ fn a_truncated_foreign_or_newer_segment_is_named_and_hides_no_other() {
 
     fs::write(host.path("elsewhere"), whole).and_then(|()| fs::remove_file(&path)).unwrap();
     symlink(host.path("elsewhere"), &path).unwrap();
-    assert!(Command::new("mkfifo").arg(host.segments().join("pmuscope.fwd.1-2")).status().unwrap().success());
+    assert!(
+        Command::new("mkfifo").arg(host.segments().join("pmuscope.fwd.1-0000000000000002")).status().unwrap().success()
+    );
     host.run("show fwd").assert_fails(1, &["no application"]);
 }
 
@@ -200,7 +209,7 @@ fn a_segment_that_shrinks_while_it_is_read_is_an_error_and_no_crash() {
         // A copy whose owner seems alive and in mid-update, which keeps the reader waiting in the mapping.
         let cell = bytes.as_chunks().0.iter().position(|word| u64::from_ne_bytes(*word) == 0x1122_3344).unwrap();
         bytes[8 * (cell + 1)] += 1;
-        let copy = fs::File::create(dir.join("pmuscope.fwd.1-2")).unwrap();
+        let copy = fs::File::create(dir.join("pmuscope.fwd.1-0000000000000002")).unwrap();
         copy.write_all_at(&bytes, 0).and_then(|()| copy.lock()).unwrap();
         let patient = Outcome::of(&mut in_own_host(&["show", "fwd", "--json"])).success();
         assert_eq!(nodes(&serde_json::from_str(&patient).unwrap(), "n")[0]["events"]["ticks"]["status"], "estimated");

@@ -2,6 +2,7 @@
 
 mod support;
 
+use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
@@ -82,10 +83,16 @@ fn a_reader_cannot_steer_or_write_and_an_outsider_cannot_even_read() {
 }
 
 #[test]
-fn a_group_that_the_application_is_not_in_gets_a_note_and_no_access() {
+fn a_group_that_cannot_be_let_in_gets_a_note() {
     require!(root);
     let bin = tempfile::tempdir().unwrap();
     let host = Host::shared(&bin);
     let table = Outcome::of(host.command("demo --packets 32 --read-group root").uid(EXPORTER).gid(EXPORTER)).success();
     assert_mentions(table, &["group 0 cannot read the segment", "a member of that group"]);
+    let mut hidden = host.command(&format!("demo --packets 32 --read-group {READERS}"));
+    std::fs::DirBuilder::new().mode(0o700).create(host.path("shut")).unwrap();
+    assert_mentions(
+        Outcome::of(hidden.env("PMUSCOPE_DIR", host.path("shut/in"))).success(),
+        &["shut keeps group 61000"],
+    );
 }

@@ -239,8 +239,8 @@ fn ctrl_c_ends_the_run_with_its_table() {
     use rustix::process::{Pid, Signal, kill_process};
     let mut demo = Command::new(env!("CARGO_BIN_EXE_pmuscope"));
     let mut demo = demo.args(["demo", "--seconds", "600"]).stdout(Stdio::piped()).spawn().unwrap();
-    // The worker starts after the handler is in place.
-    while std::fs::read_dir(format!("/proc/{}/task", demo.id())).unwrap().count() < 2
+    // The control thread and the worker start after the handler is in place.
+    while std::fs::read_dir(format!("/proc/{}/task", demo.id())).unwrap().count() < 3
         && demo.try_wait().unwrap().is_none()
     {
         std::thread::sleep(std::time::Duration::from_millis(5));

@@ -49,6 +49,21 @@ fn threads_are_summed_unless_asked_labels_are_attached_and_what_is_absent_is_lef
 }
 
 #[test]
+fn sampled_totals_are_weighted_and_a_copy_of_a_segment_does_not_hide_it() {
+    let host = Host::new();
+    let demo = host.demo("--sample 8");
+    demo.freeze();
+    std::fs::copy(&host.files()[0], host.segments().join("pmuscope.a.7-0000000000000007")).unwrap();
+    let (page, snapshot) = (host.export("").scrape(), host.json("show demo"));
+    let measured = nodes(&snapshot, "route")[0]["groups"][0]["packets"].as_f64().unwrap_or(0.0);
+    assert_eq!(
+        series(&page, "node_measured_packets_total", &[r#"node="route""#, "ticks"]).iter().sum::<f64>(),
+        8.0 * measured
+    );
+    assert_eq!([series(&page, "app_info", &["frozen"]), series(&page, "unreadable_segments", &[])], [[1.0], [1.0]]);
+}
+
+#[test]
 fn silent_deaf_and_garbage_clients_hold_up_no_other() {
     isolated_in_host(|| {
         let session = Session::open("-e ticks --histogram".parse().unwrap()).unwrap();

@@ -5,25 +5,25 @@ tests:
   - interval: 15s
     input_series:
       # Every call is measured: (315,000 - 15,000) / 15,000 = 20 ticks a packet. It is idle for three times as long.
-      - {series: 'pmuscope_node_calls_total{instance="a",app="fwd",node="route"}', values: 0+1500x8}
-      - {series: 'pmuscope_node_packets_total{instance="a",app="fwd",node="route"}', values: 0+15000x8}
-      - {series: 'pmuscope_node_measured_calls_total{instance="a",app="fwd",node="route",event="ticks"}', values: 0+1500x8}
-      - {series: 'pmuscope_node_measured_packets_total{instance="a",app="fwd",node="route",event="ticks"}', values: 0+15000x8}
-      - {series: 'pmuscope_node_measured_events_total{instance="a",app="fwd",node="route",event="ticks"}', values: 0+315000x8}
-      - {series: 'pmuscope_node_probe_events_total{instance="a",app="fwd",node="route",event="ticks"}', values: 0+15000x8}
-      - {series: 'pmuscope_node_idle_calls_total{instance="a",app="fwd",node="route"}', values: 0+30000x8}
-      - {series: 'pmuscope_node_idle_measured_calls_total{instance="a",app="fwd",node="route",event="ticks"}', values: 0+30000x8}
-      - {series: 'pmuscope_node_idle_measured_events_total{instance="a",app="fwd",node="route",event="ticks"}', values: 0+1200000x8}
-      - {series: 'pmuscope_node_idle_probe_events_total{instance="a",app="fwd",node="route",event="ticks"}', values: 0+300000x8}
+      - {series: 'pmuscope_node_calls_total{epoch="1",instance="a",app="fwd",node="route"}', values: 0+1500x8}
+      - {series: 'pmuscope_node_packets_total{epoch="1",instance="a",app="fwd",node="route"}', values: 0+15000x8}
+      - {series: 'pmuscope_node_measured_calls_total{epoch="1",instance="a",app="fwd",node="route",event="ticks"}', values: 0+1500x8}
+      - {series: 'pmuscope_node_measured_packets_total{epoch="1",instance="a",app="fwd",node="route",event="ticks"}', values: 0+15000x8}
+      - {series: 'pmuscope_node_measured_events_total{epoch="1",instance="a",app="fwd",node="route",event="ticks"}', values: 0+315000x8}
+      - {series: 'pmuscope_node_probe_events_total{epoch="1",instance="a",app="fwd",node="route",event="ticks"}', values: 0+15000x8}
+      - {series: 'pmuscope_node_idle_calls_total{epoch="1",instance="a",app="fwd",node="route"}', values: 0+30000x8}
+      - {series: 'pmuscope_node_idle_measured_calls_total{epoch="1",instance="a",app="fwd",node="route",event="ticks"}', values: 0+30000x8}
+      - {series: 'pmuscope_node_idle_measured_events_total{epoch="1",instance="a",app="fwd",node="route",event="ticks"}', values: 0+1200000x8}
+      - {series: 'pmuscope_node_idle_probe_events_total{epoch="1",instance="a",app="fwd",node="route",event="ticks"}', values: 0+300000x8}
       # One in ten is: (151,500 - 1,500) / 1,500 = 100. It is never idle.
-      - {series: 'pmuscope_node_calls_total{instance="b",app="fwd",node="route"}', values: 0+1500x8}
-      - {series: 'pmuscope_node_packets_total{instance="b",app="fwd",node="route"}', values: 0+15000x8}
-      - {series: 'pmuscope_node_measured_calls_total{instance="b",app="fwd",node="route",event="ticks"}', values: 0+150x8}
-      - {series: 'pmuscope_node_measured_packets_total{instance="b",app="fwd",node="route",event="ticks"}', values: 0+1500x8}
-      - {series: 'pmuscope_node_measured_events_total{instance="b",app="fwd",node="route",event="ticks"}', values: 0+151500x8}
-      - {series: 'pmuscope_node_probe_events_total{instance="b",app="fwd",node="route",event="ticks"}', values: 0+1500x8}
+      - {series: 'pmuscope_node_calls_total{epoch="1",instance="b",app="fwd",node="route"}', values: 0+1500x8}
+      - {series: 'pmuscope_node_packets_total{epoch="1",instance="b",app="fwd",node="route"}', values: 0+15000x8}
+      - {series: 'pmuscope_node_measured_calls_total{epoch="1",instance="b",app="fwd",node="route",event="ticks"}', values: 0+150x8}
+      - {series: 'pmuscope_node_measured_packets_total{epoch="1",instance="b",app="fwd",node="route",event="ticks"}', values: 0+1500x8}
+      - {series: 'pmuscope_node_measured_events_total{epoch="1",instance="b",app="fwd",node="route",event="ticks"}', values: 0+151500x8}
+      - {series: 'pmuscope_node_probe_events_total{epoch="1",instance="b",app="fwd",node="route",event="ticks"}', values: 0+1500x8}
       # The event is absent here, so these packets must not dilute the others'.
-      - {series: 'pmuscope_node_packets_total{instance="c",app="fwd",node="route"}', values: 0+15000x8}
+      - {series: 'pmuscope_node_packets_total{epoch="1",instance="c",app="fwd",node="route"}', values: 0+15000x8}
     promql_expr_test:
       - expr: round(node:pmuscope_events_per_packet:rate1m, 0.001)
         eval_time: 2m

@@ -84,13 +84,16 @@ fn it_shows_rates_and_its_keys_steer_the_application() {
     terminal.showing(&["not counting", "s start"]);
     assert_eq!(host.json("show fwd")["counting"], false);
 
+    let _sibling = host.demo("--name fwd --off");
+    terminal.press(&["s"]);
+    terminal.showing(&["running  inst-and-clock  epoch 4"]);
     drop(demo);
     terminal.showing(&["crashed"]);
-    let _successor = host.demo("--name fwd");
-    terminal.showing(&["running  inst-and-clock  epoch 1"]);
+    let next_run = host.demo("--name fwd");
+    terminal.showing(&[&format!("pid {}  running", next_run.pid()), "its next run"]);
     terminal.press(&["q"]);
     terminal.showing(&["exit 0"]);
-    host.run("top fwd").assert_fails(1, &["needs a terminal"]);
+    host.run(&format!("top {}", next_run.pid())).assert_fails(1, &["needs a terminal"]);
 }
 
 #[test]

@@ -89,31 +89,26 @@ fn ten_thousand_reads_of_a_thousand_rows_by_each_route_interrupt_nobody() {
             assert!(!reply.contains("\"error\""));
             reply.rsplit_once("\"next\":").map_or("", |(_, next)| next.trim_end_matches('}')).to_owned()
         };
-        let page = |_| {
-            next = ask(&format!("/pmu/stats,{next}"));
-            ["/pmu/threads", "/pmu/info", "/pmu/nodes"]
-                .into_iter()
-                .filter(|_| next.is_empty())
-                .for_each(|c| _ = ask(c));
-        };
+        let mut page = |_| next = ask(&format!("/pmu/stats,{next}"));
+        eprintln!(
+            "{:<20}{:>8}{:>20}{:>20}{:>20}",
+            "in all (and idle)", "reads", "interrupts", "switches", "and to RCU"
+        );
+        let mut ours = vec![added("/pmu/stats", &worker, ROUNDS, || (0..READS).for_each(&mut page))];
+        for command in ["/pmu/threads", "/pmu/info", "/pmu/nodes"] {
+            ours.push(added(command, &worker, ROUNDS / 10, || (0..READS).for_each(|_| _ = ask(command))));
+        }
         let scrape = |_| {
             let mut stream = TcpStream::connect(&exporter.address).unwrap();
             stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
             assert!(io::copy(&mut stream, &mut io::sink()).unwrap() > 100_000);
         };
-        let (mut page, mut show) = (page, in_shell(&format!("'{}' show fwd", env!("CARGO_BIN_EXE_pmuscope"))));
+        let mut show = in_shell(&format!("'{}' show fwd", env!("CARGO_BIN_EXE_pmuscope")));
         let stat =
             |what| in_shell(&format!("{} stat -e page-faults:u {what} -I 10 --interval-count {READS}", perf.display()));
 
-        eprintln!(
-            "{:<20}{:>8}{:>20}{:>20}{:>20}",
-            "in all (and idle)", "reads", "interrupts", "switches", "and to RCU"
-        );
-        let ours = [
-            added("telemetry", &worker, ROUNDS, || (0..READS).for_each(&mut page)),
-            added("export", &worker, ROUNDS, || (0..READS).for_each(scrape)),
-            added("show", &worker, ROUNDS, || (0..READS).for_each(|_| show())),
-        ];
+        ours.push(added("export", &worker, ROUNDS, || (0..READS).for_each(scrape)));
+        ours.push(added("show", &worker, ROUNDS, || (0..READS).for_each(|_| show())));
         let [interrupts, _] = added("perf stat -t -I 10", &worker, 3, stat(format!("-t {tid}")));
         let may_watch_cpus = rustix::process::geteuid().is_root();
         let by_cpu = may_watch_cpus.then(|| added("perf stat -C -I 10", &worker, 3, stat(format!("-C {cpu}"))));
@@ -122,6 +117,8 @@ fn ten_thousand_reads_of_a_thousand_rows_by_each_route_interrupt_nobody() {
 
         // perf shows that both would be seen here.
         assert!(interrupts >= READS as i64 / 2 && by_cpu.is_none_or(|[_, switches]| switches >= READS as i64 / 2));
-        assert!(ours.as_flattened().iter().all(|added| *added <= 2), "added per {READS} reads: {ours:?}");
+        // The worker's CPU is not isolated, so kernel threads come by a few times a second, and not evenly.
+        let is_undisturbed = |[interrupts, switches]: &[i64; 2]| *interrupts <= 0 && *switches <= 2;
+        assert!(ours.iter().all(is_undisturbed), "added per {READS} reads: {ours:?}");
     });
 }

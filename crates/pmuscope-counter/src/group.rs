@@ -96,19 +96,8 @@ impl Switch {
 impl Group {
     /// Opens and enables at least one event. `long` asks for 64-bit counters where the PMU has them.
     pub(crate) fn open(host: &Host, target: Target, encodings: &[&Encoding], long: bool) -> Result<Self, Refusal> {
-        let mut events: Vec<Arc<OwnedFd>> = Vec::new();
         let tid = target.tid();
-        let leading = if encodings.len() == 1 { Place::Alone } else { Place::Leader };
-        for encoding in encodings {
-            let place = events.first().map_or(leading, |leader| Place::Sibling(leader));
-            let open = |long| sys::open(encoding, config(encoding, long), tid, place);
-            let event = match open(long) {
-                // Before Armv8.5 only the cycle counter has 64 bits.
-                Err(Errno::OPNOTSUPP) if long => open(false),
-                result => result,
-            };
-            events.push(event.map_err(Refusal::Open)?.into());
-        }
+        let events = open_events(encodings, tid, long)?;
         let rseq = target.rseq(host);
         // The pages are mapped before the group is enabled or read, and it is never reset: on arm64 any other order
         // leaves user-space reads off by 2^32.
@@ -117,11 +106,14 @@ impl Group {
         let rseq = rseq.unwrap_or_else(Rseq::unguarded);
         let mut group = Self { pages, rseq, events, method, owner: Process::current(), time_running: 0 };
 
-        // ENABLE succeeds even when a pinned group does not fit. Its read(2) then returns nothing. A thread that is
-        // asleep finds out when it wakes, and its laps are then reported as off the PMU.
-        sys::set_enabled(&group.events[0], true).map_err(Refusal::Open)?;
-        if group.read_raw().is_none() {
-            return Err(Refusal::NoRoom);
+        let time_running = enable(&group.events)?;
+        // A thread that is not running would find out only when it woke, with the whole group lost. What takes counters
+        // away, such as the NMI watchdog, is mostly on every CPU, so the caller tries in its place.
+        if tid != 0 && time_running == 0 && encodings[0].kind == SourceKind::Core {
+            let trial = open_events(encodings, 0, long).and_then(|events| enable(&events));
+            if let Err(Refusal::NoRoom) = trial {
+                return Err(Refusal::NoRoom);
+            }
         }
         // Intel's top-down fractions follow `slots`. Only their index, which a sleeping thread lacks, would give them away.
         let may_be_away = if tid == 0 { host.is_hybrid() } else { !encodings[0].is_slots() || encodings.len() == 1 };
@@ -213,20 +205,9 @@ impl Group {
         if self.is_inherited() {
             return None;
         }
-        let (time_running, reading) = self.read_raw()?;
+        let (time_running, reading) = read_raw(&self.events)?;
         // A group that is disabled, or on another core type, reads like any other except that its time stands still.
         (std::mem::replace(&mut self.time_running, time_running) != time_running).then_some(reading)
-    }
-
-    /// The time running and the reading, by read(2). A pinned group that has been evicted gives neither.
-    fn read_raw(&self) -> Option<(u64, Reading)> {
-        let mut words = [[0; 8]; 3 + MAX_EVENTS];
-        rustix::io::read(&*self.events[0], words.as_flattened_mut()).ok().filter(|bytes| *bytes > 0)?;
-        let [first, enabled, running, mut counts @ ..] = words.map(u64::from_ne_bytes);
-        if self.events.len() == 1 {
-            counts[0] = first;
-        }
-        Some((running, Reading { counts, time_off: enabled.wrapping_sub(running) }))
     }
 }
 
@@ -237,6 +218,39 @@ impl Drop for Group {
             self.switch().turn_off();
         }
     }
+}
+
+fn open_events(encodings: &[&Encoding], tid: i32, long: bool) -> Result<Vec<Arc<OwnedFd>>, Refusal> {
+    let mut events: Vec<Arc<OwnedFd>> = Vec::new();
+    let leading = if encodings.len() == 1 { Place::Alone } else { Place::Leader };
+    for encoding in encodings {
+        let place = events.first().map_or(leading, |leader| Place::Sibling(leader));
+        let open = |long| sys::open(encoding, config(encoding, long), tid, place);
+        let event = match open(long) {
+            // Before Armv8.5 only the cycle counter has 64 bits.
+            Err(Errno::OPNOTSUPP) if long => open(false),
+            result => result,
+        };
+        events.push(event.map_err(Refusal::Open)?.into());
+    }
+    Ok(events)
+}
+
+/// Returns how long the group has run. ENABLE succeeds even when a pinned group does not fit, so it takes a read(2).
+fn enable(events: &[Arc<OwnedFd>]) -> Result<u64, Refusal> {
+    sys::set_enabled(&events[0], true).map_err(Refusal::Open)?;
+    Ok(read_raw(events).ok_or(Refusal::NoRoom)?.0)
+}
+
+/// The time running and the reading, by read(2). A pinned group that has been evicted gives neither.
+fn read_raw(events: &[Arc<OwnedFd>]) -> Option<(u64, Reading)> {
+    let mut words = [[0; 8]; 3 + MAX_EVENTS];
+    rustix::io::read(&*events[0], words.as_flattened_mut()).ok().filter(|bytes| *bytes > 0)?;
+    let [first, enabled, running, mut counts @ ..] = words.map(u64::from_ne_bytes);
+    if events.len() == 1 {
+        counts[0] = first;
+    }
+    Some((running, Reading { counts, time_off: enabled.wrapping_sub(running) }))
 }
 
 fn config(encoding: &Encoding, long: bool) -> Config {

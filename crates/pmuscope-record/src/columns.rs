@@ -19,8 +19,13 @@ pub struct Columns(Vec<Column>);
 enum Column {
     Metric(Key),
     Total(Arc<str>),
+    /// Over so many seconds, if that is known.
+    Rate(Arc<str>, Option<f64>),
     PerPacket(Arc<str>),
-    Percentile { title: &'static str, event: Arc<str> },
+    Percentile {
+        title: &'static str,
+        event: Arc<str>,
+    },
 }
 
 /// One row's entry in a column.
@@ -48,6 +53,13 @@ impl Columns {
         Self(metrics.chain(events).chain(histogram).collect())
     }
 
+    /// The same, with rates in place of totals.
+    #[must_use]
+    pub fn per_second(self, seconds: Option<f64>) -> Self {
+        let rate = |column| if let Column::Total(key) = column { Column::Rate(key, seconds) } else { column };
+        Self(self.0.into_iter().map(rate).collect())
+    }
+
     /// Their headings.
     pub fn titles(&self) -> impl Iterator<Item = String> {
         self.0.iter().map(|column| {
@@ -59,6 +71,7 @@ impl Columns {
                     }
                 }
                 Column::Total(key) => key.to_string(),
+                Column::Rate(key, _) => format!("{key}/s"),
                 Column::PerPacket(_) => "/pkt".to_owned(),
                 Column::Percentile { title: "p50", event } => format!("{event}/call p50"),
                 Column::Percentile { title, .. } => (*title).to_owned(),
@@ -74,6 +87,9 @@ impl Columns {
                 let value = row.events.get(key)?;
                 Some(Cell { value: value.get().map(|count| count as f64), text: value.show(|count| count.to_string()) })
             }
+            Column::Rate(key, seconds) => seconds
+                .zip(row.events.get(key))
+                .map(|(seconds, value)| Cell::new(&value.map(|n| n as f64 / seconds), short)),
             Column::PerPacket(key) => {
                 let value = row.events.get(key).filter(|_| row.packets > 0)?;
                 Some(Cell::new(&value.map(|count| count as f64 / row.packets as f64), number))
@@ -123,5 +139,14 @@ pub fn percent(share: f64) -> String {
         percent if percent > 0.0 && percent < 0.1 => "<0.1%".to_owned(),
         percent if percent > 99.9 && percent < 100.0 => ">99.9%".to_owned(),
         percent => format!("{percent:.1}%"),
+    }
+}
+
+/// To three digits or so.
+pub fn short(number: f64) -> String {
+    match [(1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter().find(|(unit, _)| number >= *unit) {
+        Some((unit, suffix)) => format!("{:.*}{suffix}", if number / unit < 100.0 { 2 } else { 1 }, number / unit),
+        None if number > 0.0 && number < 0.1 => "<0.1".to_owned(),
+        None => format!("{number:.*}", usize::from(number > 0.0 && number < 100.0)),
     }
 }

@@ -26,7 +26,7 @@ pub struct SessionDescription {
     pub epoch: u64,
     /// When the epoch started, by [`now`].
     pub started: u64,
-    /// When it was stopped, if it was.
+    /// When it was stopped, if it was. An epoch that has never counted stopped as it started.
     pub stopped: Option<u64>,
     /// False under `--off`, and after a stop.
     pub counting: bool,

@@ -13,7 +13,7 @@ use crate::segment::bucket_bounds;
 pub struct Histogram {
     /// The key of the event in which the cost is counted.
     pub event: Arc<str>,
-    /// How many calls are in it. Under a budget each counts as many times as it stands for.
+    /// How many calls are in it. Under sampling, each counts as many times as it stands for.
     pub calls: u64,
     /// The median: the middle of its bucket, so within 6.25%.
     pub p50: u64,
@@ -40,6 +40,12 @@ impl Histogram {
             bounds.map_or(max, |(least, greatest)| least.midpoint(greatest.min(max)))
         };
         Some(Box::new(Self { event: Arc::clone(event), calls, p50: percentile(50), p99: percentile(99), max, buckets }))
+    }
+
+    /// The total cost, taking each call to lie in the middle of its bucket. Unlike a difference, it cannot dip.
+    pub fn sum(&self) -> f64 {
+        let middle = |least: u64| least.midpoint(bucket_bounds(least).1.min(least.saturating_mul(2)));
+        self.buckets.iter().map(|(least, calls)| middle(*least) as f64 * *calls as f64).sum()
     }
 
     /// The calls that were not yet in `earlier`. If the maximum was, it becomes the top of the last bucket.

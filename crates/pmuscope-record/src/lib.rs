@@ -25,7 +25,7 @@ mod total;
 mod value;
 
 pub use app::{App, Unreadable};
-pub use columns::{ABSENT, Cell, Columns, percent};
+pub use columns::{ABSENT, Cell, Columns, percent, short};
 pub use description::{GroupDescription, Role, SessionDescription, ThreadDescription, now};
 pub use histogram::Histogram;
 pub use process::{Process, Task, Usage};
@@ -33,7 +33,7 @@ pub use reader::{Contents, Position, read_segment};
 pub use row::{Group, Idle, Named, NodeRow, Row, ThreadRow, Weighted};
 pub use segment::{
     Block, Buckets, Cells, Holder, MAX_NAME_BYTES, MAX_NODES, MAX_THREADS, Pace, Place, RowId, Segment, Totals,
-    UNATTRIBUTED, check_file_size, remove_crashed, segment_dir,
+    UNATTRIBUTED, check_file_size, remove_if_crashed, segment_dir,
 };
 pub use snapshot::{Budget, Control, Note, Snapshot, State, Thread, json};
 pub use table::aligned;

@@ -223,9 +223,9 @@ impl Contents<'_> {
     }
 
     fn session_notes(&self) -> Vec<Note> {
-        let SessionDescription { counting, stopped, notes, .. } = &self.description;
+        let SessionDescription { counting, started, stopped, notes, .. } = &self.description;
         let off = (!counting).then(|| {
-            let reason = if stopped.is_some() { "counting is off: it was stopped" } else { "counting is off" };
+            let reason = if *stopped > Some(*started) { "counting is off: it was stopped" } else { "counting is off" };
             Problem::new(reason).fix("run `pmuscope start APP`, or open the session without --off")
         });
         let missing = (self.private_extents > 0).then(|| no_room("threads may be missing"));

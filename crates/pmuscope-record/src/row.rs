@@ -116,6 +116,15 @@ pub struct Named<T> {
 }
 
 impl Group {
+    /// Gives it weights, if it has none, for a thread that samples one burst in `sample` throughout.
+    pub fn weigh(&mut self, sample: u32) {
+        let times = |count: u64| count.saturating_mul(sample.into());
+        let raw = || Named::new(self.raw.keys(), self.raw.values.iter().copied().map(times));
+        self.weighted.get_or_insert_with(|| {
+            Weighted { calls: times(self.calls), packets: times(self.packets), raw: raw() }.into()
+        });
+    }
+
     /// The calls, packets and raw totals whose ratios hold for the whole row.
     pub fn representative(&self) -> (u64, u64, &Named<u64>) {
         self.weighted.as_ref().map_or((self.calls, self.packets, &self.raw), |all| (all.calls, all.packets, &all.raw))

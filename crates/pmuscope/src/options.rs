@@ -154,14 +154,16 @@ impl Options {
 impl Counting {
     /// Parses the options of a start.
     pub(crate) fn parse(text: &str) -> Result<Self, Problem> {
-        let mut options = Options::parse_text(text)?;
+        let only = "give only --bundle, --events, --sample, --budget, --histogram and --no-histogram";
+        let parsed = Options::parse_text(text);
+        let mut options =
+            parsed.map_err(|problem| if problem.fix == every_flag() { problem.fix(only) } else { problem })?;
         let counting = std::mem::take(&mut options.counting);
         options.off.take_if(|off| !*off);
         if options == Options::default() {
             Ok(counting)
         } else {
-            Err(Problem::new("some of these options are fixed when the session opens")
-                .fix("give only --bundle, --events, --sample, --budget, --histogram and --no-histogram"))
+            Err(Problem::new("some of these options are fixed when the session opens").fix(only))
         }
     }
 
@@ -196,7 +198,11 @@ fn usage(error: lexopt::Error) -> Problem {
 }
 
 fn unknown(flag: &str) -> Problem {
-    Problem::new(format!("`{flag:.64}` is not an option")).fix(format!("use {}", FLAGS.join(", "))).suggest(flag, FLAGS)
+    Problem::new(format!("`{flag:.64}` is not an option")).fix(every_flag()).suggest(flag, FLAGS)
+}
+
+fn every_flag() -> String {
+    format!("use {}", FLAGS.join(", "))
 }
 
 fn checked_name(text: String) -> Result<String, Problem> {

@@ -1,5 +1,6 @@
 //! One application's counting, from open to close.
 
+use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -39,7 +40,8 @@ impl Session {
         let options = options.overridden_by_environment().map_err(Error::invalid)?;
         let host = Host::live();
         let session = SessionDescription {
-            session: format!("{:016x}", fastrand::u64(..)),
+            // A fork copies any generator's state, so the pid and the time go in too.
+            session: format!("{:016x}", RandomState::new().hash_one((std::process::id(), record::now()))),
             app: options.name.unwrap_or_else(program_name),
             pid: std::process::id(),
             labels: options.labels,

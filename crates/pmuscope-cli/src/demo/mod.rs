@@ -87,10 +87,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let options = args.session.to_options("demo")?;
     let frames = args.pcap.as_deref().map_or_else(|| Ok(traffic::generate()), capture::load)?;
     let routes = Routes::generate();
-    let session = Session::open(options)?;
-
     // Ctrl-C ends the run early, with its table.
     let stop = interrupt::flag()?;
+    let session = Session::open(options)?;
+
     let gate = RwLock::new(());
     let totals = thread::scope(|scope| -> Result<Vec<(u64, u64)>> {
         // The workers wait at the gate until all have their probes, so that they run over the same time.

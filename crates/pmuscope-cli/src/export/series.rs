@@ -3,10 +3,10 @@
 //! The counters are measured totals, which only grow. An estimate, or a count less the probe's cost, can dip, and
 //! Prometheus would take a dip for a restart and show a spike.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use pmuscope_events::Problem;
-use pmuscope_record::{App, Group, Histogram, NodeRow, Snapshot, State, ThreadRow, Usage, Values, segment_dir};
+use pmuscope_record::{App, Group, Histogram, NodeRow, Row, Snapshot, State, ThreadRow, Usage, Values, segment_dir};
 
 use super::text::{Family, Labels, Page};
 
@@ -29,12 +29,12 @@ const IDLE_CALLS: Family = counter("node_idle_calls_total", "Idle polls, sampled
 const MEASURED_PACKETS: Family =
     counter("node_measured_packets_total", "The packets of the laps that measured the event.");
 const MEASURED: [Family; 3] = [
-    counter("node_measured_calls_total", "The laps that measured the event."),
+    counter("node_measured_calls_total", "The laps that measured the event, each times the sampling."),
     counter("node_measured_events_total", "The event's count in those laps, the probe's own cost included."),
     counter("node_probe_events_total", "That cost."),
 ];
 const IDLE_MEASURED: [Family; 3] = [
-    counter("node_idle_measured_calls_total", "The idle polls that measured the event."),
+    counter("node_idle_measured_calls_total", "The idle polls that measured the event, each times the sampling."),
     counter("node_idle_measured_events_total", "The event's count in those polls, the probe's own cost included."),
     counter("node_idle_probe_events_total", "That cost."),
 ];
@@ -58,21 +58,33 @@ const OWN_LABELS: [&str; 14] = [
 /// The page for every application, and what was wrong with those that are not on it.
 pub(super) fn of_host(per_thread: bool) -> Result<(String, Vec<Problem>), Problem> {
     let (mut page, mut problems, mut sessions) = (Page::default(), Vec::new(), HashSet::new());
-    for app in App::all(&segment_dir())? {
-        let snapshot = app.map_err(Problem::from).and_then(|app| {
-            let snapshot = app.snapshot().and_then(|snapshot| match sessions.insert(snapshot.session.clone()) {
-                true => Ok(snapshot),
-                false => Err(Problem::new("it is a copy of another segment")),
-            });
-            snapshot.map_err(|problem| problem.context(format!("cannot read {}", app.path.display())))
-        });
-        match snapshot {
-            Ok(snapshot) => add_app(&mut page, &snapshot, per_thread),
-            Err(problem) => problems.push(problem),
+    let mut apps: Vec<App> =
+        App::all(&segment_dir())?.filter_map(|app| app.map_err(|file| problems.push(file.into())).ok()).collect();
+    // A copy of a segment looks crashed, and must not displace the real one.
+    apps.sort_by_cached_key(|app| app.state().has_ended());
+    for app in apps {
+        let is_first = sessions.insert(app.description.session.clone());
+        match if is_first { app.snapshot() } else { Err(Problem::new("it is a copy of another segment")) } {
+            Ok(snapshot) => add_app(&mut page, &weighted(snapshot), per_thread),
+            Err(problem) => problems.push(problem.context(format!("cannot read {}", app.path.display()))),
         }
     }
     page.add(&UNREADABLE, &Labels::default(), problems.len());
     Ok((page.finish(), problems))
+}
+
+/// Threads may sample at different rates, and their totals can be added only once each is weighted by its own.
+fn weighted(mut snapshot: Snapshot) -> Snapshot {
+    let steady = snapshot.threads.iter().filter(|thread| thread.sample > 1 && thread.budget.is_none());
+    let samples: HashMap<u32, u32> = steady.map(|thread| (thread.probe, thread.sample)).collect();
+    for row in &mut snapshot.rows {
+        if let Row::Node(row) = row
+            && let Some(sample) = samples.get(&row.probe)
+        {
+            row.groups.iter_mut().chain(&mut row.idle.groups).for_each(|group| group.weigh(*sample));
+        }
+    }
+    snapshot
 }
 
 fn add_app(page: &mut Page, snapshot: &Snapshot, per_thread: bool) {
@@ -127,7 +139,7 @@ fn add_node(page: &mut Page, labels: &Labels, row: &NodeRow) {
         sums.add(page, &MEASURED, &labels);
         page.add(&MEASURED_PACKETS, &labels, sums.packets);
         if let Some(histogram) = row.histogram.as_ref().filter(|histogram| *histogram.event == *key) {
-            add_histogram(page, &labels, histogram, (sums.raw as f64 - sums.cost).max(0.0));
+            add_histogram(page, &labels, histogram);
         }
     }
     if row.idle.calls > 0 {
@@ -178,15 +190,15 @@ impl Sums {
     }
 }
 
-/// A bucket for each doubling. Ours end just below the powers of two.
-fn add_histogram(page: &mut Page, labels: &Labels, histogram: &Histogram, sum: f64) {
-    for limit in (4..=32).map(|bits| (1_u64 << bits) - 1) {
+/// Two buckets to a doubling. Each ends where one of the histogram's own does.
+fn add_histogram(page: &mut Page, labels: &Labels, histogram: &Histogram) {
+    for limit in (3..28).flat_map(|bits| [(2_u64 << bits) - 1, (3 << bits) - 1]) {
         let within = histogram.buckets.iter().take_while(|(least, _)| *least <= limit);
         let calls: u128 = within.map(|(_, calls)| u128::from(*calls)).sum();
         page.add_with_suffix(&CALL_COST, "_bucket", &labels.and("le", &limit.to_string()), calls);
     }
     page.add_with_suffix(&CALL_COST, "_bucket", &labels.and("le", "+Inf"), histogram.calls);
-    page.add_with_suffix(&CALL_COST, "_sum", labels, sum.round());
+    page.add_with_suffix(&CALL_COST, "_sum", labels, histogram.sum());
     page.add_with_suffix(&CALL_COST, "_count", labels, histogram.calls);
     page.add(&MAX_CALL_COST, labels, histogram.max);
 }

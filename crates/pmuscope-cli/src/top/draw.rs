@@ -1,7 +1,7 @@
 //! The screen: the application, its threads, its nodes, a sparkline, its notes and the keys. It fits 80 by 24.
 
 use pmuscope_events::printable;
-use pmuscope_record::{ABSENT, Snapshot, State, ThreadRow, Usage, Value, percent, segment_dir};
+use pmuscope_record::{ABSENT, Note, Snapshot, State, ThreadRow, Usage, Value, percent, segment_dir, short};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
@@ -10,7 +10,7 @@ use ratatui::widgets::{Block, Borders, Paragraph, RenderDirection, Row, Sparklin
 
 use super::Top;
 use super::keys::{HELP, Prompt};
-use super::sheet::{self, Sheet, rate, short};
+use super::sheet::{self, Sheet, rate};
 
 const MAX_NAME_WIDTH: u16 = 24;
 const GAP: u16 = 2;
@@ -19,13 +19,17 @@ impl Top {
     pub(super) fn draw(&self, frame: &mut Frame<'_>) {
         let Some(interval) = self.watch.as_ref().map(|watch| &watch.interval) else {
             let dir = printable(&segment_dir().to_string_lossy());
-            let text = self.message.clone().unwrap_or_else(|| format!("waiting for an application in {dir}; q quits"));
+            let text = self
+                .message()
+                .map(str::to_owned)
+                .unwrap_or_else(|| format!("waiting for an application in {dir}; q quits"));
             return frame.render_widget(Paragraph::new(text).wrap(Wrap { trim: true }), frame.area());
         };
         let height = frame.area().height;
         let threads = (interval.thread_rows().count() as u16).min(height / 6);
         let trend = if self.shows_notes { 0 } else { (height / 6).min(8) };
-        let remarks = if self.prompt.is_some() || self.message.is_some() || !interval.notes.is_empty() { 2 } else { 0 };
+        let remarks =
+            if self.prompt.is_some() || self.message().is_some() || !interval.notes.is_empty() { 2 } else { 0 };
         let [title, threads, _, nodes, trend, remarks, keys] = Layout::vertical([
             Constraint::Length(1),
             Constraint::Length(threads),
@@ -40,13 +44,14 @@ impl Top {
         frame.render_widget(self.title(interval), title);
         draw_threads(frame, threads, interval);
         if self.shows_notes {
-            let notes = if interval.notes.is_empty() { Paragraph::new("there are no notes") } else { notes(interval) };
-            frame.render_widget(notes.wrap(Wrap { trim: true }), nodes);
+            let notes: Vec<Line<'_>> = interval.notes.iter().map(|note| note.to_string().into()).collect();
+            let notes = if notes.is_empty() { vec!["there are no notes".into()] } else { notes };
+            frame.render_widget(Paragraph::new(notes).wrap(Wrap { trim: true }), nodes);
         } else {
             draw_nodes(frame, nodes, &self.sheet);
             draw_trend(frame, trend, &self.sheet);
         }
-        frame.render_widget(self.remarks(interval), remarks);
+        frame.render_widget(self.remarks(interval, remarks.width.into()), remarks);
         let help = HELP.into_iter().flat_map(|(key, action)| {
             let action = if key == "s" && !interval.counting { "start" } else { action };
             [key.bold().cyan(), format!(" {action} ").into()]
@@ -62,15 +67,17 @@ impl Top {
         };
         let span = match interval.state {
             Some(State::Crashed) => "last totals".to_owned(),
-            _ => format!("over {:.1} s", interval.seconds),
+            _ => format!("{:.1} s", interval.seconds),
         };
-        let (what, view) = (interval.bundle.as_deref().unwrap_or("events"), ["summed", "per thread"]);
-        let rest = format!(
-            "  {}  epoch {}  {span}  {}",
-            printable(what),
-            interval.epoch,
-            view[usize::from(self.sheet.per_thread)]
+        let sampling = match interval.threads.iter().map(|thread| thread.sample).max() {
+            Some(sample @ 2..) => format!("  1 in {sample}"),
+            _ => String::new(),
+        };
+        let (what, view) = (
+            interval.bundle.as_deref().unwrap_or("events"),
+            if self.sheet.per_thread { "per thread" } else { "summed" },
         );
+        let rest = format!("  {}  epoch {}  {span}  {view}{sampling}", printable(what), interval.epoch);
         Line::from_iter([
             printable(&interval.app).bold(),
             format!(" pid {}  ", interval.pid).into(),
@@ -79,7 +86,7 @@ impl Top {
         ])
     }
 
-    fn remarks(&self, interval: &Snapshot) -> Paragraph<'static> {
+    fn remarks(&self, interval: &Snapshot, width: usize) -> Paragraph<'static> {
         if let Some(Prompt { is_bundle, text, choices }) = &self.prompt {
             let (label, hint) = match is_bundle {
                 true => ("bundle: ", format!("a file, or ↑↓ for {}", printable(&choices.join(", ")))),
@@ -88,18 +95,17 @@ impl Top {
             let typed = Line::from_iter([label.bold(), printable(text).into(), " ".reversed()]);
             return Paragraph::new(vec![typed, format!("Enter starts, Esc cancels: {hint}").dim().into()]);
         }
-        match &self.message {
-            Some(message) => Paragraph::new(message.replace("\n  ", "; ")).wrap(Wrap { trim: true }).bold(),
-            None if self.shows_notes => Paragraph::default(),
-            // Two get a line each, and `n` shows them whole.
-            None if interval.notes.len() > 1 => notes(interval).yellow(),
-            None => notes(interval).yellow().wrap(Wrap { trim: true }),
+        if let Some(message) = self.message() {
+            return Paragraph::new(message.replace("\n  ", "; ")).wrap(Wrap { trim: true }).bold();
         }
+        // Two get a line each, and `n` shows them whole.
+        let cut = |note: &Note| match note.to_string() {
+            text if text.chars().count() > width => text.chars().take(width.saturating_sub(1)).chain(['…']).collect(),
+            text => text,
+        };
+        let shown = interval.notes.iter().filter(|_| !self.shows_notes);
+        Paragraph::new(shown.map(|note| cut(note).into()).collect::<Vec<_>>()).yellow()
     }
-}
-
-fn notes(interval: &Snapshot) -> Paragraph<'static> {
-    Paragraph::new(interval.notes.iter().map(|note| note.to_string().into()).collect::<Vec<_>>())
 }
 
 /// Busy against idle. Where not all fit, the busiest are shown.

@@ -62,8 +62,8 @@ impl Top {
             }
             KeyCode::Char('a') | KeyCode::Tab => match Watch::after(self.watch.as_ref()) {
                 Ok(Some(next)) => (self.watch, self.due) = (Some(next), None),
-                Ok(None) => self.message = Some("no application is running".to_owned()),
-                Err(problem) => self.message = Some(problem.to_string()),
+                Ok(None) => self.say("no application is running"),
+                Err(problem) => self.say(problem),
             },
             KeyCode::Char('b') => {
                 let choices: Vec<String> =
@@ -114,7 +114,12 @@ impl Top {
     fn steer(&mut self, request: Result<String>) -> bool {
         let Some(Watch { app, .. }) = &self.watch else { return false };
         let reply = request.and_then(|request| Client::connect(app)?.ask(&request));
-        self.message = Some(reply.as_ref().map_or_else(|error| format!("{error:#}"), |reply| outcome(app, reply)));
+        // The screen shows what came of it, unless that is an error or a worker has yet to switch.
+        match &reply {
+            Ok(reply) if reply["pending"] == 0 => {}
+            Ok(reply) => self.say(outcome(app, reply)),
+            Err(error) => self.say(format!("{error:#}")),
+        }
         self.due = None;
         reply.is_ok()
     }

@@ -25,6 +25,9 @@ use crate::options::milliseconds;
 /// How soon a signal is noticed, and how long the first interval is.
 const GLANCE: Duration = Duration::from_millis(200);
 
+/// How long a message covers the notes.
+const MESSAGE_TIME: Duration = Duration::from_secs(8);
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The application's name, pid or session [default: the first that is running].
@@ -45,15 +48,19 @@ struct Top {
     prompt: Option<Prompt>,
     /// Bundles that have been typed and taken, to offer again.
     own_bundles: Vec<String>,
-    /// What came of the last key.
-    message: Option<String>,
+    /// What came of the last key or reading, and when.
+    message: Option<(String, Instant)>,
     shows_notes: bool,
     /// When to read next. `None` is at once.
     due: Option<Instant>,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let watch = args.app.as_deref().map(|name| find(name).and_then(Watch::new)).transpose()?;
+    let watch = args
+        .app
+        .as_deref()
+        .map(|name| find(name).and_then(|app| Watch::new(app.description.app == name, app)))
+        .transpose()?;
     if !io::stdout().is_terminal() {
         return Err(Problem::new("top needs a terminal").fix("use `pmuscope show` or `pmuscope record`").into());
     }
@@ -87,11 +94,21 @@ impl Top {
     fn update(&mut self) {
         let updated = match &mut self.watch {
             Some(watch) => watch.update(),
-            None => Watch::after(None).map(|first| self.watch = first),
+            None => Watch::after(None).map(|first| self.watch = first).map(|()| None),
         };
-        if let Err(problem) = updated {
-            self.message = Some(problem.to_string());
+        updated.unwrap_or_else(|problem| Some(problem.to_string())).into_iter().for_each(|message| self.say(message));
+        match &self.watch {
+            Some(watch) if watch.is_moving() => self.sheet.advance(&watch.interval),
+            Some(watch) => self.sheet.show(&watch.interval),
+            None => {}
         }
-        self.watch.iter().for_each(|watch| self.sheet.advance(&watch.interval));
+    }
+
+    fn say(&mut self, message: impl ToString) {
+        self.message = Some((message.to_string(), Instant::now()));
+    }
+
+    fn message(&self) -> Option<&str> {
+        self.message.as_ref().filter(|(_, said)| said.elapsed() < MESSAGE_TIME).map(|(message, _)| message.as_str())
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use pmuscope_events::printable;
-use pmuscope_record::{Cell, Columns, NodeRow, Snapshot, State, percent};
+use pmuscope_record::{Cell, Columns, NodeRow, Snapshot, State, percent, short};
 
 /// How many intervals a sparkline can show.
 const HISTORY: usize = 256;
@@ -18,15 +18,16 @@ pub(super) struct Sheet {
     pub(super) per_thread: bool,
     pub(super) titles: Vec<String>,
     pub(super) lines: Vec<Line>,
-    /// The columns in which some line has a value.
+    /// The columns in which some line has had a value.
     pub(super) shown: Vec<usize>,
     /// The column to sort by. `None` keeps the order of the pipeline.
     pub(super) sort: Option<usize>,
     pub(super) is_ascending: bool,
     selected: Option<Key>,
-    /// Each line's values in past intervals, newest first, for as long as the session, epoch and columns stay.
+    /// Each line's values in past intervals, newest first.
     history: HashMap<Key, VecDeque<Vec<Option<f32>>>>,
-    history_of: (String, u64, Vec<String>),
+    /// The session, epoch and columns that `shown` and `history` are of.
+    past_of: (String, u64, Vec<String>),
 }
 
 pub(super) struct Line {
@@ -43,13 +44,9 @@ impl Sheet {
         Self { per_thread, sort: Some(0), ..Self::default() }
     }
 
-    /// Shows the next interval.
+    /// Shows the next interval, and adds it to the sparklines.
     pub(super) fn advance(&mut self, interval: &Snapshot) {
         self.show(interval);
-        let history_of = (interval.session.clone(), interval.epoch, self.titles.clone());
-        if std::mem::replace(&mut self.history_of, history_of) != self.history_of {
-            self.history.clear();
-        }
         // With tens of thousands of lines, only the first few keep a past.
         let selected = self.selected();
         let mut past = std::mem::take(&mut self.history);
@@ -72,7 +69,7 @@ impl Sheet {
             *time.entry(row.probe).or_default() += ticks.map(|ticks| ticks as f64).sum::<f64>();
         }
 
-        let columns = Columns::of(interval);
+        let columns = Columns::of(interval).per_second(seconds(interval));
         self.titles = FIXED.map(String::from).into_iter().chain(columns.titles()).collect();
         let line = |(order, row): (usize, &&NodeRow)| Line {
             key: (row.probe, Arc::clone(&row.node)),
@@ -82,8 +79,13 @@ impl Sheet {
             cells: fixed_cells(row, interval, time[&row.probe]).into_iter().chain(columns.cells(row)).collect(),
         };
         self.lines = rows.iter().enumerate().map(line).collect();
-        let has_value = |column: &usize| self.lines.iter().any(|line| line.cells[*column].value.is_some());
-        self.shown = (0..self.titles.len()).filter(has_value).collect();
+        let past_of = (interval.session.clone(), interval.epoch, self.titles.clone());
+        if std::mem::replace(&mut self.past_of, past_of) != self.past_of {
+            (self.history, self.shown) = Default::default();
+        }
+        let has_value = |column: usize| self.lines.iter().any(|line| line.cells[column].value.is_some());
+        self.shown =
+            (0..self.titles.len()).filter(|column| self.shown.contains(column) || has_value(*column)).collect();
         self.arrange();
     }
 
@@ -145,16 +147,11 @@ fn fixed_cells(row: &NodeRow, interval: &Snapshot, time: f64) -> [Cell; FIXED.le
     [share, packets, calls, cell(per_call, |packets| format!("{packets:.1}"))]
 }
 
-/// A count per second, unless the time is not known: nobody saw when the application crashed.
 pub(super) fn rate(count: u64, interval: &Snapshot) -> Option<f64> {
-    (interval.seconds > 0.0 && interval.state != Some(State::Crashed)).then(|| count as f64 / interval.seconds)
+    Some(count as f64 / seconds(interval)?)
 }
 
-/// To three digits or so.
-pub(super) fn short(number: f64) -> String {
-    match [(1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter().find(|(unit, _)| number >= *unit) {
-        Some((unit, suffix)) => format!("{:.*}{suffix}", if number / unit < 100.0 { 2 } else { 1 }, number / unit),
-        None if number > 0.0 && number < 0.1 => "<0.1".to_owned(),
-        None => format!("{number:.*}", usize::from(number > 0.0 && number < 100.0)),
-    }
+/// The interval's length, if that is known: nobody saw when the application crashed.
+fn seconds(interval: &Snapshot) -> Option<f64> {
+    Some(interval.seconds).filter(|seconds| *seconds > 0.0 && interval.state != Some(State::Crashed))
 }

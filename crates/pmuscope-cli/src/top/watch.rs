@@ -1,44 +1,79 @@
 //! Following one application from snapshot to snapshot.
 
 use pmuscope_events::Problem;
-use pmuscope_record::{App, Snapshot, State, segment_dir};
+use pmuscope_record::{App, Note, Snapshot, State, Value, segment_dir};
 
 pub(super) struct Watch {
     pub(super) app: App,
-    /// Between the last two snapshots. At first, and in a new epoch, it is the whole epoch.
+    /// Between the last two snapshots. At first, in a new epoch, and once nothing moves, it is the whole epoch.
     pub(super) interval: Snapshot,
     last: Snapshot,
+    /// The sessions of its name that ran beside it, and so cannot be its next run. `None` if it is not to be followed.
+    siblings: Option<Vec<String>>,
 }
 
 impl Watch {
-    pub(super) fn new(app: App) -> Result<Self, Problem> {
+    /// One that was chosen by its name is followed into its next run.
+    pub(super) fn new(is_by_name: bool, app: App) -> Result<Self, Problem> {
         let last = app.snapshot()?;
-        Ok(Self { app, interval: last.clone(), last })
+        let siblings = is_by_name.then(|| namesakes(&last).map(|app| app.description.session).collect());
+        Ok(Self { app, interval: last.clone(), last, siblings })
     }
 
     /// The running application that comes after `current`, or else the first.
     pub(super) fn after(current: Option<&Self>) -> Result<Option<Self>, Problem> {
         let mut apps: Vec<App> = running()?.collect();
         let position = apps.iter().position(|app| current.is_some_and(|current| app.path > current.app.path));
-        (!apps.is_empty()).then(|| Self::new(apps.swap_remove(position.unwrap_or(0)))).transpose()
+        (!apps.is_empty()).then(|| Self::new(true, apps.swap_remove(position.unwrap_or(0)))).transpose()
     }
 
-    /// Reads the application again. If it has ended and another of its name has started, that takes its place.
-    pub(super) fn update(&mut self) -> Result<(), Problem> {
-        if self.last.state.is_some_and(State::has_ended)
-            && let Some(successor) = running()?.find(|app| app.description.app == self.last.app)
+    /// Whether its totals can still grow.
+    pub(super) fn is_moving(&self) -> bool {
+        self.last.counting && !self.has_ended()
+    }
+
+    /// Reads the application again, and returns anything that the user must be told.
+    pub(super) fn update(&mut self) -> Result<Option<String>, Problem> {
+        if let Some(siblings) = self.siblings.as_ref().filter(|_| self.has_ended())
+            && let Some(next) = namesakes(&self.last).find(|app| !siblings.contains(&app.description.session))
         {
-            self.app = successor;
+            let message = format!("pid {} has ended, and this is its next run", self.last.pid);
+            *self = Self::new(true, next)?;
+            return Ok(Some(message));
         }
-        let now = self.app.snapshot()?;
-        // Nothing more happens once it has stopped or ended, so what it counted is of more use than rates of zero.
-        let is_moving = now.counting && !now.state.is_some_and(State::has_ended);
-        self.interval = if is_moving { now.since(&self.last) } else { now.clone() };
-        self.last = now;
-        Ok(())
+        // Listed first, so that a run which starts after this one's end is never among them.
+        let beside: Vec<String> = namesakes(&self.last).map(|app| app.description.session).collect();
+        let earlier = std::mem::replace(&mut self.last, self.app.snapshot()?);
+        if !self.has_ended() {
+            self.siblings = self.siblings.as_ref().and(Some(beside));
+        }
+        // What it counted in all is of more use than rates of zero.
+        self.interval = if self.is_moving() { self.last.since(&earlier) } else { self.last.clone() };
+        self.explain_gaps();
+        Ok(None)
+    }
+
+    fn has_ended(&self) -> bool {
+        self.last.state.is_some_and(State::has_ended)
+    }
+
+    /// An interval can lack what the epoch has, as when it is too short to hold a sample.
+    fn explain_gaps(&mut self) {
+        let mut notes = std::mem::take(&mut self.interval.notes);
+        for problem in self.interval.nodes().flat_map(|row| row.events.values()).filter_map(Value::problem) {
+            if notes.iter().all(|note| note.problem != **problem) {
+                notes.insert(0, Note::from(Problem::clone(problem)));
+            }
+        }
+        self.interval.notes = notes;
     }
 }
 
 fn running() -> Result<impl Iterator<Item = App>, Problem> {
     Ok(App::all(&segment_dir())?.flatten().filter(|app| !app.state().has_ended()))
+}
+
+fn namesakes(snapshot: &Snapshot) -> impl Iterator<Item = App> + use<> {
+    let name = snapshot.app.clone();
+    running().into_iter().flatten().filter(move |app| app.description.app == name)
 }

@@ -31,12 +31,20 @@ pub(crate) fn prefix(app: &str) -> String {
 pub(crate) fn list(dir: &Path, hidden: bool) -> io::Result<Vec<PathBuf>> {
     let is_segment = |entry: &fs::DirEntry| {
         let name = entry.file_name().to_string_lossy().into_owned();
-        name.strip_prefix('.').filter(|_| hidden).unwrap_or(&name).starts_with(PREFIX)
+        is_segment_name(name.strip_prefix('.').filter(|_| hidden).unwrap_or(&name))
             && entry.file_type().is_ok_and(|kind| kind.is_file())
     };
     let mut paths: Vec<PathBuf> = fs::read_dir(dir)?.flatten().filter(is_segment).map(|entry| entry.path()).collect();
     paths.sort();
     Ok(paths)
+}
+
+/// All of it has to fit, as these files get removed, and a user may keep `pmuscope.fwd.json` beside them.
+fn is_segment_name(name: &str) -> bool {
+    let ids = name.strip_prefix(PREFIX).and_then(|rest| rest.split_once('.')?.1.split_once('-'));
+    ids.is_some_and(|(pid, session)| {
+        pid.parse::<u32>().is_ok() && session.len() == 16 && session.bytes().all(|byte| byte.is_ascii_hexdigit())
+    })
 }
 
 /// Opens for reading. Whoever can write the directory may have swapped in a link or a FIFO.
@@ -55,9 +63,9 @@ pub(crate) fn is_alive(file: &File) -> io::Result<bool> {
     }
 }
 
-/// Removes every segment that a crashed run left and the caller may remove, and returns their paths.
-pub fn remove_crashed(dir: &Path) -> io::Result<Vec<PathBuf>> {
-    Ok(crashed(dir)?.into_iter().map(|(path, _)| path).filter(|path| remove(path)).collect())
+/// Removes a segment if its run has crashed and the caller may, and says whether it did.
+pub fn remove_if_crashed(path: &Path) -> bool {
+    open(path).and_then(|file| is_alive(&file)).is_ok_and(|is_alive| !is_alive) && remove(path)
 }
 
 /// Removes what this user's crashed runs of `app` left, and all but the latest few of the other applications'.

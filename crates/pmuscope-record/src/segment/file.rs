@@ -4,7 +4,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, chown, fchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::PoisonError;
 
@@ -43,8 +43,7 @@ impl SegmentFile {
     pub(crate) fn create(place: Place<'_>, description: &SessionDescription) -> io::Result<Self> {
         // The application may change its directory before the file is removed.
         let dir = std::path::absolute(place.dir)?;
-        let is_new = !dir.exists();
-        DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
+        DirBuilder::new().recursive(true).mode(0o755).create(&dir)?;
         // A directory that can be written and not listed is still of use.
         let _ = directory::make_room(&dir, &description.app);
 
@@ -54,19 +53,7 @@ impl SegmentFile {
         OWN_SESSIONS.lock().unwrap_or_else(PoisonError::into_inner).push(description.session.clone());
         let anchor = lock(&file, &hidden).inspect_err(|_| drop(fs::remove_file(&hidden)))?;
 
-        let open_to = |group: u32| {
-            fchown(&file, None, Some(group))?;
-            file.set_permissions(Permissions::from_mode(0o640))?;
-            if is_new {
-                chown(&dir, None, Some(group))?;
-                fs::set_permissions(&dir, Permissions::from_mode(0o750))?;
-            }
-            io::Result::Ok(())
-        };
-        let not_opened_to_group = place.group.and_then(|group| {
-            let problem = Problem::new(format!("group {group} cannot read the segment: {}", open_to(group).err()?));
-            Some(problem.fix("make the application's user a member of that group"))
-        });
+        let not_opened_to_group = place.group.and_then(|group| open_to_group(&file, &dir, group).err());
         let session = description.session.clone();
         Ok(Self { file, path: dir.join(name), hidden, session, _anchor: anchor, not_opened_to_group })
     }
@@ -99,6 +86,25 @@ impl SegmentFile {
         });
         on_disk.into_iter().chain(self.not_opened_to_group.clone())
     }
+}
+
+fn open_to_group(file: &File, dir: &Path, group: u32) -> Result<(), Problem> {
+    fchown(file, None, Some(group)).and_then(|()| file.set_permissions(Permissions::from_mode(0o640))).map_err(
+        |error| {
+            Problem::new(format!("group {group} cannot read the segment: {error}"))
+                .fix("make the application's user a member of that group")
+        },
+    )?;
+    // Readers list the directory, and pass through those above it.
+    let is_shut = |(depth, dir): &(usize, &Path)| {
+        let needed = if *depth == 0 { 0o5 } else { 0o1 };
+        let access = |found: fs::Metadata| found.mode() >> if found.gid() == group { 3 } else { 0 };
+        dir.metadata().is_ok_and(|found| access(found) & needed != needed)
+    };
+    dir.ancestors().enumerate().find(is_shut).map_or(Ok(()), |(_, shut)| {
+        let problem = Problem::new(format!("the mode of {} keeps group {group} from the segment", shut.display()));
+        Err(problem.fix("let the group read and search that directory"))
+    })
 }
 
 /// An flock lasts as long as anything refers to its open file. Here that is only a mapping which no child inherits.

@@ -46,11 +46,11 @@ impl Epoch {
 
     /// The session's description from now on.
     pub(crate) fn describe(&self, session: SessionDescription) -> SessionDescription {
-        let Plan { bundle, events } = &self.plan;
+        let (Plan { bundle, events }, started) = (&self.plan, now());
         SessionDescription {
             epoch: self.number,
-            started: now(),
-            stopped: None,
+            started,
+            stopped: (!self.is_counting).then_some(started),
             counting: self.is_counting,
             bundle: bundle.name.clone(),
             events: events.keys().map(|key| key.as_str().into()).collect(),

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use pmuscope_events::Problem;
-use pmuscope_record::{Process, now};
+use pmuscope_record::{Process, SessionDescription, now};
 
 use super::assignment::Assignment;
 use super::roster::{Roster, State};
@@ -68,10 +68,10 @@ impl Roster {
     }
 
     fn replace_epoch(&self, state: &mut State, epoch: Epoch) -> Result<Steered, Problem> {
-        // From here on no reader looks at the old blocks, so they can be reused.
+        // From here on no reader looks at the old blocks, so they can be reused. The new epoch's clock stands at 0.
         let description = epoch.describe(state.description.clone());
-        self.segment.describe(&description)?;
-        (state.epoch, state.description, state.left_out) = (epoch, description, None);
+        self.segment.describe(&SessionDescription { stopped: Some(description.started), ..description })?;
+        (state.epoch, state.left_out) = (epoch, None);
         state.seats.iter_mut().for_each(|seat| seat.totals = None);
         let asleep = state.park(WAITS);
 
@@ -86,7 +86,7 @@ impl Roster {
         }
 
         // All are posted together, so that the epoch is as long for one worker as for another.
-        state.description.started = now();
+        state.description = state.epoch.describe(state.description.clone());
         self.publish(state);
         state.occupants().zip(assignments).for_each(|(occupant, assignment)| occupant.lender.post(assignment));
         state.seats.iter().for_each(|seat| seat.resume_usage(&process));

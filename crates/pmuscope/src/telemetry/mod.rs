@@ -119,7 +119,7 @@ fn perform(roster: &Roster, action: &Action, parameters: &str, reply: &mut Strin
                 reply.int("pending", pending);
             });
         }
-        Action::SaveTrace => return Err(Problem::new("the session is not tracing, so there is nothing to save")),
+        Action::SaveTrace => return Err(Problem::new("this release does not trace, so there is nothing to save")),
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! `--histogram`.
 
+use pmuscope_lab::oracle::Oracle;
 use pmuscope_lab::require;
 use pmuscope_lab::workload::{FreshPages, spin};
 use serde_json::json;
@@ -46,7 +47,7 @@ fn its_own_cost_is_taken_out_of_the_histogram_and_of_the_totals() {
 }
 
 #[test]
-fn it_is_of_the_clock_where_that_is_counted_and_holds_the_sampled_calls() {
+fn it_is_of_the_clock_where_that_is_counted_and_counts_each_sample_for_the_calls_that_it_stands_for() {
     let session = open("--histogram --sample 4");
     let (node, mut probe) = (session.node("n").unwrap(), session.probe("w").unwrap());
     for _ in 0..1000 {
@@ -54,6 +55,26 @@ fn it_is_of_the_clock_where_that_is_counted_and_holds_the_sampled_calls() {
         probe.lap(node, 1);
     }
     let row = &json(&session.close().unwrap())["rows"][0];
-    assert_eq!([&row["histogram"]["event"], &row["histogram"]["calls"]], [&json!("ticks"), &row["groups"][0]["calls"]]);
+    assert_eq!(
+        [&row["histogram"]["event"], &row["histogram"]["calls"]],
+        [&json!("ticks"), &json!(4 * row["groups"][0]["calls"].as_u64().unwrap())]
+    );
     assert!(json(&ten_laps("--histogram --no-histogram"))["rows"][0].get("histogram").is_none());
+}
+
+#[test]
+fn the_clocks_goes_on_while_the_counters_are_off_the_pmu() {
+    require!(lab);
+    let session = open("--histogram");
+    let (node, mut probe) = (session.node("n").unwrap(), session.probe("w").unwrap());
+    let _rivals = Oracle::rivals(0, 6);
+    for _ in 0..100 {
+        probe.begin();
+        spin(8000);
+        probe.lap(node, 1);
+    }
+    let row = &json(&session.close().unwrap())["rows"][0];
+    assert_eq!([&row["events"]["instructions"]["status"], &row["histogram"]["calls"]], [&json!("absent"), &json!(100)]);
+    // The clock has 16 ns to the tick.
+    assert_near(row["histogram"]["p50"].as_u64().unwrap(), 1000, 63);
 }

@@ -160,6 +160,35 @@ fn a_reset_wins_back_counters_that_were_evicted() {
 }
 
 #[test]
+fn a_sleeping_worker_keeps_the_events_that_fit() {
+    require!(lab);
+    let (session, _rivals) = (open("-e r08,instructions,cycles"), Oracle::rivals(0, 5));
+    let (node, mut probe) = (session.node("n").unwrap(), session.probe("w").unwrap());
+    client(&session).order("/pmu/reset");
+    bursts(&mut probe, node, 100);
+    let snapshot = session.snapshot();
+    assert_near(exact(row(&snapshot, "w", "n"), "r08"), 100_000, 100 * PER_CALL);
+    assert_mentions(absent(row(&snapshot, "w", "n"), "instructions"), &["too few counters"]);
+}
+
+#[test]
+fn an_epochs_clock_never_runs_backwards_and_stands_still_while_nothing_counts() {
+    let session = open("-e ticks --off");
+    let (_probe, client) = (session.probe("w").unwrap(), client(&session));
+    assert_eq!(session.snapshot().seconds(), 0.0);
+    let seen: Vec<(u64, f64)> = std::thread::scope(|scope| {
+        let steering = scope.spawn(|| (0..3).for_each(|_| _ = client.order("/pmu/start")));
+        let look = || {
+            std::thread::sleep(std::time::Duration::from_micros(200));
+            let snapshot = session.snapshot();
+            (!steering.is_finished()).then(|| (json(&snapshot)["epoch"].as_u64().unwrap(), snapshot.seconds()))
+        };
+        std::iter::from_fn(look).collect()
+    });
+    assert!(seen.is_sorted(), "{seen:?}");
+}
+
+#[test]
 fn a_group_for_a_sleeping_worker_is_read_as_its_own_would_be() {
     require!(lab);
     let session = open("--off");

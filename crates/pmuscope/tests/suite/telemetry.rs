@@ -44,7 +44,7 @@ fn it_answers_the_commands_that_every_dpdk_application_has() {
     }
     assert!(client.ask("/help").is_string() && client.ask("/help,/none").is_null() && client.ask("/none,x").is_null());
     assert_eq!(client.list("/pmu/bundles", "bundles").0[0]["name"], "inst-and-clock");
-    assert_mentions(text(&client.ask("/pmu/trace_save"), "error"), &["not tracing"]);
+    assert_mentions(text(&client.ask("/pmu/trace_save"), "error"), &["does not trace"]);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use pmuscope_record::{RowId, Totals};
 
 use super::budget::Budget;
 use super::lap::lap_unsampled;
-use super::{Laps, PerEvent, Worker};
+use super::{Histogram, Laps, PerEvent, Worker};
 
 const MAX_BATCHES: usize = 15;
 
@@ -100,10 +100,17 @@ pub(super) fn run(laps: &mut Laps, effort: Effort) {
             worker.record(is_off_pmu, RowId::LAP_COST, cost.calls, &cost.lap);
         }
     }
-    let costs = [RowId::LAP_COST, RowId::BEGIN_COST].map(|row| worker.totals(false, row));
-    if let Some(histogram) = &mut worker.histogram {
-        histogram.costs = costs.map(|cost| (cost.events[histogram.event] + cost.calls / 2) / cost.calls.max(1));
-    }
+    let with_costs = |histogram: Histogram, off_pmu: bool| {
+        let per_call = |cost: Totals| {
+            (cost.events[if off_pmu { 0 } else { histogram.event }] + cost.calls / 2) / cost.calls.max(1)
+        };
+        Histogram {
+            costs: [RowId::LAP_COST, RowId::BEGIN_COST].map(|row| per_call(worker.totals(off_pmu, row))),
+            ..histogram
+        }
+    };
+    (worker.histogram, worker.off_pmu_histogram) =
+        (worker.histogram.map(|h| with_costs(h, false)), worker.off_pmu_histogram.map(|h| with_costs(h, true)));
     // SAFETY: see `lap_unsampled`.
     unsafe { worker.unsampled.add(RowId::LAP_COST, 1, 0, 0, |_| 0) };
     worker.rewind(None);

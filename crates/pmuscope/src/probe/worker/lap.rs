@@ -167,12 +167,12 @@ unsafe fn lap_with_histogram(shared: *mut Shared, node: u64, packets: u32) {
     unsafe {
         let worker = worker(shared);
         let (row, (cells, events)) = (worker.row(node), worker.cells(false));
-        let Some(histogram) = worker.histogram else { return };
+        let (Some(histogram), weight) = (worker.histogram, worker.sample.into()) else { return };
         let before = cells.peek(row, events, histogram.event);
         (worker.measure)(shared, worker.node(row), packets);
         let after = cells.peek(row, events, histogram.event);
         if after.0 != before.0 {
-            histogram.add(row, after.1.wrapping_sub(before.1), 1);
+            histogram.add(row, after.1.wrapping_sub(before.1), weight);
         }
     }
 }
@@ -277,6 +277,10 @@ fn general(worker: &mut Worker, node: u64, packets: u32, excess: Excess) -> Opti
     };
     // SAFETY: see `Worker::cells` and `Worker::row`.
     unsafe { cells.add(worker.row(node), 1, packets.into(), events, delta) };
+    if let Some(histogram) = worker.off_pmu_histogram.filter(|_| whole.is_none()) {
+        // SAFETY: as above.
+        unsafe { histogram.add(worker.row(node), elapsed, worker.sample.into()) };
+    }
 
     worker.time_off = reading.as_ref().map(|reading| reading.time_off);
     worker.last = reading?.counts;

@@ -91,6 +91,8 @@ struct Worker {
     detour_excess: PerEvent,
     general_excess: PerEvent,
     off_pmu: Cells,
+    /// The same histogram with that way's costs, if it is of the clock, which those laps measure too.
+    off_pmu_histogram: Option<Histogram>,
     weighted: Cells,
     slots: usize,
     has_clock: bool,
@@ -218,6 +220,7 @@ impl Worker {
             detour_excess: PerEvent::default(),
             general_excess: PerEvent::default(),
             off_pmu: Cells::NONE,
+            off_pmu_histogram: None,
             weighted: Cells::NONE,
             slots: 0,
             has_clock: false,
@@ -247,6 +250,7 @@ impl Worker {
         assignment.is_fast.store(self.has_fast_lap, Relaxed);
         (self.has_clock, self.sample) = (assignment.has_clock, assignment.sample);
         self.histogram = block.buckets.map(|buckets| Histogram { buckets, event: assignment.histogram, costs: [0; 2] });
+        self.off_pmu_histogram = self.histogram.filter(|histogram| histogram.event == self.slots);
         self.budget = assignment.budget_percent.map(Budget::new);
         self.measure = match self.group {
             Some(_) => lap_general,
