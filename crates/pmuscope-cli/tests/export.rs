@@ -81,7 +81,7 @@ fn silent_deaf_and_garbage_clients_hold_up_no_other() {
                 .read_exact(&mut reply)
                 .map_or_else(|_| "hung up".to_owned(), |()| String::from_utf8_lossy(&reply).into())
         };
-        let deaf: Vec<TcpStream> = (0..3).map(|_| send(b"GET /metrics HTTP/1.1\r\n\r\n")).collect();
+        let deaf: Vec<TcpStream> = (0..3).map(|_| send(b"GET /metrics HTTP/1.0\r\n\r\n")).collect();
         let silent: Vec<TcpStream> = (0..100).map(|n| send(&b"GET /metr"[..n % 9])).collect();
         assert_eq!(first_line(b"\xff\x00\x16\x03 garbage\r\n\r\n"), "HTTP/1.1 400");
         assert_eq!(first_line(b"GET / HTTP/1.1\r\n\r\n"), "HTTP/1.1 404");

@@ -3,7 +3,7 @@
 
 mod support;
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::{ChildStdin, Command, Stdio};
 use std::sync::atomic::AtomicBool;
@@ -98,16 +98,19 @@ fn ten_thousand_reads_of_a_thousand_rows_by_each_route_interrupt_nobody() {
         for command in ["/pmu/threads", "/pmu/info", "/pmu/nodes"] {
             ours.push(added(command, &worker, ROUNDS / 10, || (0..READS).for_each(|_| _ = ask(command))));
         }
-        let scrape = |_| {
-            let mut stream = TcpStream::connect(&exporter.address).unwrap();
-            stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
-            assert!(io::copy(&mut stream, &mut io::sink()).unwrap() > 100_000);
+        // Over one connection, as Prometheus does.
+        let mut stream = BufReader::new(TcpStream::connect(&exporter.address).unwrap());
+        let mut scrape = |_| {
+            stream.get_mut().write_all(b"GET /metrics HTTP/1.1\r\n\r\n").unwrap();
+            let head = (&mut stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+            let length: u64 = head.filter_map(|line| line.strip_prefix("content-length: ")?.parse::<u64>().ok()).sum();
+            assert!(length > 100_000 && io::copy(&mut (&mut stream).take(length), &mut io::sink()).unwrap() == length);
         };
         let mut show = in_shell(&format!("'{}' show fwd", env!("CARGO_BIN_EXE_pmuscope")));
         let stat =
             |what| in_shell(&format!("{} stat -e page-faults:u {what} -I 10 --interval-count {READS}", perf.display()));
 
-        ours.push(added("export", &worker, ROUNDS, || (0..READS).for_each(scrape)));
+        ours.push(added("export", &worker, ROUNDS, || (0..READS).for_each(&mut scrape)));
         ours.push(added("show", &worker, ROUNDS, || (0..READS).for_each(|_| show())));
         let [interrupts, _] = added("perf stat -t -I 10", &worker, 3, stat(format!("-t {tid}")));
         let may_watch_cpus = rustix::process::geteuid().is_root();

@@ -18,15 +18,15 @@ use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use pmuscope_events::Problem;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, LocalSet, spawn_local};
 
 /// One more displaces another, so that clients which only sit there cannot lock Prometheus out.
 const MAX_CONNECTIONS: usize = 64;
-/// For a request and its reply together.
-const TIMEOUT: Duration = Duration::from_secs(30);
+/// For the next request. It is longer than the usual scrape intervals, so that Prometheus keeps its connection.
+const TIMEOUT: Duration = Duration::from_secs(90);
 const MAX_REQUEST_BYTES: usize = 16 * 1024;
 
 #[derive(clap::Args)]
@@ -84,19 +84,19 @@ async fn listen(address: SocketAddr, exporter: Rc<Exporter>) -> Result<()> {
 async fn serve(stream: TcpStream, exporter: Rc<Exporter>, has_asked: Rc<Cell<bool>>) {
     let connected = Instant::now();
     let service = service_fn(|request| {
-        has_asked.set(true);
-        std::future::ready(Ok::<_, Infallible>(exporter.respond(&request, connected)))
+        let asked = if has_asked.replace(true) { Instant::now() } else { connected };
+        std::future::ready(Ok::<_, Infallible>(exporter.respond(&request, asked)))
     });
     let mut http = http1::Builder::new();
-    http.keep_alive(false).half_close(true).max_buf_size(MAX_REQUEST_BYTES);
+    http.half_close(true).max_buf_size(MAX_REQUEST_BYTES).timer(TokioTimer::new()).header_read_timeout(TIMEOUT);
     // A client that fails hurts only itself.
-    let _ = tokio::time::timeout(TIMEOUT, http.serve_connection(TokioIo::new(stream), service)).await;
+    let _ = http.serve_connection(TokioIo::new(stream), service).await;
 }
 
 impl Exporter {
-    fn respond(&self, request: &Request<Incoming>, connected: Instant) -> Response<Full<Bytes>> {
+    fn respond(&self, request: &Request<Incoming>, asked: Instant) -> Response<Full<Bytes>> {
         let (status, body) = match (request.method(), request.uri().path()) {
-            (&Method::GET | &Method::HEAD, "/metrics") => match self.page(connected) {
+            (&Method::GET | &Method::HEAD, "/metrics") => match self.page(asked) {
                 Ok(page) => (StatusCode::OK, page),
                 Err(problem) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{problem}\n").into()),
             },
@@ -109,9 +109,9 @@ impl Exporter {
         response
     }
 
-    /// A page that was read after the client connected. Clients that come together share one.
-    fn page(&self, connected: Instant) -> Result<Bytes, Problem> {
-        if let Some((_, page)) = self.last.borrow().as_ref().filter(|(read, _)| *read > connected) {
+    /// A page that was read after the client asked. Clients that connect together share one.
+    fn page(&self, asked: Instant) -> Result<Bytes, Problem> {
+        if let Some((_, page)) = self.last.borrow().as_ref().filter(|(read, _)| *read > asked) {
             return Ok(page.clone());
         }
         let (read, (page, problems)) = (Instant::now(), series::of_host(self.per_thread)?);

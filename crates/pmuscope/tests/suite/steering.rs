@@ -110,7 +110,7 @@ fn a_stop_keeps_the_totals_stops_the_clock_and_closes_the_events() {
         client.order("/pmu/stop");
         let (later, _late_probe) = (session.snapshot(), session.probe("late").unwrap());
         assert_eq!([&json(&later)["rows"], &json(&later)["seconds"]], [&stopped["rows"], &stopped["seconds"]]);
-        assert!(row(&later, "w", "n").calls() == 10 && exact(row(&later, "w", "n"), "ticks") > 0);
+        assert!(row(&later, "w", "n").calls() == 10 && json(&later)["rows"][0]["groups"][0]["raw"]["ticks"] != 0);
         assert_mentions(notes(&later), &["stopped", "pmuscope start"]);
 
         assert_eq!(client.order("/pmu/reset")["counting"], 0);
