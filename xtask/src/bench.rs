@@ -15,7 +15,7 @@ pub(crate) fn run(shell: &Shell) -> Result<()> {
     let image = Image::new(shell, &programs)?;
     for guest in GUESTS.iter().filter(|guest| guest.purpose == Purpose::Exact) {
         ensure!(
-            guest.run(shell, &image, programs.iter().map(|program| vec![program.path.as_str()]))?,
+            guest.boot(shell, &image, programs.iter().map(|program| vec![program.path.as_str()]))?.follow()?,
             "the benchmark failed"
         );
     }

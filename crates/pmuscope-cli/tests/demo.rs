@@ -1,5 +1,6 @@
 //! `pmuscope demo`, run as a user runs it. The captures are written here, byte by byte, from the formats' descriptions.
 
+use std::io::Write;
 use std::process::{Command, Stdio};
 
 use etherparse::PacketBuilder;
@@ -128,10 +129,10 @@ fn in_the_lab_a_budget_of_two_percent_adds_less_than_that() {
     };
     let bare = instructions("--off");
     let [every, budget] = ["--sample 1", "--budget 2"].map(|options| 100.0 * (instructions(options) / bare - 1.0));
-    println!(
-        "the demo takes {:.0} instructions a packet; probes add {every:.2}%, or {budget:.2}% under --budget 2",
-        bare / 256e3
-    );
+    // Past the harness, for `cargo xtask bench`.
+    let (per_packet, mut stderr) = (bare / 256e3, std::io::stderr());
+    writeln!(stderr, "{per_packet:.0} instructions a packet; probes add {every:.2}%, or {budget:.2}% under --budget 2")
+        .unwrap();
     assert!(budget > 0.0 && budget <= 2.0 && budget < every, "{budget}% and {every}%");
 }
 

@@ -1,7 +1,7 @@
 //! The machines that the lab boots.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
@@ -15,7 +15,7 @@ const COUNTERS_32_BIT: &str = "neoverse-n1";
 const COUNTERS_64_BIT: &str = "max,pauth=off";
 
 const PASSED: &str = "lab: every command succeeded";
-const TIMEOUT: &str = "5m";
+const TIMEOUT: &str = "10m";
 
 /// One machine.
 pub(crate) struct Guest {
@@ -59,13 +59,13 @@ impl Purpose {
 }
 
 impl Guest {
-    /// Boots, runs the commands as root with user-space reads on, and says whether all of them succeeded.
-    pub(crate) fn run<'a>(
+    /// Starts booting, to run the commands as root with user-space reads on.
+    pub(crate) fn boot<'a>(
         &self,
         shell: &Shell,
         image: &Image,
         commands: impl Iterator<Item = Vec<&'a str>>,
-    ) -> Result<bool> {
+    ) -> Result<Booted> {
         let quoted = |word: &&str| format!("'{}'", word.replace('\'', r"'\''"));
         let commands: String =
             commands.map(|words| words.iter().map(quoted).collect::<Vec<_>>().join(" ") + " || ok=\n").collect();
@@ -82,7 +82,8 @@ impl Guest {
             [ $ok ] && echo '{PASSED}'
             poweroff -f\n"
         );
-        let (kernel, initramfs, cpu) = (image::kernel(shell, self.kernel)?, image.pack(shell, &script)?, self.cpu);
+        let (kernel, initramfs, cpu) =
+            (image::kernel(shell, self.kernel)?, image.pack(shell, self.name, &script)?, self.cpu);
         let timing: &[&str] = match self.purpose {
             Purpose::Exact => &["-smp", "1", "-icount", "shift=0,sleep=off"],
             Purpose::Migration => &["-smp", "2", "-icount", "shift=0,sleep=off"],
@@ -93,17 +94,30 @@ impl Guest {
                 .args(["-nographic", "-nic", "none", "-no-reboot", "-append", "console=ttyAMA0 quiet panic=-1"])
                 .args(["-kernel".as_ref(), kernel.as_os_str(), "-initrd".as_ref(), initramfs.as_os_str()]);
 
-        println!("\nlab: booting {}", self.name);
-        let mut qemu =
+        let qemu =
             Command::from(qemu).stdin(Stdio::null()).stdout(Stdio::piped()).spawn().context("cannot start QEMU")?;
+        Ok(Booted { name: self.name, qemu })
+    }
+}
+
+/// A guest that is running. Its console waits in a pipe.
+pub(crate) struct Booted {
+    pub(crate) name: &'static str,
+    qemu: Child,
+}
+
+impl Booted {
+    /// Prints its console until it powers off, and says whether every command succeeded.
+    pub(crate) fn follow(&mut self) -> Result<bool> {
+        println!("\nlab: {}", self.name);
         let mut passed = false;
-        for line in BufReader::new(qemu.stdout.take().context("QEMU has no console")?).split(b'\n') {
+        for line in BufReader::new(self.qemu.stdout.take().context("QEMU has no console")?).split(b'\n') {
             let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
             passed |= line == PASSED;
             if line != PASSED && !line.ends_with("reboot: Power down") {
                 println!("{line}");
             }
         }
-        Ok(qemu.wait()?.success() && passed)
+        Ok(self.qemu.wait()?.success() && passed)
     }
 }

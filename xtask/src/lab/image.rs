@@ -38,8 +38,8 @@ impl Image {
     }
 
     /// Packs it as an initramfs that runs `script`.
-    pub(crate) fn pack(&self, shell: &Shell, script: &str) -> Result<PathBuf> {
-        let (init, initramfs) = (self.root.join("init"), self.root.with_extension("cpio"));
+    pub(crate) fn pack(&self, shell: &Shell, name: &str, script: &str) -> Result<PathBuf> {
+        let (init, initramfs) = (self.root.join("init"), self.root.with_file_name(format!("{name}.cpio")));
         shell.write_file(&init, script)?;
         cmd!(shell, "chmod +x {init}").quiet().run()?;
         // Some tests run as nobody, whatever the umask is here.

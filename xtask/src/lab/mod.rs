@@ -26,12 +26,21 @@ pub(crate) fn test(shell: &Shell, only: &str, filter: &str) -> Result<()> {
     programs.retain(|program| !program.is_test || Purpose::of_test(&program.name).is_some());
     let image = Image::new(shell, &programs)?;
     let mut failed = Vec::new();
-    for guest in guests {
+    let boot = |guest: &&Guest| {
         let tests =
             programs.iter().filter(|program| program.is_test && Purpose::of_test(&program.name) == Some(guest.purpose));
-        let commands = tests.map(|test| vec![test.path.as_str(), "--test-threads=1", "--color=never", filter]);
-        if !guest.run(shell, &image, commands)? {
-            failed.push(guest.name);
+        guest.boot(
+            shell,
+            &image,
+            tests.map(|test| vec![test.path.as_str(), "--test-threads=1", "--color=never", filter]),
+        )
+    };
+    // A guest that counts instructions uses one host CPU, so those of a kind run side by side.
+    for together in guests.chunk_by(|a, b| a.purpose == b.purpose && a.purpose != Purpose::Races) {
+        for mut guest in together.iter().map(boot).collect::<Result<Vec<_>>>()? {
+            if !guest.follow()? {
+                failed.push(guest.name);
+            }
         }
     }
     if !failed.is_empty() {
