@@ -118,7 +118,7 @@ fn in_the_lab_it_reads_real_registers_and_repeats_itself() {
 #[test]
 fn in_the_lab_a_budget_of_two_percent_adds_less_than_that() {
     require!(lab);
-    // Instructions of the whole process, the kernel's included, for 256,000 packets beyond the first 64,000.
+    // Instructions of the whole process, for 256,000 packets beyond the first 64,000.
     let instructions = |options: &str| {
         let [short, long] = [64_000, 320_000].map(|packets| {
             let mut oracle = Oracle::instructions_with_children().unwrap();

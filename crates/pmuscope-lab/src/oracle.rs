@@ -18,10 +18,11 @@ impl Oracle {
         Self::open(attr, 0, -1)
     }
 
-    /// The instructions of the calling thread and of every thread and process that it starts, with the kernel's.
+    /// The instructions of the calling thread and of every thread and process that it starts, in user mode.
     pub fn instructions_with_children() -> Option<Self> {
         let mut attr = attr(bindings::PERF_TYPE_HARDWARE, bindings::PERF_COUNT_HW_INSTRUCTIONS);
         attr.set_inherit(1);
+        attr.set_exclude_kernel(1);
         Self::open(attr, 0, -1)
     }
 

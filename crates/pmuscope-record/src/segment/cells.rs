@@ -110,7 +110,7 @@ impl Cells {
     /// A row's calls, and one of its totals.
     ///
     /// # Safety
-    /// As for [`Cells::add`], and `event` is below `events`.
+    /// As for [`Cells::add`], and `event` is 0 or below `events`. A cell with no totals has a word to spare.
     #[inline(always)]
     pub unsafe fn peek(self, row: RowId, events: usize, event: usize) -> (u64, u64) {
         // SAFETY: in bounds by the caller's promise.

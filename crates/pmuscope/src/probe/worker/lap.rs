@@ -185,11 +185,11 @@ unsafe fn lap_with_budget(shared: *mut Shared, node: u64, packets: u32) {
         let (row, (cells, events)) = (worker.row(node), worker.cells(false));
         let (weighted, weight, histogram) = (worker.weighted, u64::from(worker.sample), worker.histogram);
         worker.budget.iter_mut().for_each(|budget| budget.count_lap(row));
-        let before = cells.get(row, events);
+        let (calls, mut before) = (cells.peek(row, events, 0).0, PerEvent::default());
+        (0..events).zip(&mut before).for_each(|(event, total)| *total = cells.peek(row, events, event).1);
         (worker.measure)(shared, worker.node(row), packets);
-        let after = cells.get(row, events);
-        if after.calls != before.calls {
-            let delta = |event: usize| after.events[event].wrapping_sub(before.events[event]);
+        if cells.peek(row, events, 0).0 != calls {
+            let delta = |event: usize| cells.peek(row, events, event).1.wrapping_sub(before[event]);
             weighted.add(row, weight, weight * u64::from(packets), events, |event| weight.wrapping_mul(delta(event)));
             histogram.into_iter().for_each(|histogram| histogram.add(row, delta(histogram.event), weight));
         }

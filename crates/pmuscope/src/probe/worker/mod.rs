@@ -145,12 +145,21 @@ impl Handle {
 }
 
 impl Drop for Handle {
+    // Inlined, so that the handle's address goes nowhere and a loop can keep `laps` in a register.
+    #[inline(always)]
     fn drop(&mut self) {
-        // SAFETY: `self` is borrowed exclusively, and no other thread touches this field.
-        let membership = self.state.get().and_then(|shared| unsafe { (*shared.membership.get()).as_ref() });
+        self.state.get().into_iter().for_each(Shared::leave);
+    }
+}
+
+impl Shared {
+    /// The worker's last act.
+    fn leave(&self) {
+        // SAFETY: only the worker's thread touches this field.
+        let membership = unsafe { (*self.membership.get()).as_ref() };
         let own = membership.filter(|membership| membership.roster.owner.is_current());
         if let Some(lender) = own.and_then(|Membership { roster, seat, .. }| roster.leave(*seat)) {
-            // SAFETY: this was the worker's last use.
+            // SAFETY: the handle is being dropped.
             unsafe { lender.recall() };
         }
     }
