@@ -3,7 +3,7 @@
 //! - `lap_unsampled`, which only counts calls and packets;
 //! - a copy of `lap_fast` for the way that the counters lie on the PMU now;
 //! - `lap_general`, for read(2), a group that is off the PMU, or a layout that has no fast copy;
-//! - `lap_with_histogram` or `lap_with_budget`, which wrap one of the last two.
+//! - `lap_with_histogram` or `lap_with_budget`, which `wrap` one of the last two.
 //!
 //! A fast lap that finds its view outdated makes a detour through the general one, which chooses the next function.
 
@@ -13,7 +13,8 @@ use pmuscope_counter::{Group, Layout, NoCounters, Specialise, specialise, ticks,
 use pmuscope_record::RowId;
 
 use super::calibrate::Effort;
-use super::{Assignment, Histogram, Lap, Laps, PerEvent, Shared, Worker};
+use super::wrap::{lap_with_budget, lap_with_histogram};
+use super::{Assignment, Lap, Laps, PerEvent, Shared, Worker};
 
 /// The lap of a thread that counts only the clock.
 pub(super) const LAP_CLOCK: Lap = lap_fast::<0, NoCounters, true>;
@@ -24,7 +25,7 @@ type Excess = fn(&Worker) -> &PerEvent;
 impl Worker {
     /// A node's row. Any number at all gives one that is in bounds.
     #[inline(always)]
-    fn row(&self, node: u64) -> RowId {
+    pub(super) fn row(&self, node: u64) -> RowId {
         self.own_row(node).unwrap_or(RowId(RowId::FOREIGN.0 | node & 1))
     }
 
@@ -97,7 +98,7 @@ impl Worker {
 /// # Safety
 /// As for [`Lap`].
 #[inline(always)]
-unsafe fn worker<'a>(shared: *mut Shared) -> &'a mut Worker {
+pub(super) unsafe fn worker<'a>(shared: *mut Shared) -> &'a mut Worker {
     // SAFETY: the caller's promise.
     unsafe { &mut *UnsafeCell::raw_get(&raw const (*shared).worker) }
 }
@@ -156,54 +157,6 @@ unsafe fn lap_fast<const N: usize, L: Layout<N>, const CLOCK: bool>(shared: *mut
         let elapsed = if CLOCK { ticks.wrapping_sub(std::mem::replace(&mut worker.last_ticks, ticks)) } else { 0 };
         counted
             .add(row, 1, packets.into(), N + usize::from(CLOCK), |event| deltas.get(event).copied().unwrap_or(elapsed));
-    }
-}
-
-// The wrappers find what a lap cost from its cell, and take the same instructions for every row, so that the
-// calibration holds for all.
-
-unsafe fn lap_with_histogram(shared: *mut Shared, node: u64, packets: u32) {
-    // SAFETY: see `Lap`, `Worker::cells` and `Worker::row`. A histogram is of one of the counted cells' totals.
-    unsafe {
-        let worker = worker(shared);
-        let (row, (cells, events)) = (worker.row(node), worker.cells(false));
-        let (Some(histogram), weight) = (worker.histogram, worker.sample.into()) else { return };
-        let before = cells.peek(row, events, histogram.event);
-        (worker.measure)(shared, worker.node(row), packets);
-        let after = cells.peek(row, events, histogram.event);
-        if after.0 != before.0 {
-            histogram.add(row, after.1.wrapping_sub(before.1), weight);
-        }
-    }
-}
-
-/// A budget samples long bursts more often than short ones, which only weights keep from biasing the estimates.
-unsafe fn lap_with_budget(shared: *mut Shared, node: u64, packets: u32) {
-    // SAFETY: as in `lap_with_histogram`. The weighted cells have the same totals as the counted ones.
-    unsafe {
-        let worker = worker(shared);
-        let (row, (cells, events)) = (worker.row(node), worker.cells(false));
-        let (weighted, weight, histogram) = (worker.weighted, u64::from(worker.sample), worker.histogram);
-        worker.budget.iter_mut().for_each(|budget| budget.count_lap(row));
-        let (calls, mut before) = (cells.peek(row, events, 0).0, PerEvent::default());
-        (0..events).zip(&mut before).for_each(|(event, total)| *total = cells.peek(row, events, event).1);
-        (worker.measure)(shared, worker.node(row), packets);
-        if cells.peek(row, events, 0).0 != calls {
-            let delta = |event: usize| cells.peek(row, events, event).1.wrapping_sub(before[event]);
-            weighted.add(row, weight, weight * u64::from(packets), events, |event| weight.wrapping_mul(delta(event)));
-            histogram.into_iter().for_each(|histogram| histogram.add(row, delta(histogram.event), weight));
-        }
-    }
-}
-
-impl Histogram {
-    /// # Safety
-    /// As for [`pmuscope_record::Buckets::add`].
-    #[inline(always)]
-    unsafe fn add(self, row: RowId, measured: u64, weight: u64) {
-        let own_cost = std::hint::select_unpredictable(row == RowId::UNATTRIBUTED, self.costs[1], self.costs[0]);
-        // SAFETY: the caller's promise.
-        unsafe { self.buckets.add(row, measured.saturating_sub(own_cost), weight) };
     }
 }
 

@@ -5,6 +5,7 @@
 mod budget;
 mod calibrate;
 mod lap;
+mod wrap;
 
 use std::cell::UnsafeCell;
 use std::ptr::NonNull;
@@ -13,11 +14,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pmuscope_counter::{Counts, Group, Method, Registration, View, Wiped};
 use pmuscope_events::{MAX_EVENTS, Problem};
-use pmuscope_record::{Buckets, Cells, RowId};
+use pmuscope_record::{Cells, RowId};
 
 use self::budget::Budget;
 use self::calibrate::Effort;
 use self::lap::{LAP_CLOCK, lap_general, lap_unsampled, turn};
+use self::wrap::Histogram;
 use super::assignment::Assignment;
 use super::handover::{Lender, Mailbox};
 use super::roster::{Occupant, Roster};
@@ -108,15 +110,6 @@ struct Worker {
     assignment: Option<NonNull<Assignment>>,
     /// The assignment's, unless the calibration has hidden it to see what a lap without it costs.
     group: Option<NonNull<Group>>,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Histogram {
-    buckets: Buckets,
-    /// Which total of the counted cells it is of.
-    event: usize,
-    /// What to take out of a lap, and of `unattributed`.
-    costs: [u64; 2],
 }
 
 impl Handle {
