@@ -237,12 +237,14 @@ impl<const N: usize, const CYCLE: bool, const FIRST: u32, const WIDE: bool> Layo
                 "5: .long 0, 0",
                 ".quad 2f, 3f - 2f, 4f",
                 ".popsection",
-                ".pushsection .text.pmuscope_rseq_abort, \"ax?\"",
+                // Just after the function. The kernel reads the signature at a preemption, which would fault on a page
+                // that nothing else has touched.
+                ".subsection 1",
                 ".balign 4",
                 ".inst {signature}",
                 "4: orr {expected:w}, {expected:w}, #1",
                 "b 3f",
-                ".popsection",
+                ".subsection 0",
                 "adrp {v0}, 5b",
                 "add {v0}, {v0}, :lo12:5b",
                 "2: str {v0}, [{section}]",

@@ -75,11 +75,13 @@ unsafe fn guarded_read<const N: usize>(
             "5: .long 0, 0",
             ".quad 2f, 3f - 2f, 4f",
             ".popsection",
-            ".pushsection .text.pmuscope_rseq_abort, \"ax?\"",
+            // Just after the function. The kernel reads the signature at a preemption, which would fault on a page that
+            // nothing else has touched.
+            ".subsection 1",
             ".byte 0x0f, 0xb9, 0x3d",
             ".long {signature}",
             "4: jmp {failed}",
-            ".popsection",
+            ".subsection 0",
             "lea rax, [rip + 5b]",
             "2: mov [{section}], rax",
             "cmp [{lock}], {expected:e}",
