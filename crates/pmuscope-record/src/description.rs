@@ -92,6 +92,11 @@ pub enum Role {
     Weighted,
 }
 
+/// Whether Prometheus takes this as a label's name.
+pub fn is_label_key(key: &str) -> bool {
+    key.starts_with(|c: char| c.is_ascii_alphabetic()) && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
 /// Nanoseconds by the clock that epochs are timed with.
 pub fn now() -> u64 {
     let now = clock_gettime(ClockId::Monotonic);

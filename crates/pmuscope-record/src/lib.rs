@@ -26,7 +26,7 @@ mod value;
 
 pub use app::{App, Unreadable};
 pub use columns::{ABSENT, Cell, Columns, percent, short};
-pub use description::{GroupDescription, Role, SessionDescription, ThreadDescription, now};
+pub use description::{GroupDescription, Role, SessionDescription, ThreadDescription, is_label_key, now};
 pub use histogram::Histogram;
 pub use process::{Process, Task, Usage};
 pub use reader::{Contents, Position, read_segment};

@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use lexopt::Arg::{Long, Short, Value};
 use lexopt::ValueExt;
 use pmuscope_events::{Problem, ranges, split_list};
+use pmuscope_record::is_label_key;
 use rustix::thread::CpuSet;
 
 use crate::error::Error;
@@ -209,12 +210,8 @@ fn checked_name(text: String) -> Result<String, Problem> {
     name::check("--name", &text).map(|()| text)
 }
 
-/// Keys keep to what Prometheus takes as a label's name.
 fn label(text: &str) -> Result<(String, String), Problem> {
-    let is_key = |key: &str| {
-        key.starts_with(|c: char| c.is_ascii_alphabetic()) && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-    };
-    let (key, value) = text.split_once('=').filter(|(key, _)| is_key(key)).ok_or_else(|| {
+    let (key, value) = text.split_once('=').filter(|(key, _)| is_label_key(key)).ok_or_else(|| {
         Problem::new(format!("--label `{text}` is not KEY=VALUE"))
             .fix("make the key of letters, digits and `_`, with a letter first")
     })?;

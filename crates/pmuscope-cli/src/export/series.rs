@@ -6,7 +6,9 @@
 use std::collections::{HashMap, HashSet};
 
 use pmuscope_events::Problem;
-use pmuscope_record::{App, Group, Histogram, NodeRow, Row, Snapshot, State, ThreadRow, Usage, Values, segment_dir};
+use pmuscope_record::{
+    App, Group, Histogram, NodeRow, Row, Snapshot, State, ThreadRow, Usage, Values, is_label_key, segment_dir,
+};
 
 use super::text::{Family, Labels, Page};
 
@@ -117,10 +119,7 @@ fn app_labels(snapshot: &Snapshot) -> Labels {
     let mut labels = Labels::default().and("app", &snapshot.app).and("session", &snapshot.session);
     let mut taken: HashSet<String> = OWN_LABELS.map(String::from).into();
     // The library checks these, but a single bad one in a segment would fail the scrape for every application.
-    let is_valid = |key: &str| {
-        key.starts_with(|c: char| c.is_ascii_alphabetic()) && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-    };
-    for (key, value) in snapshot.labels.iter().filter(|(key, _)| is_valid(key)) {
+    for (key, value) in snapshot.labels.iter().filter(|(key, _)| is_label_key(key)) {
         let mut key = key.clone();
         while !taken.insert(key.clone()) {
             key.insert_str(0, "exported_");
