@@ -6,6 +6,7 @@ mod api;
 mod bench;
 mod install;
 mod lab;
+mod tables;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -31,6 +32,8 @@ enum Task {
     },
     /// Print what reads and laps cost, beside the peers: on this machine, and in the lab.
     Bench,
+    /// Rewrite the built-in event tables, from Debian's Linux source.
+    Tables,
     /// Rewrite the listing of the public API.
     Api,
     /// Run rustfmt, and clippy with warnings denied, for this machine and for the lab.
@@ -54,6 +57,7 @@ fn run(task: Task) -> Result<()> {
         }
         Task::Lab { guest, filter } => lab::test(&shell, &guest, &filter),
         Task::Bench => bench::run(&shell),
+        Task::Tables => tables::run(&shell),
         Task::Api => Ok(shell.write_file(api::LISTING, api::listing()?)?),
         Task::Lint => {
             install::component(&shell, "fmt", "rustfmt")?;

@@ -1,9 +1,13 @@
-//! The `pmuscope` command. It exits with 0 when done, 1 when it failed, and 2 on bad usage.
+//! The `pmuscope` command. It exits with 0 when done, 1 when it failed, and 2 on bad usage. `stat` passes on its
+//! command's status.
 
 #![forbid(unsafe_code)]
 
+mod capture;
 mod client;
 mod demo;
+mod doctor;
+mod explain;
 mod export;
 mod find;
 mod interrupt;
@@ -11,14 +15,17 @@ mod list;
 mod options;
 mod print;
 mod record;
+mod stat;
 mod steer;
 mod top;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
 use pmuscope::ErrorKind;
+use pmuscope_events::{Host, Problem};
 
 use self::find::AppName;
 use self::options::BadUsage;
@@ -27,9 +34,26 @@ use self::print::Format;
 /// Where a packet-processing loop spends its cycles: per stage and per packet.
 #[derive(Parser)]
 #[command(name = "pmuscope", version, after_help = "PMUSCOPE_DIR says where applications keep their totals.")]
+struct Cli {
+    /// Read sys/ and proc/ under this directory, such as one from `capture`, to find the CPU and its events.
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
 enum Command {
     /// Run a built-in packet pipeline and print its table.
     Demo(demo::Args),
+    /// Say what can be counted here, at what cost, and what to change.
+    Doctor(Format),
+    /// Say what an event or a bundle resolves to on this host.
+    Explain(explain::Args),
+    /// Count a command, processes, CPUs or the system, from outside.
+    Stat(stat::Args),
+    /// Save this host's description, for --root.
+    Capture(capture::Args),
     /// List what there is.
     #[command(subcommand)]
     List(list::What),
@@ -50,12 +74,15 @@ enum Command {
     Stop(steer::Args),
     /// Set an application's totals to zero.
     Reset(steer::Args),
-    /// Serve every application on this host to Prometheus.
+    /// Serve every application on this host, and system bundles, to Prometheus.
     Export(export::Args),
 }
 
 fn main() -> ExitCode {
-    let Err(error) = run(Command::parse()) else { return ExitCode::SUCCESS };
+    let error = match run(Cli::parse()) {
+        Ok(status) => return status,
+        Err(error) => error,
+    };
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
@@ -64,16 +91,35 @@ fn main() -> ExitCode {
     ExitCode::from(if is_invalid || error.is::<BadUsage>() { 2 } else { 1 })
 }
 
-fn run(command: Command) -> anyhow::Result<()> {
+fn run(Cli { root, command }: Cli) -> anyhow::Result<ExitCode> {
+    use Command::{Capture, Doctor, Explain, Export, List, Stat};
+    let reads_host = matches!(command, Capture(_) | Doctor(_) | Explain(_) | Export(_) | List(_) | Stat(_));
+    if root.is_some() && (!reads_host || matches!(command, List(list::What::Apps { .. }))) {
+        let problem = Problem::new("this command is about running applications, to which --root does not apply");
+        return Err(BadUsage(problem.fix("leave it out; PMUSCOPE_DIR says where applications are")).into());
+    }
+    let host = || match &root {
+        Some(root) if ["sys", "proc"].iter().any(|dir| root.join(dir).is_dir()) => Ok(Host::at(root)),
+        Some(root) => {
+            let problem = Problem::new(format!("--root {} has neither sys/ nor proc/ in it", root.display()));
+            Err(BadUsage(problem.fix("give a directory that `pmuscope capture` has written")).into())
+        }
+        None => anyhow::Ok(Host::live()),
+    };
     match command {
+        Command::Stat(args) => return stat::run(host()?, &args),
+        Command::Doctor(format) => doctor::run(&host()?, root.is_none(), &format),
+        Command::Explain(args) => explain::run(host()?, &args),
+        Command::Capture(args) => capture::run(&host()?, &args),
         Command::Demo(args) => demo::run(&args),
-        Command::List(what) => list::run(&what),
+        Command::List(what) => list::run(host, &what),
         Command::Show { app, format } => Ok(format.print(&app.find()?.snapshot()?)?),
         Command::Top(args) => top::run(&args),
         Command::Record(args) => record::run(&args),
         Command::Start(args) => steer::start(&args),
         Command::Stop(args) => steer::run(&args, "/pmu/stop"),
         Command::Reset(args) => steer::run(&args, "/pmu/reset"),
-        Command::Export(args) => export::run(&args),
-    }
+        Command::Export(args) => export::run(host()?, &args),
+    }?;
+    Ok(ExitCode::SUCCESS)
 }

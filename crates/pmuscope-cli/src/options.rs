@@ -2,14 +2,22 @@
 
 use std::ffi::OsString;
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use pmuscope::Options;
-use pmuscope_events::Problem;
+use pmuscope_events::{Host, Problem};
 
 /// A mistake in the command line that shows only once the command runs.
 #[derive(Debug)]
 pub(crate) struct BadUsage(pub(crate) Problem);
+
+#[derive(clap::Args)]
+pub(crate) struct EventsDirFlag {
+    /// More event names: a directory of perf's or Intel's JSON files.
+    #[arg(long, value_name = "DIR")]
+    events_dir: Option<PathBuf>,
+}
 
 /// What can change while an application runs.
 #[derive(clap::Args, Clone, Default)]
@@ -20,6 +28,9 @@ pub(crate) struct CountingFlags {
     /// Count these events instead, in perf's syntax; `ticks` is the clock. Repeatable.
     #[arg(short, long, value_name = "LIST")]
     pub(crate) events: Vec<OsString>,
+    /// More event names: a directory of perf's or Intel's JSON files.
+    #[arg(long, value_name = "DIR")]
+    pub(crate) events_dir: Option<OsString>,
     /// Read the counters in one burst out of N, on average. A session starts with 1, or 64 if inst-and-clock needs
     /// read(2).
     #[arg(long, value_name = "N")]
@@ -60,11 +71,18 @@ pub(crate) struct SessionFlags {
     read_group: Option<OsString>,
 }
 
+impl EventsDirFlag {
+    pub(crate) fn apply(&self, host: Host) -> Result<Host, BadUsage> {
+        self.events_dir.as_ref().map_or(Ok(host.clone()), |dir| host.with_events_dir(dir).map_err(BadUsage))
+    }
+}
+
 impl CountingFlags {
     pub(crate) fn words(&self) -> Vec<OsString> {
         let valued = [
             ("--bundle", self.bundle.as_slice()),
             ("--events", &self.events),
+            ("--events-dir", self.events_dir.as_slice()),
             ("--sample", self.sample.as_slice()),
             ("--budget", self.budget.as_slice()),
         ];

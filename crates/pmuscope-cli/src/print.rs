@@ -39,9 +39,14 @@ pub(crate) fn line(text: &str) -> io::Result<()> {
 
 /// Prints records whose names have been through [`cell`].
 pub(crate) fn csv(records: impl IntoIterator<Item = Vec<String>>) -> io::Result<()> {
-    let mut csv = csv::Writer::from_writer(Vec::new());
+    io::stdout().write_all(&delimited(records, b',')?)
+}
+
+/// The same as text, with any separator.
+pub(crate) fn delimited(records: impl IntoIterator<Item = Vec<String>>, separator: u8) -> io::Result<Vec<u8>> {
+    let mut csv = csv::WriterBuilder::new().delimiter(separator).from_writer(Vec::new());
     records.into_iter().try_for_each(|record| csv.write_record(record))?;
-    io::stdout().write_all(&csv.into_inner().map_err(csv::IntoInnerError::into_error)?)
+    csv.into_inner().map_err(csv::IntoInnerError::into_error)
 }
 
 /// A name that is text to a terminal and to a spreadsheet, which takes a cell that starts like this for a formula.
@@ -76,6 +81,6 @@ fn records(snapshot: &Snapshot) -> impl Iterator<Item = Vec<String>> {
     std::iter::once(header).chain(snapshot.nodes().map(record))
 }
 
-fn number(value: Option<impl ToString>) -> String {
+pub(crate) fn number(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }

@@ -45,10 +45,11 @@ pub(crate) fn run(args: &Args, request: &str) -> Result<()> {
 /// The telemetry request that starts counting with these flags.
 pub(crate) fn start_request(flags: &CountingFlags) -> Result<String> {
     let mut flags = flags.clone();
-    // The application opens the file, and has a working directory of its own.
-    if let Some(path) = flags.bundle.as_mut().filter(|bundle| Bundle::is_file(&bundle.to_string_lossy())) {
-        *path = std::path::absolute(&*path)?.into();
+    // The application opens the files, and has a working directory and a config directory of its own.
+    if let Some(path) = flags.bundle.as_ref().and_then(|bundle| Bundle::path(&bundle.to_string_lossy())) {
+        flags.bundle = Some(std::path::absolute(path)?.into());
     }
+    flags.events_dir = flags.events_dir.map(std::path::absolute).transpose()?.map(Into::into);
     let words = flags.words();
     Options::from_args(&words)?;
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();

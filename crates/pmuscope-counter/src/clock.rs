@@ -18,11 +18,32 @@ pub fn ticks() -> u64 {
 pub fn ticks_per_second() -> f64 {
     static RATE: OnceLock<f64> = OnceLock::new();
     *RATE.get_or_init(|| {
-        let (first_ticks, first_ns) = both_clocks();
+        let stopwatch = Stopwatch::start();
         std::thread::sleep(Duration::from_millis(5));
-        let (last_ticks, last_ns) = both_clocks();
-        (last_ticks.wrapping_sub(first_ticks) as f64 * 1e9 / last_ns.saturating_sub(first_ns).max(1) as f64).round()
+        stopwatch.ticks_per_second()
     })
+}
+
+/// Measures the clock's rate while something else is done, for those who cannot wait for [`ticks_per_second`].
+#[derive(Clone, Copy, Debug)]
+pub struct Stopwatch {
+    ticks: u64,
+    nanoseconds: u64,
+}
+
+impl Stopwatch {
+    /// From now.
+    pub fn start() -> Self {
+        let (ticks, nanoseconds) = both_clocks();
+        Self { ticks, nanoseconds }
+    }
+
+    /// The rate since it started.
+    pub fn ticks_per_second(self) -> f64 {
+        let (ticks, nanoseconds) = both_clocks();
+        (ticks.wrapping_sub(self.ticks) as f64 * 1e9 / nanoseconds.saturating_sub(self.nanoseconds).max(1) as f64)
+            .round()
+    }
 }
 
 pub(crate) fn nanoseconds() -> u64 {

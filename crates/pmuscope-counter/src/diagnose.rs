@@ -8,14 +8,22 @@ const STATUS: &str = "thread-self/status";
 const CAP_SYS_ADMIN: u32 = 21;
 const CAP_PERFMON: u32 = 38;
 
+/// How far from the caller an event counts. Each takes more privilege than the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    Own,
+    Process,
+    Cpu,
+}
+
 /// Why perf_event_open refused an event.
-pub(crate) fn open(host: &Host, encoding: &Encoding, errno: Errno) -> Problem {
+pub(crate) fn open(host: &Host, encoding: &Encoding, reach: Reach, errno: Errno) -> Problem {
     let no_pmu = encoding.instance.is_empty();
     let mut problem = match errno {
         Errno::NOENT | Errno::NODEV | Errno::OPNOTSUPP if no_pmu => return Host::no_pmu(),
         Errno::NOENT => Problem::new(format!("{} does not have this event", encoding.instance))
             .fix(format!("choose one from /sys/bus/event_source/devices/{}/events", encoding.instance)),
-        Errno::ACCESS | Errno::PERM | Errno::NOSYS => denied(host, encoding, errno),
+        Errno::ACCESS | Errno::PERM | Errno::NOSYS => denied(host, encoding, reach, errno),
         Errno::MFILE => Problem::new(format!(
             "each event takes a descriptor in each thread, and the process has reached its limit: RLIMIT_NOFILE is {}",
             limit(Resource::Nofile, 1)
@@ -25,7 +33,8 @@ pub(crate) fn open(host: &Host, encoding: &Encoding, errno: Errno) -> Problem {
         Errno::SRCH => Problem::new("the thread has exited").fix("drop each probe before its thread ends"),
         Errno::BUSY => Problem::new("another program has exclusive use of the PMU").fix("stop that program"),
         Errno::INVAL | Errno::OPNOTSUPP
-            if encoding.kind == SourceKind::Other && !(encoding.user && encoding.kernel) =>
+            if matches!(encoding.kind, SourceKind::Other | SourceKind::Uncore)
+                && !(encoding.user && encoding.kernel) =>
         {
             Problem::new(format!("{} cannot tell user mode from kernel mode", encoding.instance))
                 .fix("drop the modifier")
@@ -43,13 +52,17 @@ pub(crate) fn open(host: &Host, encoding: &Encoding, errno: Errno) -> Problem {
     problem
 }
 
-fn denied(host: &Host, encoding: &Encoding, errno: Errno) -> Problem {
+fn denied(host: &Host, encoding: &Encoding, reach: Reach, errno: Errno) -> Problem {
     let paranoid = host.sysctl("perf_event_paranoid").and_then(|value| value.parse::<i32>().ok());
     let capabilities =
         host.proc_field(STATUS, "CapEff").and_then(|hex| u64::from_str_radix(&hex, 16).ok()).unwrap_or(0);
     let capable = capabilities & (1 << CAP_PERFMON | 1 << CAP_SYS_ADMIN) != 0;
     let filtered = host.proc_field(STATUS, "Seccomp").is_some_and(|mode| mode != "0");
-    let (what, allowed_up_to) = if encoding.kernel { ("kernel mode", 1) } else { ("your own threads", 2) };
+    let (what, allowed_up_to) = match reach {
+        Reach::Cpu => ("a whole CPU", 0),
+        _ if encoding.kernel => ("kernel mode", 1),
+        _ => ("your own threads", 2),
+    };
     match paranoid.filter(|level| errno == Errno::ACCESS && *level > allowed_up_to) {
         // Upstream knows no level above 2. Debian's 3 shuts out everything but CAP_SYS_ADMIN.
         Some(level @ 3..) => Problem::new(format!(
@@ -82,6 +95,10 @@ fn denied(host: &Host, encoding: &Encoding, errno: Errno) -> Problem {
         None if errno == Errno::NOSYS => {
             Problem::new("this kernel has no perf_event_open").fix("use a kernel built with CONFIG_PERF_EVENTS")
         }
+        None if reach == Reach::Process && !capable => {
+            Problem::new("the process is another user's, or has privileges that this one lacks")
+                .fix("run with sudo, or give the program CAP_PERFMON")
+        }
         // Intel's `any` term needs more than the level above, and a security module can refuse anything.
         None => Problem::new(format!(
             "perf_event_open was denied while kernel.perf_event_paranoid is {}: {errno}",
@@ -97,16 +114,21 @@ fn denied(host: &Host, encoding: &Encoding, errno: Errno) -> Problem {
 /// `never_fits` says that the group would not fit even on an idle PMU.
 pub(crate) fn too_few_counters(host: &Host, needed: usize, fit: usize, never_fits: bool) -> Problem {
     let problem = Problem::new(format!("too few counters: the hardware events need {needed}, and only {fit} fit"));
-    let fix = "count fewer events, or stop whatever else has pinned counters on this CPU or thread";
-    match host.sysctl("nmi_watchdog").as_deref() {
-        _ if never_fits => {
-            problem.fix("count fewer events: this PMU cannot count these together, even when it is free")
-        }
-        Some("1") => {
-            problem.fix(format!("{fix}; kernel.nmi_watchdog is 1 and may hold one: sudo sysctl kernel.nmi_watchdog=0"))
-        }
-        _ => problem.fix(fix),
+    if never_fits {
+        problem.fix("count fewer events: this PMU cannot count these together, even when it is free")
+    } else {
+        problem.fix(format!("count fewer events, or {}", free_counters(host)))
     }
+}
+
+pub(crate) fn no_free_counter(host: &Host) -> Problem {
+    Problem::new("too few counters: none that can count it is free").fix(free_counters(host))
+}
+
+fn free_counters(host: &Host) -> String {
+    let watchdog = host.sysctl("nmi_watchdog").filter(|value| value == "1");
+    let watchdog = watchdog.map(|_| "; kernel.nmi_watchdog is 1 and may hold one: sudo sysctl kernel.nmi_watchdog=0");
+    format!("stop whatever else has pinned counters on this CPU or thread{}", watchdog.unwrap_or_default())
 }
 
 /// Why a group that opened has missed part of its thread's work.
@@ -151,8 +173,8 @@ pub(crate) fn mmap(host: &Host, errno: Errno) -> Problem {
     .fix("raise the sysctl or `ulimit -l`, or give the program CAP_IPC_LOCK")
 }
 
-/// The setting that forbids user-space reads, if one does.
-pub(crate) fn user_access(host: &Host) -> Option<Problem> {
+/// The setting that forbids user-space reads, if one does. Its fix is a command.
+pub fn user_access(host: &Host) -> Option<Problem> {
     if host.sysctl("perf_user_access").as_deref() == Some("0") {
         let problem = Problem::new("kernel.perf_user_access is 0, and user-space reads need 1");
         return Some(problem.fix("sudo sysctl kernel.perf_user_access=1"));

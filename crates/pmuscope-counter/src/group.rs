@@ -3,6 +3,8 @@
 use std::fmt;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pmuscope_events::{Config, Encoding, Host, MAX_EVENTS, Problem, SourceKind};
 use rustix::io::Errno;
@@ -11,7 +13,7 @@ use crate::arch::{self, Register};
 use crate::diagnose;
 use crate::page::{Page, PageState};
 use crate::rseq::Rseq;
-use crate::sys::{self, Place};
+use crate::sys::{self, Place, Whose};
 use crate::target::Target;
 use crate::view::{Layout, Specialise, View};
 use crate::wiped::Process;
@@ -74,22 +76,38 @@ pub struct Group {
     /// By slot, with what each said at the last read. Empty when the method is read(2).
     pages: Vec<(Page, PageState)>,
     rseq: Rseq,
-    /// The leader first.
-    events: Vec<Arc<OwnedFd>>,
+    switch: Arc<Switch>,
+    _siblings: Vec<OwnedFd>,
+    slots: usize,
     method: Method,
+    opened_fast: bool,
     owner: Process,
     time_running: u64,
 }
 
-/// Takes a group off the PMU from any thread, while its own goes on reading it.
+/// Puts a group on the PMU or takes it off, from any thread. That interrupts the group's own once, if it is running.
 #[derive(Debug)]
-pub struct Switch(Arc<OwnedFd>);
+pub struct Switch {
+    leader: OwnedFd,
+    is_on: AtomicBool,
+}
 
 impl Switch {
-    /// Gives the counters back. It interrupts the group's thread once, if that is running.
+    /// Gives the counters back.
     pub fn turn_off(&self) {
-        // This fails only on a descriptor that is not ours.
-        let _ = sys::set_enabled(&self.0, false);
+        self.set(false);
+    }
+
+    /// Takes them again, even if it was evicted before.
+    pub fn turn_on(&self) {
+        self.set(true);
+    }
+
+    fn set(&self, on: bool) {
+        if self.is_on.swap(on, Relaxed) != on {
+            // This fails only on a descriptor that is not ours.
+            let _ = sys::set_enabled(&self.leader, on);
+        }
     }
 }
 
@@ -97,35 +115,51 @@ impl Group {
     /// Opens and enables at least one event. `long` asks for 64-bit counters where the PMU has them.
     pub(crate) fn open(host: &Host, target: Target, encodings: &[&Encoding], long: bool) -> Result<Self, Refusal> {
         let tid = target.tid();
-        let events = open_events(encodings, tid, long)?;
+        let mut events = open_events(encodings, tid, long)?;
         let rseq = target.rseq(host);
         // The pages are mapped before the group is enabled or read, and it is never reset: on arm64 any other order
         // leaves user-space reads off by 2^32.
         let mapped = map(host, encodings, &events, rseq.is_some());
         let (pages, method) = mapped.map_or_else(|why| (Vec::new(), Method::Syscall(why)), |p| (p, Method::UserSpace));
-        let rseq = rseq.unwrap_or_else(Rseq::unguarded);
-        let mut group = Self { pages, rseq, events, method, owner: Process::current(), time_running: 0 };
-
-        let time_running = enable(&group.events)?;
-        // A thread that is not running would find out only when it woke, with the whole group lost. What takes counters
-        // away, such as the NMI watchdog, is mostly on every CPU, so the caller tries in its place.
-        if tid != 0 && time_running == 0 && encodings[0].kind == SourceKind::Core {
-            let trial = open_events(encodings, 0, long).and_then(|events| enable(&events));
-            if let Err(Refusal::NoRoom) = trial {
-                return Err(Refusal::NoRoom);
-            }
-        }
+        let mut group = Self {
+            pages,
+            rseq: rseq.unwrap_or_else(Rseq::unguarded),
+            switch: Switch { leader: events.remove(0), is_on: true.into() }.into(),
+            _siblings: events,
+            slots: encodings.len(),
+            method,
+            opened_fast: false,
+            owner: Process::current(),
+            time_running: 0,
+        };
+        enable(&group.switch.leader, encodings, tid, long)?;
         // Intel's top-down fractions follow `slots`. Only their index, which a sleeping thread lacks, would give them away.
-        let may_be_away = if tid == 0 { host.is_hybrid() } else { !encodings[0].is_slots() || encodings.len() == 1 };
+        let has_fractions = encodings[0].is_slots() && encodings.iter().any(|encoding| encoding.is_fraction_of_slots());
+        let may_be_away = if tid == 0 { host.is_hybrid() } else { !has_fractions };
         if let Some(why) = group.pages.iter().find_map(|(page, _)| unreadable(host, page, may_be_away)) {
             (group.pages, group.method) = (Vec::new(), Method::Syscall(why));
         }
+        group.opened_fast = tid == 0 && group.has_fast_read();
         Ok(group)
+    }
+
+    /// Whether [`Group::open`] would succeed.
+    pub(crate) fn try_out(target: Target, encodings: &[&Encoding], long: bool) -> Result<(), Refusal> {
+        let events = open_events(encodings, target.tid(), long)?;
+        let outcome = enable(&events[0], encodings, target.tid(), long);
+        // A child that another thread has just forked would keep the events open.
+        let _ = sys::set_enabled(&events[0], false);
+        outcome
     }
 
     /// How many events it has.
     pub fn slots(&self) -> usize {
-        self.events.len()
+        self.slots
+    }
+
+    /// What [`Group::has_fast_read`] said as it opened, if its own thread opened it.
+    pub fn opened_fast(&self) -> bool {
+        self.opened_fast
     }
 
     /// How it is read.
@@ -133,9 +167,9 @@ impl Group {
         &self.method
     }
 
-    /// The means to turn it off.
-    pub fn switch(&self) -> Switch {
-        Switch(Arc::clone(&self.events[0]))
+    /// The means to turn it off and on.
+    pub fn switch(&self) -> &Arc<Switch> {
+        &self.switch
     }
 
     /// Reads every event, or returns `None` while the group is off the PMU.
@@ -205,7 +239,7 @@ impl Group {
         if self.is_inherited() {
             return None;
         }
-        let (time_running, reading) = read_raw(&self.events)?;
+        let (time_running, reading) = read_raw(&self.switch.leader, self.slots)?;
         // A group that is disabled, or on another core type, reads like any other except that its time stands still.
         (std::mem::replace(&mut self.time_running, time_running) != time_running).then_some(reading)
     }
@@ -220,37 +254,46 @@ impl Drop for Group {
     }
 }
 
-fn open_events(encodings: &[&Encoding], tid: i32, long: bool) -> Result<Vec<Arc<OwnedFd>>, Refusal> {
-    let mut events: Vec<Arc<OwnedFd>> = Vec::new();
+fn open_events(encodings: &[&Encoding], tid: i32, long: bool) -> Result<Vec<OwnedFd>, Refusal> {
+    let mut events: Vec<OwnedFd> = Vec::new();
     let leading = if encodings.len() == 1 { Place::Alone } else { Place::Leader };
     for encoding in encodings {
-        let place = events.first().map_or(leading, |leader| Place::Sibling(leader));
-        let open = |long| sys::open(encoding, config(encoding, long), tid, place);
+        let place = events.first().map_or(leading, Place::Sibling);
+        let open = |long| sys::open(encoding, config(encoding, long), Whose::Pinned(tid), place);
         let event = match open(long) {
             // Before Armv8.5 only the cycle counter has 64 bits.
             Err(Errno::OPNOTSUPP) if long => open(false),
             result => result,
         };
-        events.push(event.map_err(Refusal::Open)?.into());
+        events.push(event.map_err(Refusal::Open)?);
     }
     Ok(events)
 }
 
-/// Returns how long the group has run. ENABLE succeeds even when a pinned group does not fit, so it takes a read(2).
-fn enable(events: &[Arc<OwnedFd>]) -> Result<u64, Refusal> {
-    sys::set_enabled(&events[0], true).map_err(Refusal::Open)?;
-    Ok(read_raw(events).ok_or(Refusal::NoRoom)?.0)
+/// ENABLE succeeds even when a pinned group does not fit, so it takes a read(2) to know.
+fn enable(leader: &OwnedFd, encodings: &[&Encoding], tid: i32, long: bool) -> Result<(), Refusal> {
+    sys::set_enabled(leader, true).map_err(Refusal::Open)?;
+    let (time_running, _) = read_raw(leader, encodings.len()).ok_or(Refusal::NoRoom)?;
+    // A thread that is not running would find out only when it woke, with the whole group lost. What takes counters
+    // away, such as the NMI watchdog, is mostly on every CPU, so the caller tries in its place.
+    let is_untried = tid != 0 && time_running == 0 && encodings[0].kind == SourceKind::Core;
+    match is_untried.then(|| Group::try_out(Target::CALLER, encodings, long)) {
+        Some(Err(Refusal::NoRoom)) => Err(Refusal::NoRoom),
+        _ => Ok(()),
+    }
 }
 
 /// The time running and the reading, by read(2). A pinned group that has been evicted gives neither.
-fn read_raw(events: &[Arc<OwnedFd>]) -> Option<(u64, Reading)> {
-    let mut words = [[0; 8]; 3 + MAX_EVENTS];
-    rustix::io::read(&*events[0], words.as_flattened_mut()).ok().filter(|bytes| *bytes > 0)?;
-    let [first, enabled, running, mut counts @ ..] = words.map(u64::from_ne_bytes);
-    if events.len() == 1 {
-        counts[0] = first;
+fn read_raw(leader: &OwnedFd, slots: usize) -> Option<(u64, Reading)> {
+    // Room for the largest group that is ever tried out.
+    let mut words = [[0; 8]; 3 + 32];
+    rustix::io::read(leader, words.as_flattened_mut()).ok().filter(|bytes| *bytes > 0)?;
+    let word = |index: usize| u64::from_ne_bytes(words[index]);
+    let mut counts: Counts = std::array::from_fn(|slot| word(3 + slot));
+    if slots == 1 {
+        counts[0] = word(0);
     }
-    Some((running, Reading { counts, time_off: enabled.wrapping_sub(running) }))
+    Some((word(2), Reading { counts, time_off: word(1).wrapping_sub(word(2)) }))
 }
 
 fn config(encoding: &Encoding, long: bool) -> Config {
@@ -263,7 +306,7 @@ fn config(encoding: &Encoding, long: bool) -> Config {
 fn map(
     host: &Host,
     encodings: &[&Encoding],
-    events: &[Arc<OwnedFd>],
+    events: &[OwnedFd],
     has_rseq: bool,
 ) -> Result<Vec<(Page, PageState)>, Problem> {
     if let Some(encoding) = encodings.iter().find(|encoding| encoding.kind != SourceKind::Core) {
@@ -275,7 +318,7 @@ fn map(
     if !has_rseq {
         return Err(diagnose::no_rseq());
     }
-    let page = |event: &Arc<OwnedFd>| Page::map(event).map(|page| (page, PageState::default()));
+    let page = |event: &OwnedFd| Page::map(event).map(|page| (page, PageState::default()));
     events.iter().map(page).collect::<Result<_, _>>().map_err(|errno| diagnose::mmap(host, errno))
 }
 

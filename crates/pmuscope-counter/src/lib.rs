@@ -5,29 +5,36 @@
 //! user space or through read(2). It leaves behind a [`View`]: the counters' indexes and offsets, true until the
 //! kernel next writes one of their pages. [`specialise`] picks the straight-line code for a view, which reads the
 //! registers and then checks that the view still holds. A [`Reader`] joins the two for raw counts.
+//! [`fit_in_turns`] opens more events than there are counters. A [`Watch`] counts something else than a thread of ours.
 //!
 //! Unsafe code is in `sys` (system calls), `page` (the kernel's shared page), `rseq`, `target`, `wiped` (fork), `arch`
 //! (registers) and `reader` (dispatch through state that a fork zeroes).
 
 mod arch;
+mod census;
 mod clock;
 mod diagnose;
 mod fit;
 mod group;
+mod outside;
 mod page;
 mod reader;
 mod rseq;
 mod sys;
 mod target;
+mod turns;
 mod view;
 mod wiped;
 
 pub use arch::{specialise, ticks_unordered};
-pub use clock::{ticks, ticks_per_second};
-pub use diagnose::off_pmu;
-pub use fit::{Fitted, fit};
+pub use census::{Census, known_loop};
+pub use clock::{Stopwatch, ticks, ticks_per_second};
+pub use diagnose::{off_pmu, user_access};
+pub use fit::fit;
 pub use group::{Counts, Group, Method, Reading, Switch};
+pub use outside::{Subject, Tally, Watch};
 pub use reader::{Reader, ReaderStatus};
 pub use target::{Registration, Target};
+pub use turns::{Turns, fit_in_turns, fits_here, keep_in_use};
 pub use view::{Layout, NoCounters, Specialise, View};
 pub use wiped::{Process, Wiped};

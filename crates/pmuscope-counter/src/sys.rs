@@ -8,10 +8,21 @@ use perf_event_open_sys::{bindings, ioctls};
 use pmuscope_events::{Config, Encoding};
 use rustix::io::Errno;
 
+use crate::outside::Subject;
+
+/// What an event counts.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Whose {
+    /// A thread of this process, where 0 is the caller. Multiplexing drops long laps more often than short ones, which
+    /// would bias a node whose cost is skewed, so its groups are pinned.
+    Pinned(i32),
+    Outside(Subject),
+}
+
 /// An event's place in its group.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Place<'a> {
-    /// A leader with no siblings, whose read(2) gives the count, the time enabled and the time running.
+    /// A leader whose read(2) gives the count, the time enabled and the time running.
     Alone,
     /// A leader whose read(2) gives the number of events, the two times and the counts. The kernel allocates for that.
     Leader,
@@ -19,8 +30,8 @@ pub(crate) enum Place<'a> {
     Sibling(&'a OwnedFd),
 }
 
-/// Opens an event of a thread, where 0 is the caller. A leader is pinned, and not yet enabled.
-pub(crate) fn open(encoding: &Encoding, config: Config, tid: i32, place: Place<'_>) -> Result<OwnedFd, Errno> {
+/// Opens an event. A leader is not yet enabled.
+pub(crate) fn open(encoding: &Encoding, config: Config, whose: Whose, place: Place<'_>) -> Result<OwnedFd, Errno> {
     let (group_format, leader) = match place {
         Place::Alone => (0, None),
         Place::Leader => (bindings::PERF_FORMAT_GROUP, None),
@@ -42,14 +53,21 @@ pub(crate) fn open(encoding: &Encoding, config: Config, tid: i32, place: Place<'
     attr.set_exclude_user((!encoding.user).into());
     attr.set_exclude_kernel((!encoding.kernel).into());
     attr.set_exclude_hv((!(encoding.user && encoding.kernel)).into());
-    // Multiplexing drops long laps more often than short ones, which would bias a node whose cost is skewed.
-    attr.set_pinned(leader.is_none().into());
     attr.set_disabled(leader.is_none().into());
+    attr.set_pinned((leader.is_none() && matches!(whose, Whose::Pinned(_))).into());
+    attr.set_inherit(matches!(whose, Whose::Outside(Subject::Thread(_) | Subject::Command)).into());
+    attr.set_enable_on_exec((leader.is_none() && matches!(whose, Whose::Outside(Subject::Command))).into());
 
-    let (any_cpu, leader) = (-1, leader.map_or(-1, AsRawFd::as_raw_fd));
+    let (tid, cpu) = match whose {
+        Whose::Pinned(tid) => (tid, -1),
+        Whose::Outside(Subject::Command) => (0, -1),
+        Whose::Outside(Subject::Thread(tid)) => (tid.try_into().map_err(|_| Errno::SRCH)?, -1),
+        Whose::Outside(Subject::Cpu(cpu)) => (-1, cpu.try_into().map_err(|_| Errno::NODEV)?),
+    };
+    let leader = leader.map_or(-1, AsRawFd::as_raw_fd);
     let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
     // SAFETY: `attr` is initialised and states its own size.
-    let fd = checked(unsafe { perf_event_open_sys::perf_event_open(&raw mut attr, tid, any_cpu, leader, flags) })?;
+    let fd = checked(unsafe { perf_event_open_sys::perf_event_open(&raw mut attr, tid, cpu, leader, flags) })?;
     // SAFETY: the kernel has just returned this descriptor, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }

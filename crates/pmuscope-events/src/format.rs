@@ -52,3 +52,12 @@ pub fn ranges(list: &str) -> Option<Vec<RangeInclusive<usize>>> {
         })
         .collect()
 }
+
+/// Writes ascending CPUs in that syntax.
+pub fn cpu_list(cpus: &[usize]) -> String {
+    let range = |run: &[usize]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run.iter().map(usize::to_string).collect(),
+    };
+    cpus.chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(",")
+}

@@ -1,9 +1,12 @@
 //! A metric's arithmetic: numbers, names, `+ - * /`, parentheses, `min` and `max`.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 use winnow::ascii::{float, multispace0};
 use winnow::combinator::{delimited, opt};
 use winnow::error::EmptyError;
+use winnow::stream::Offset;
 use winnow::token::{one_of, take_while};
 use winnow::{Parser, Result};
 
@@ -11,6 +14,36 @@ use crate::problem::Problem;
 
 const MAX_BYTES: usize = 1024;
 const MAX_NESTING: usize = 32;
+
+/// The name of a core's slots per cycle. A plan has the number in its place.
+pub(crate) const CORE_WIDTH: &str = "core_width";
+
+/// What a formula can read besides events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RowVariable {
+    /// The row's calls.
+    Calls,
+    /// The row's packets.
+    Packets,
+    /// The time that the snapshot covers.
+    Seconds,
+    /// The rate of the clock.
+    TicksPerSecond,
+}
+
+impl RowVariable {
+    pub(crate) const ALL: [(&str, Self); 4] = [
+        ("calls", Self::Calls),
+        ("packets", Self::Packets),
+        ("seconds", Self::Seconds),
+        ("ticks_per_second", Self::TicksPerSecond),
+    ];
+
+    /// The variable that formulas call `name`, unless an event has that key.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().find(|(known, _)| *known == name).map(|(_, variable)| *variable)
+    }
+}
 
 /// A parsed formula. It is stored as its text.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,7 +57,8 @@ pub struct Formula {
 #[derive(Clone, Debug, PartialEq)]
 enum Step {
     Number(f64),
-    Name(String),
+    /// Where it is in the text.
+    Name(Range<usize>),
     Apply(Operator),
 }
 
@@ -41,7 +75,45 @@ enum Operator {
 impl Formula {
     /// The names that it reads, with repeats.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.steps.iter().filter_map(|step| if let Step::Name(name) = step { Some(name.as_str()) } else { None })
+        self.spans().map(|span| &self.text[span.clone()])
+    }
+
+    /// As it was written.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Each subexpression, as a range of [`Formula::names`]. One comes after those that it is made of.
+    pub(crate) fn parts(&self) -> Vec<Range<usize>> {
+        let (mut parts, mut starts, mut names) = (Vec::new(), Vec::new(), 0);
+        for step in &self.steps {
+            match step {
+                Step::Apply(_) => drop(starts.pop()),
+                _ => starts.push(names),
+            }
+            names += usize::from(matches!(step, Step::Name(_)));
+            parts.extend(starts.last().map(|start| *start..names));
+        }
+        parts
+    }
+
+    /// The formula with other text in place of each of its names.
+    pub(crate) fn with_names(&self, texts: &[String]) -> Result<Self, Problem> {
+        let mut text = self.text.clone();
+        Vec::from_iter(self.spans().zip(texts))
+            .into_iter()
+            .rev()
+            .for_each(|(span, new)| text.replace_range(span.clone(), new));
+        text.try_into()
+    }
+
+    /// Its text, fit to stand in another formula.
+    pub(crate) fn as_operand(&self) -> String {
+        if self.steps.len() == 1 { self.text.trim().to_owned() } else { format!("({})", self.text.trim()) }
+    }
+
+    fn spans(&self) -> impl Iterator<Item = &Range<usize>> {
+        self.steps.iter().filter_map(|step| if let Step::Name(span) = step { Some(span) } else { None })
     }
 
     /// Its value, or `None` if it divides by zero, overflows, or reads a name that has no value. It asks for the names
@@ -58,7 +130,7 @@ impl Formula {
         for step in &self.steps {
             let value = match step {
                 Step::Number(number) => *number,
-                Step::Name(name) => value_of(name)?,
+                Step::Name(span) => value_of(&self.text[span.clone()])?,
                 Step::Apply(operator) => {
                     depth = depth.checked_sub(2)?;
                     let (left, right) = (stack[depth], stack[depth + 1]);
@@ -90,7 +162,7 @@ impl TryFrom<String> for Formula {
                 text.len()
             )));
         }
-        let mut reader = Reader { rest: &text, steps: Vec::new() };
+        let mut reader = Reader { text: &text, rest: &text, steps: Vec::new() };
         reader.sum(0)?;
         if !reader.rest.trim().is_empty() {
             return Err(reader.expected("an operator"));
@@ -116,6 +188,7 @@ fn name<'a>(input: &mut &'a str) -> Result<&'a str, EmptyError> {
 }
 
 struct Reader<'a> {
+    text: &'a str,
     rest: &'a str,
     steps: Vec<Step>,
 }
@@ -154,7 +227,10 @@ impl<'a> Reader<'a> {
             match name {
                 "min" => self.call(Operator::Min, depth)?,
                 "max" => self.call(Operator::Max, depth)?,
-                _ => self.steps.push(Step::Name(name.to_owned())),
+                _ => {
+                    let start = name.offset_from(&self.text);
+                    self.steps.push(Step::Name(start..start + name.len()));
+                }
             }
         } else {
             let number = self.token(float.verify(|number: &f64| number.is_finite()));

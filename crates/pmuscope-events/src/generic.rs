@@ -94,13 +94,14 @@ pub(crate) fn arm_alias(hardware_config: u64) -> Option<&'static str> {
     ALIASES.get(usize::try_from(hardware_config).ok()?).copied()
 }
 
-/// The usual spellings, for suggestions.
-pub(crate) fn names() -> impl Iterator<Item = String> {
-    let plain = HARDWARE.iter().chain(SOFTWARE).flat_map(|spellings| spellings.iter().map(|name| (*name).to_owned()));
+/// The usual spellings, each with the source that it is listed under.
+pub(crate) fn names() -> impl Iterator<Item = (String, &'static str)> {
+    let plain = |table: Table| table.iter().copied().flatten().map(|name| (*name).to_owned());
     let caches = CACHES.iter().flat_map(|cache| {
         OPERATIONS.iter().flat_map(|op| [format!("{}-{}", cache[0], op[1]), format!("{}-{}-misses", cache[0], op[0])])
     });
-    plain.chain(caches.filter(|name| lookup(name).is_some()))
+    let hardware = plain(HARDWARE).chain(caches.filter(|name| lookup(name).is_some()));
+    hardware.map(|name| (name, "cpu")).chain(plain(SOFTWARE).map(|name| (name, "software")))
 }
 
 /// `CACHE[-OPERATION][-RESULT]`, where loads and accesses are the defaults.

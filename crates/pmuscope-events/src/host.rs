@@ -1,19 +1,27 @@
 //! The machine, as `sys/` and `proc/` describe it.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
+use crate::cpu::Cpu;
+use crate::format::ranges;
 use crate::problem::Problem;
-use crate::source::{Source, SourceKind, file_names, read_trimmed};
+use crate::source::{MAX_CPUS, Source, SourceKind, file_names, read_trimmed};
+use crate::syntax;
+use crate::table::EventsDir;
 
 /// A host's sources and settings. Whatever cannot be read is missing, never an error.
 #[derive(Clone, Debug)]
 pub struct Host {
     root: PathBuf,
-    sources: Result<Vec<Source>, Problem>,
+    sources: Result<Arc<[Source]>, Problem>,
+    cpus: OnceLock<Vec<Cpu>>,
+    events_dir: Arc<EventsDir>,
 }
 
 /// What a snapshot says about where it was taken.
@@ -43,14 +51,91 @@ impl Host {
         let root = root.into();
         let dir = root.join("sys/bus/event_source/devices");
         let sources = file_names(&dir).map(|mut names| {
-            names.sort();
+            // `uncore_imc_2` comes before `uncore_imc_10`.
+            names.sort_by_cached_key(|name| {
+                (name.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned(), name.len(), name.clone())
+            });
             names.into_iter().filter_map(|name| Source::read(dir.join(name))).collect()
         });
         let sources = sources.map_err(|error| {
             Problem::new(format!("cannot list {}: {error}", dir.display()))
                 .fix("mount sysfs and leave a descriptor free, or use perf's generic names, which need neither")
         });
-        Self { root, sources }
+        Self { root, sources, cpus: OnceLock::new(), events_dir: Arc::default() }
+    }
+
+    /// The same host, with the events of `--events-dir` in place of any that it was given before.
+    pub fn with_events_dir(&self, dir: &Path) -> Result<Self, Problem> {
+        let events_dir = EventsDir::load(dir, self.cpus()).map_err(|problem| problem.context("--events-dir"))?;
+        Ok(Self { events_dir: events_dir.into(), ..self.clone() })
+    }
+
+    /// The directory that holds its `sys/` and `proc/`.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The text of a file under that directory.
+    pub fn file(&self, path: &str) -> Option<String> {
+        read_trimmed(&self.root.join(path))
+    }
+
+    /// Its core types, in the order of [`Host::core_pmus`]. There is one even where there is no core PMU.
+    pub fn cpus(&self) -> &[Cpu] {
+        self.cpus.get_or_init(|| {
+            let cpus: Vec<Cpu> = self.core_pmus().map(|pmu| Cpu::identify(self, Some(pmu))).collect();
+            if cpus.is_empty() { vec![Cpu::identify(self, None)] } else { cpus }
+        })
+    }
+
+    /// The CPUs in one of sysfs's lists, such as `online`.
+    pub fn cpus_that_are(&self, state: &str) -> Vec<usize> {
+        let list = self.file(&format!("sys/devices/system/cpu/{state}")).and_then(|list| ranges(&list));
+        list.into_iter().flatten().flatten().take(MAX_CPUS).collect()
+    }
+
+    /// The socket that a CPU is in.
+    pub fn socket_of(&self, cpu: usize) -> Option<u32> {
+        self.file(&format!("sys/devices/system/cpu/cpu{cpu}/topology/physical_package_id"))?.parse().ok()
+    }
+
+    /// Whether cores run two threads each.
+    pub fn has_smt(&self) -> bool {
+        self.file("sys/devices/system/cpu/smt/active").is_some_and(|active| active == "1")
+    }
+
+    pub(crate) fn events_dir(&self) -> &EventsDir {
+        &self.events_dir
+    }
+
+    /// False if the event names a source that is not here, which is quicker to find out than why.
+    pub(crate) fn may_have(&self, event: &str) -> bool {
+        let source = syntax::parse(event).ok().and_then(|spec| spec.source).filter(|source| *source != "cpu");
+        source.is_none_or(|name| self.sources().iter().any(|source| source.is_instance_of(name)))
+    }
+
+    /// One CPU's paragraph of `proc/cpuinfo`. It reads no further, as each paragraph costs the kernel some work.
+    pub(crate) fn cpuinfo(&self, cpu: usize) -> HashMap<String, String> {
+        let mut fields = HashMap::new();
+        for (key, value) in self.proc_fields("cpuinfo") {
+            if key == "processor" {
+                // An x86 CPU is the same model throughout.
+                if fields.contains_key("vendor_id") || fields.get("processor") == Some(&cpu.to_string()) {
+                    break;
+                }
+                fields.clear();
+            }
+            fields.insert(key, value);
+        }
+        fields
+    }
+
+    fn proc_fields(&self, file: &str) -> impl Iterator<Item = (String, String)> + use<> {
+        let lines = File::open(self.root.join("proc").join(file)).into_iter().flat_map(|f| BufReader::new(f).lines());
+        lines.map_while(Result::ok).filter_map(|line| {
+            let (key, value) = line.split_once(':')?;
+            Some((key.trim().to_owned(), value.trim().to_owned()))
+        })
     }
 
     /// Every source, by name.
@@ -80,16 +165,12 @@ impl Host {
 
     /// The first value of `key` in a `key: value` file under `proc/`.
     pub fn proc_field(&self, file: &str, key: &str) -> Option<String> {
-        let lines = BufReader::new(File::open(self.root.join("proc").join(file)).ok()?).lines();
-        lines.map_while(Result::ok).find_map(|line| {
-            let (name, value) = line.split_once(':')?;
-            (name.trim() == key).then(|| value.trim().to_owned())
-        })
+        self.proc_fields(file).find(|(name, _)| name == key).map(|(_, value)| value)
     }
 
     /// Describes the host for a snapshot.
     pub fn describe(&self, ticks_per_second: f64) -> HostDescription {
-        let midr = || read_trimmed(&self.root.join("sys/devices/system/cpu/cpu0/regs/identification/midr_el1"));
+        let midr = || self.file("sys/devices/system/cpu/cpu0/regs/identification/midr_el1");
         HostDescription {
             name: self.sysctl("hostname").unwrap_or_default(),
             kernel: self.sysctl("osrelease").unwrap_or_default(),

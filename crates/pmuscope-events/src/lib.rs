@@ -1,12 +1,16 @@
 //! What can be counted on a host, and how the kernel wants it spelled. Internal to pmuscope: any release may change it.
 //!
-//! A [`Host`] lists the [`Source`]s in sysfs. [`resolve`] turns a name in perf's syntax into an [`Event`], which has
-//! one [`Encoding`] per instance that can count it. A [`Bundle`] names events and the [`Formula`]s computed from
-//! them, and a [`Plan`] is a bundle resolved on a host. Nothing here counts.
+//! A [`Host`] lists the [`Source`]s in sysfs, and knows each [`Cpu`] type's table of events. [`resolve`] turns a name
+//! in perf's syntax into an [`Event`], which has one [`Encoding`] per instance that can count it. A [`Bundle`] names
+//! events and the [`Formula`]s computed from them, and a [`Plan`] is a bundle resolved on a host. [`split`] divides a
+//! plan's events among groups. Nothing here counts.
 
 #![forbid(unsafe_code)]
 
+mod alias;
 mod bundle;
+mod cpu;
+mod event;
 mod format;
 mod formula;
 mod generic;
@@ -15,14 +19,22 @@ mod plan;
 mod problem;
 mod resolve;
 mod source;
+mod split;
 mod syntax;
+mod table;
+mod text_file;
 
-pub use bundle::{Bundle, DEFAULT_BUNDLE, Metric, RowVariable};
-pub use format::{Config, ranges};
-pub use formula::Formula;
+pub use alias::Listed;
+pub use bundle::{Bundle, DEFAULT_BUNDLE, Hint};
+pub use cpu::{Cpu, Model};
+pub use event::{Encoding, Event, TICKS};
+pub use format::{Config, cpu_list, ranges};
+pub use formula::{Formula, RowVariable};
 pub use host::{Host, HostDescription};
-pub use plan::{MAX_EVENTS, Plan, check_event_count};
+pub use plan::{MAX_EVENTS, MAX_PLAN_EVENTS, Metric, Plan, check_event_count};
 pub use problem::{Problem, nearest, printable};
-pub use resolve::{Encoding, Event, TICKS, Unresolved, resolve};
-pub use source::{Source, SourceKind};
+pub use resolve::{Unresolved, resolve};
+pub use source::{MAX_CPUS, Source, SourceKind};
+pub use split::{EventSet, Use, members, split};
 pub use syntax::split_list;
+pub use table::{ARM_COMMON, ARM_RECOMMENDED, Entry, EventsDir, read_json};

@@ -1,60 +1,169 @@
 //! A bundle resolved on a host.
 
-use indexmap::IndexMap;
+use std::sync::Arc;
 
-use crate::bundle::Bundle;
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use crate::bundle::{Bundle, Hint, Selection};
+use crate::cpu::Cpu;
+use crate::event::{Event, TICKS};
+use crate::formula::Formula;
 use crate::host::Host;
 use crate::problem::Problem;
-use crate::resolve::{Event, TICKS, Unresolved, resolve};
+use crate::resolve::{Unresolved, resolve};
+use crate::source::SourceKind;
+use crate::split::{EventSet, Use};
 
 /// The most events in a group, besides the clock.
 pub const MAX_EVENTS: usize = 12;
+/// The most events in a plan, besides the clock. They all fit an [`EventSet`].
+pub const MAX_PLAN_EVENTS: usize = 48;
 
-/// What a session counts. Its events form one group, which each thread fits to the counters that are free for it.
+/// What is to be counted. Whoever opens it divides it into groups that fit the counters which are free there.
 #[derive(Clone, Debug)]
 pub struct Plan {
-    /// What was asked for.
-    pub bundle: Bundle,
-    /// Each of the bundle's events by key, or why this host cannot count it.
+    /// The bundle's name. `None` for a plain list of events.
+    pub bundle: Option<String>,
+    /// Each event by its key, or why this host cannot count it.
     pub events: IndexMap<String, Result<Event, Problem>>,
+    /// What each was written as: more than one thing if the core types differ.
+    pub written: IndexMap<String, Vec<String>>,
+    /// In the bundle's order.
+    pub metrics: IndexMap<Arc<str>, Metric>,
+    /// Why the bundle has none of its metrics on this host, or on one of its core types.
+    pub unsupported: Option<Problem>,
+}
+
+/// A value computed from events.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Metric {
+    /// How. `None` if the bundle has no way to on this CPU.
+    pub formula: Option<Formula>,
+    /// The same for each core type on which it differs.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub by_instance: IndexMap<Arc<str>, Option<Formula>>,
+    /// Its unit, which is empty for a plain ratio.
+    pub unit: Arc<str>,
+    /// What to say when it is high.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hint: Option<Hint>,
+}
+
+impl Metric {
+    /// Its formula on a core type.
+    pub fn formula_on(&self, instance: Option<&str>) -> Option<&Formula> {
+        instance.and_then(|instance| self.by_instance.get(instance)).unwrap_or(&self.formula).as_ref()
+    }
 }
 
 impl Plan {
     /// Fails on what the user got wrong, and records what the host lacks.
-    pub fn resolve(host: &Host, bundle: Bundle) -> Result<Self, Problem> {
+    pub fn resolve(host: &Host, bundle: &Bundle) -> Result<Self, Problem> {
         let in_bundle = |problem: Problem| match &bundle.name {
             Some(name) => problem.context(format!("bundle `{name}`")),
             None => problem,
         };
-        check_event_count(bundle.events.values()).map_err(in_bundle)?;
-        let mut events = IndexMap::new();
-        for (key, text) in &bundle.events {
-            let event = match resolve(host, text) {
-                Ok(event) => Ok(event),
-                Err(Unresolved::Unavailable(problem)) => Err(problem),
-                // A bundle is written for many hosts, so it may well name an event that this one lacks.
-                Err(Unresolved::Unknown(problem)) if bundle.name.is_some() => Err(problem),
-                Err(unresolved) => {
-                    return Err(in_bundle(unresolved.into_problem().context(format!("cannot count `{text:.255}`"))));
-                }
-            };
-            events.insert(key.clone(), event);
+        let pmus: Vec<&str> = host.core_pmus().map(|pmu| pmu.name.as_str()).collect();
+        let selections: Vec<Selection<'_>> =
+            (0..pmus.len().max(1)).map(|core_type| bundle.select(host, core_type)).collect::<Result<_, _>>()?;
+
+        let mut texts: IndexMap<&str, Vec<Option<&str>>> = IndexMap::new();
+        for key in selections.iter().flat_map(|selection| selection.events.keys()) {
+            texts.insert(key, selections.iter().map(|selection| selection.events.get(key).copied()).collect());
         }
-        Ok(Self { bundle, events })
+        if !texts.is_empty() || bundle.name.is_none() {
+            let firsts = texts.values().filter_map(|texts| texts.iter().flatten().next());
+            check_event_count(firsts, MAX_PLAN_EVENTS).map_err(in_bundle)?;
+        }
+        let (mut events, mut written) = (IndexMap::new(), IndexMap::new());
+        for (key, texts) in texts {
+            events.insert(key.to_owned(), resolve_each(host, bundle, &pmus, &texts).map_err(in_bundle)?);
+            let mut texts: Vec<String> = texts.into_iter().flatten().map(str::to_owned).collect();
+            texts.dedup();
+            written.insert(key.to_owned(), texts);
+        }
+
+        let metric = |(position, (name, metric)): (usize, (&String, &Metric))| {
+            let formulas = || selections.iter().map(|selection| &selection.formulas[position]);
+            let formula = formulas().flatten().next().cloned();
+            let others = pmus.iter().zip(formulas()).filter(|(_, own)| **own != formula);
+            let by_instance = others.map(|(pmu, own)| (Arc::from(*pmu), own.clone())).collect();
+            (name.as_str().into(), Metric { formula, by_instance, ..metric.clone() })
+        };
+        let has_nothing = |selection: &Selection<'_>| {
+            selection.formulas.iter().all(Option::is_none)
+                && (!bundle.metrics.is_empty() || selection.events.is_empty())
+        };
+        let unsupported =
+            selections.iter().position(has_nothing).map(|core_type| unsupported(bundle, &host.cpus()[core_type]));
+        let metrics = bundle.metrics.iter().enumerate().map(metric).collect();
+        Ok(Self { bundle: bundle.name.clone(), events, written, metrics, unsupported })
+    }
+
+    /// Where a core type's formulas read events, leaving out the formulas that need more than `countable`.
+    pub fn uses(&self, instance: Option<&str>, countable: EventSet) -> Vec<Use> {
+        let formulas = self.metrics.values().filter_map(|metric| metric.formula_on(instance));
+        let uses = formulas.flat_map(|formula| Use::all_in(formula, |name| self.events.get_index_of(name)));
+        uses.filter(|place| place.scopes[0] & !countable == 0).collect()
+    }
+
+    /// Whether it has an event that only `stat` and `export` can count.
+    pub fn has_uncore_events(&self) -> bool {
+        self.events.values().flatten().flat_map(Event::encodings).any(|encoding| encoding.kind == SourceKind::Uncore)
     }
 }
 
-/// Refuses a list that a group cannot hold.
-pub fn check_event_count<S: AsRef<str>>(events: impl IntoIterator<Item = S>) -> Result<(), Problem> {
+/// One key's event, from its text on each core type. The outer error is the user's, and the inner the host's.
+fn resolve_each(
+    host: &Host,
+    bundle: &Bundle,
+    pmus: &[&str],
+    texts: &[Option<&str>],
+) -> Result<Result<Event, Problem>, Problem> {
+    let one = |text: &str| match resolve(host, text) {
+        Ok(event) => Ok(Ok(event)),
+        Err(Unresolved::Unavailable(problem)) => Ok(Err(problem)),
+        // A bundle is written for many hosts, so it may well name an event that this one lacks.
+        Err(Unresolved::Unknown(problem)) if bundle.name.is_some() => Ok(Err(problem)),
+        Err(unresolved) => Err(unresolved.into_problem().context(format!("cannot count `{text:.255}`"))),
+    };
+    if let [Some(first), others @ ..] = texts
+        && others.iter().all(|other| *other == Some(first))
+    {
+        return one(first);
+    }
+    let (mut encodings, mut otherwise) = (Vec::new(), None);
+    for (pmu, text) in pmus.iter().zip(texts) {
+        let Some(event) = text.map(one).transpose()? else { continue };
+        let own = event.iter().flat_map(Event::encodings).filter(|encoding| encoding.instance == *pmu);
+        encodings.extend(own.cloned());
+        let is_of_cores = event.iter().flat_map(Event::encodings).any(|encoding| encoding.kind == SourceKind::Core);
+        otherwise = otherwise.or((!is_of_cores).then_some(event));
+    }
+    let elsewhere = || Err(Problem::new("the core type that the bundle names it for does not have it"));
+    Ok(if encodings.is_empty() { otherwise.unwrap_or_else(elsewhere) } else { Ok(Event::Perf(encodings)) })
+}
+
+fn unsupported(bundle: &Bundle, cpu: &Cpu) -> Problem {
+    let name = bundle.name.as_deref().unwrap_or_default();
+    Problem::new(format!(
+        "the bundle `{name}` has nothing for {}: it is for {}",
+        cpu.title(),
+        bundle.claims().join(", ")
+    ))
+    .fix("see `pmuscope list bundles` for those that work here")
+}
+
+/// Refuses a list that is empty, or has more than `limit` events besides the clock.
+pub fn check_event_count<S: AsRef<str>>(events: impl IntoIterator<Item = S>, limit: usize) -> Result<(), Problem> {
     let (clocks, others): (Vec<S>, Vec<S>) =
         events.into_iter().partition(|e| e.as_ref().trim().eq_ignore_ascii_case(TICKS));
     match others.len() {
         _ if clocks.len() > 1 => Err(Problem::new("`ticks` is listed twice")),
         0 if clocks.is_empty() => Err(Problem::new("no events were asked for")),
-        0..=MAX_EVENTS => Ok(()),
-        count => {
-            Err(Problem::new(format!("{count} events were asked for, and the limit is {MAX_EVENTS} besides `ticks`"))
-                .fix("count fewer events at a time"))
-        }
+        count if count <= limit => Ok(()),
+        count => Err(Problem::new(format!("{count} events were asked for, and the limit is {limit} besides `ticks`"))
+            .fix("count fewer events at a time")),
     }
 }

@@ -1,46 +1,13 @@
 //! From an event's name to the attribute that counts it on a host.
 
-use std::collections::BTreeMap;
-
+use crate::alias::{Alias, Name};
+use crate::event::{Encoding, Event, TICKS};
 use crate::format::{Config, Field, WORDS};
-use crate::generic::{self, TYPE_CACHE, TYPE_HARDWARE, TYPE_RAW, TYPE_SOFTWARE};
+use crate::generic::{self, TYPE_HARDWARE, TYPE_RAW, TYPE_SOFTWARE};
 use crate::host::Host;
 use crate::problem::Problem;
 use crate::source::{Source, SourceKind};
 use crate::syntax::{self, Modes, Term};
-
-/// The name of the clock as an event.
-pub const TICKS: &str = "ticks";
-
-/// One countable thing on a host.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Event {
-    /// The clock.
-    Ticks,
-    /// A perf event, with an encoding for each instance that has it. Never empty.
-    Perf(Vec<Encoding>),
-}
-
-/// An event as one instance takes it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Encoding {
-    /// The source's name. Empty for a generic hardware event where sysfs shows no core PMU.
-    pub instance: String,
-    /// What that source is.
-    pub kind: SourceKind,
-    /// `perf_event_attr.type`.
-    pub type_id: u32,
-    /// The config words.
-    pub config: Config,
-    /// Whether user mode is counted.
-    pub user: bool,
-    /// Whether kernel mode is counted.
-    pub kernel: bool,
-    /// The bits that ask for user-space reads, where the PMU has an `rdpmc` term.
-    pub rdpmc_bits: Config,
-    /// The bits that ask for a 64-bit counter, where the PMU has a `long` term.
-    pub long_bits: Config,
-}
 
 /// Why a name gave no [`Event`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,7 +16,7 @@ pub enum Unresolved {
     Invalid(Problem),
     /// This host has nothing by that name: a misspelling, or another CPU's event.
     Unknown(Problem),
-    /// It is well formed, and this host has no core PMU or does not show its sources.
+    /// It is well formed, and this host lacks or hides the source that would count it.
     Unavailable(Problem),
 }
 
@@ -67,81 +34,6 @@ impl Unresolved {
     }
 }
 
-impl Event {
-    /// The encoding for a thread that runs on `cpu`, or `None` for the clock.
-    pub fn on_cpu(&self, host: &Host, cpu: usize) -> Option<Result<&Encoding, Problem>> {
-        let Self::Perf(encodings) = self else { return None };
-        let elsewhere = |e: &Encoding| host.core_pmus().any(|pmu| pmu.name == e.instance && !pmu.covers(cpu));
-        let instance = &encodings[0].instance;
-        Some(match encodings.iter().find(|encoding| !elsewhere(encoding)) {
-            None => {
-                Err(Problem::new(format!("it belongs to {instance}, and the thread is on CPU {cpu}, of another type"))
-                    .fix(format!("pin the thread to a CPU in /sys/bus/event_source/devices/{instance}/cpus")))
-            }
-            Some(encoding) if encoding.kind == SourceKind::Uncore => {
-                Err(Problem::new(format!("{instance} is an uncore PMU, which cannot count for one thread"))
-                    .fix("count it for the whole system, with `perf stat -a`"))
-            }
-            Some(encoding) if encoding.is_kernel_only() && !encoding.kernel => {
-                Err(Problem::new("it happens only in the kernel, so `:u` would always count 0").fix("drop the `:u`"))
-            }
-            Some(encoding) => Ok(encoding),
-        })
-    }
-}
-
-impl Encoding {
-    /// Whether this is the generic `cycles`, or Arm's event for it, which prefers the dedicated cycle counter.
-    pub fn is_cycles(&self) -> bool {
-        self.is_generic_or_arms(0, 0x11)
-    }
-
-    /// Whether this is Intel's `slots`.
-    pub fn is_slots(&self) -> bool {
-        self.type_id == TYPE_RAW && !self.is_arms() && self.config[0] == 0x400
-    }
-
-    /// Whether any code at all, run in user mode, must make this count: cycles and instructions.
-    pub fn always_counts(&self) -> bool {
-        self.user && (self.is_cycles() || self.is_generic_or_arms(1, 0x08))
-    }
-
-    fn is_generic_or_arms(&self, generic: u32, arms: u64) -> bool {
-        if self.type_id == TYPE_HARDWARE {
-            self.config[0] as u32 == generic
-        } else {
-            self.is_arms() && self.config[0] == arms
-        }
-    }
-
-    fn is_arms(&self) -> bool {
-        self.type_id != TYPE_CACHE && self.rdpmc_bits != Config::default()
-    }
-
-    fn is_kernel_only(&self) -> bool {
-        self.type_id == TYPE_SOFTWARE && generic::happens_in_kernel(self.config[0])
-    }
-
-    fn new(instance: &str, kind: SourceKind, type_id: u32, config: Config) -> Self {
-        let (rdpmc_bits, long_bits) = Default::default();
-        let instance = instance.to_owned();
-        let mut encoding = Self { instance, kind, type_id, config, user: true, kernel: true, rdpmc_bits, long_bits };
-        // A worker's own code is user mode, and counting only that needs the least privilege. The other sources
-        // have no mode filter, and refuse an attribute that sets one.
-        encoding.kernel = matches!(kind, SourceKind::Uncore | SourceKind::Other) || encoding.is_kernel_only();
-        encoding
-    }
-
-    fn of(source: &Source, type_id: u32, config: Config) -> Self {
-        let mut encoding = Self::new(&source.name, source.kind, type_id, config);
-        let fields = source.fields();
-        for (term, bits) in [("rdpmc", &mut encoding.rdpmc_bits), ("long", &mut encoding.long_bits)] {
-            fields.get(term).into_iter().for_each(|field| field.set(bits, 1));
-        }
-        encoding
-    }
-}
-
 /// Resolves an event written in perf's syntax.
 pub fn resolve(host: &Host, text: &str) -> Result<Event, Unresolved> {
     let spec = syntax::parse(text)?;
@@ -152,17 +44,17 @@ pub fn resolve(host: &Host, text: &str) -> Result<Event, Unresolved> {
         None => return Err(Problem::new("the clock runs in every mode, so it takes no modifier").into()),
     };
     if let Some(Modes { user, kernel }) = spec.modes {
-        if user != kernel && encodings.iter().any(|e| e.type_id == TYPE_SOFTWARE && generic::is_clock(e.config[0])) {
+        if user != kernel && encodings.iter().any(Encoding::is_kernels_clock) {
             let problem = Problem::new("the kernel ignores the modifier on this clock, and counts both modes");
             return Err(problem.fix("drop the modifier").into());
         }
-        encodings.iter_mut().for_each(|encoding| (encoding.user, encoding.kernel) = (user, kernel));
+        encodings.iter_mut().for_each(|e| (e.user, e.kernel, e.has_modifier) = (user, kernel, true));
     }
     Ok(Event::Perf(encodings))
 }
 
-fn by_name(host: &Host, name: &str) -> Result<Vec<Encoding>, Unresolved> {
-    match generic::lookup(name) {
+fn by_name(host: &Host, text: &str) -> Result<Vec<Encoding>, Unresolved> {
+    match generic::lookup(text) {
         Some((TYPE_SOFTWARE, config)) => {
             return Ok(vec![Encoding::new("software", SourceKind::Software, TYPE_SOFTWARE, [config, 0, 0, 0])]);
         }
@@ -173,30 +65,52 @@ fn by_name(host: &Host, name: &str) -> Result<Vec<Encoding>, Unresolved> {
         Some(generic) => return Ok(host.core_pmus().map(|pmu| generic_on(host, pmu, generic)).collect()),
         None => {}
     }
-    if name.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("L2-")) {
+    if text.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("L2-")) {
         let problem = Problem::new("no generic event is for the second-level cache: perf takes this name for the last");
         return Err(problem.fix("use the PMU's own event, by its alias or as `rNNN`").into());
     }
-    if let Some(raw) = syntax::raw(name) {
+    if let Some(raw) = syntax::raw(text) {
         raw?;
-        let mut encodings = by_terms(host, "cpu", &[(name, None)])?;
+        let mut encodings = by_terms(host, "cpu", &[(text, None)])?;
         if let [only] = encodings.as_mut_slice() {
             only.type_id = TYPE_RAW;
         }
         return Ok(encodings);
     }
-    let mut sources: Vec<&Source> = sources(host)?.iter().filter(|source| source.alias(name).is_some()).collect();
-    if sources.iter().any(|source| source.kind == SourceKind::Core) {
-        sources.retain(|source| source.kind == SourceKind::Core);
+
+    // The cores come first, and asking every other source for its aliases comes last.
+    let (name, all) = (Name::look_up(host, text), sources(host)?);
+    let rounds: [&dyn Fn(&&Source) -> bool; 3] =
+        [&|source| source.kind == SourceKind::Core, &|source| name.is_in_table_for(source), &|_| {
+            name.entry().is_none()
+        }];
+    for is_asked in rounds {
+        let encoded = |source| Some(name.on(source).transpose()?.and_then(|alias| with_alias(source, alias, &[])));
+        let encodings: Vec<_> = all.iter().filter(is_asked).filter_map(encoded).collect();
+        if !encodings.is_empty() {
+            return encodings.into_iter().collect::<Result<_, _>>().map_err(Unresolved::Unavailable);
+        }
     }
-    if sources.is_empty() {
-        let aliases = host.sources().iter().flat_map(Source::alias_names);
-        let unknown = Problem::new("no event has that name on this host")
-            .fix("use one of perf's generic names, an alias from sysfs, `rNNN` or `pmu/term=value/`")
-            .suggest(name, generic::names().chain([TICKS.to_owned()]).chain(aliases));
-        return Err(Unresolved::Unknown(unknown));
-    }
-    sources.into_iter().map(|source| encode(host, source, &[(name, None)])).collect()
+    Err(match name.entry() {
+        Some(entry) if entry.is_core() && host.core_pmus().next().is_none() => Unresolved::Unavailable(Host::no_pmu()),
+        Some(entry) => Unresolved::Unavailable(no_source(&entry.source)),
+        None => Unresolved::Unknown(unknown(host, text)),
+    })
+}
+
+fn unknown(host: &Host, name: &str) -> Problem {
+    let problem = match host.cpus().iter().find(|cpu| cpu.model.is_none() && !cpu.id.is_empty()) {
+        Some(cpu) => Problem::new(format!("no event has that name on this host, and {} has no table", cpu.title())),
+        None => Problem::new("no event has that name on this host"),
+    };
+    problem
+        .fix("see `pmuscope list events`, add perf's or Intel's JSON with --events-dir, or write `rNNN`")
+        .suggest(name, host.event_names().into_iter().map(|listed| listed.name))
+}
+
+fn no_source(name: &str) -> Problem {
+    Problem::new(format!("this host has no source named `{name}`"))
+        .fix("load its driver (intel_uncore, amd_uncore, thunderx2_pmu) on a kernel that knows this CPU; VMs have none")
 }
 
 fn sources(host: &Host) -> Result<&[Source], Unresolved> {
@@ -207,8 +121,9 @@ fn generic_on(host: &Host, pmu: &Source, (type_id, config): (u32, u64)) -> Encod
     // Older kernels cannot aim a generic event at one of Arm's core types, but they take the event that it stands for.
     if host.is_hybrid()
         && type_id == TYPE_HARDWARE
-        && let Some(alias) = generic::arm_alias(config)
-        && let Ok(encoding) = encode(host, pmu, &[(alias, None)])
+        && let Some(alias) = generic::arm_alias(config).filter(|alias| pmu.alias(alias).is_some())
+        && let Ok(Some(alias)) = Name::look_up(host, alias).on(pmu)
+        && let Ok(encoding) = with_alias(pmu, alias, &[])
     {
         return encoding;
     }
@@ -218,66 +133,93 @@ fn generic_on(host: &Host, pmu: &Source, (type_id, config): (u32, u64)) -> Encod
 }
 
 fn by_terms(host: &Host, name: &str, terms: &[Term<'_>]) -> Result<Vec<Encoding>, Unresolved> {
-    let mut sources: Vec<&Source> = sources(host)?.iter().filter(|source| source.name == name).collect();
-    if sources.is_empty() && name == "cpu" {
-        sources = host.core_pmus().collect();
-        if sources.is_empty() {
-            return Err(Unresolved::Unavailable(Host::no_pmu()));
+    let all = sources(host)?;
+    let sources: Vec<&Source> = match all.iter().find(|source| source.name == name) {
+        Some(source) => vec![source],
+        None if name == "cpu" => host.core_pmus().collect(),
+        None => all.iter().filter(|source| source.is_instance_of(name)).collect(),
+    };
+    match sources.is_empty() {
+        true if name == "cpu" => return Err(Unresolved::Unavailable(Host::no_pmu())),
+        true => {
+            return Err(Unresolved::Unknown(
+                no_source(name).suggest(name, all.iter().map(Source::family).chain(["cpu"])),
+            ));
         }
+        false => {}
     }
-    if sources.is_empty() {
-        let unknown = Problem::new(format!("this host has no source named `{name}`"))
-            .fix("use a name from /sys/bus/event_source/devices, or `cpu` for the core PMU")
-            .suggest(name, host.sources().iter().map(|source| source.name.as_str()).chain(["cpu"]));
-        return Err(Unresolved::Unknown(unknown));
-    }
-    // Core types differ in their terms and aliases, so it is enough that one of them can encode it.
-    let encoded: Vec<_> = sources.into_iter().map(|source| encode(host, source, terms)).collect();
-    let any = encoded.iter().any(Result::is_ok);
-    encoded.into_iter().filter(|encoding| encoding.is_ok() == any).collect()
+    let is_name = |(term, value): &&Term<'_>| value.is_none() && syntax::raw(term).is_none();
+    let names: Vec<_> = terms.iter().filter(is_name).map(|(term, _)| (*term, Name::look_up(host, term))).collect();
+    let encoded: Vec<_> = sources.iter().map(|source| encode(host, source, terms, &names)).collect();
+    // Core types differ in their terms and aliases, so it is enough that one of them can encode it. A total over
+    // uncore instances must not silently lack one.
+    let may_leave_out = sources[0].kind == SourceKind::Core && encoded.iter().any(Result::is_ok);
+    encoded.into_iter().filter(|encoding| encoding.is_ok() || !may_leave_out).collect()
 }
 
 /// Encodes `terms`. At most one of them is an alias or `rNNN`, and the others replace what it sets.
-fn encode(host: &Host, source: &Source, terms: &[Term<'_>]) -> Result<Encoding, Unresolved> {
-    let mut fields = source.fields();
-    let formatted = fields.values().filter(|field| field.word == 0).fold(0, |mask, field| mask | field.mask);
-    for (word, name) in WORDS.iter().enumerate() {
-        fields.entry((*name).to_owned()).or_insert(Field { word, mask: u64::MAX });
-    }
-    let (bases, given): (Vec<Term<'_>>, Vec<Term<'_>>) =
-        terms.iter().partition(|(name, _)| !fields.contains_key(*name));
+fn encode(
+    host: &Host,
+    source: &Source,
+    terms: &[Term<'_>],
+    names: &[(&str, Name<'_>)],
+) -> Result<Encoding, Unresolved> {
+    let (given, bases): (Vec<Term<'_>>, Vec<Term<'_>>) =
+        terms.iter().partition(|(term, _)| field(source, term).is_some());
     let generic = |name| generic::lookup(name).filter(|(t, _)| *t != TYPE_SOFTWARE && source.kind == SourceKind::Core);
-
-    let mut config = Config::default();
-    for (position, &(name, value)) in bases.iter().enumerate() {
-        match (value, source.alias(name), syntax::raw(name), generic(name)) {
+    let mut base = Alias::default();
+    for (position, &(term, value)) in bases.iter().enumerate() {
+        let name = names.iter().find(|(name, _)| *name == term).map(|(_, name)| name.on(source));
+        let alias = name.transpose().map_err(Unresolved::Unavailable)?.flatten();
+        match (value, alias, syntax::raw(term), generic(term)) {
             (None, Some(_), ..) | (None, _, Some(_), _) if position > 0 => {
-                return Err(Problem::new(format!("`{}` and `{name}` are two events", bases[0].0)).into());
+                return Err(Problem::new(format!("`{}` and `{term}` are two events", bases[0].0)).into());
             }
-            (None, Some(alias), ..) => {
-                let mut defaults = syntax::terms(&alias)?;
-                defaults.retain(|(name, _)| given.iter().all(|(other, _)| other != name));
-                set_all(&fields, &mut config, &defaults)?;
-            }
-            (None, _, Some(raw), _) => config[0] = raw?,
+            (None, Some(alias), ..) => base = alias,
+            (None, _, Some(raw), _) => base.terms = format!("config={}", raw?),
             (None, _, _, Some(generic)) if terms.len() == 1 => return Ok(generic_on(host, source, generic)),
             _ => {
-                let known: Vec<&str> = fields.keys().map(String::as_str).collect();
-                let unknown = Problem::new(format!("{} has no term or alias named `{name}`", source.name))
-                    .fix(format!("its terms are {}", known.join(", ")))
-                    .suggest(name, fields.keys().cloned().chain(source.alias_names()));
+                let known = || source.terms().iter().map(String::as_str).chain(WORDS);
+                let names = host.event_names().into_iter().filter(|listed| listed.source == source.family());
+                let unknown = Problem::new(format!("{} has no term or alias named `{term}`", source.name))
+                    .fix(format!("its terms are {}", known().collect::<Vec<_>>().join(", ")))
+                    .suggest(term, known().map(str::to_owned).chain(names.map(|listed| listed.name)));
                 return Err(Unresolved::Unknown(unknown));
             }
         }
     }
-    set_all(&fields, &mut config, &given)?;
-    check_formatted(source, config[0], formatted)?;
-    Ok(Encoding::of(source, source.type_id, config))
+    // What goes wrong with the alias alone is the host's doing.
+    let is_users_fault = set_all(source, &mut Config::default(), &given).is_err() || base.terms.starts_with("config=");
+    with_alias(source, base, &given).map_err(if is_users_fault || bases.is_empty() {
+        Unresolved::Invalid
+    } else {
+        Unresolved::Unknown
+    })
+}
+
+fn with_alias(source: &Source, alias: Alias, given: &[Term<'_>]) -> Result<Encoding, Problem> {
+    let mut defaults = if alias.terms.is_empty() { Vec::new() } else { syntax::terms(&alias.terms)? };
+    defaults.retain(|(name, _)| given.iter().all(|(other, _)| other != name));
+    let mut config = Config::default();
+    set_all(source, &mut config, &[&defaults, given].concat())?;
+    check_formatted(source, config[0])?;
+    let Alias { scale, unit, is_gauge, counters, unimplemented, .. } = alias;
+    Ok(Encoding { scale, unit, is_gauge, counters, unimplemented, ..Encoding::of(source, source.type_id, config) })
+}
+
+fn field(source: &Source, term: &str) -> Option<Field> {
+    let whole = || Some(Field { word: WORDS.iter().position(|word| *word == term)?, mask: u64::MAX });
+    source.field(term).or_else(whole)
 }
 
 /// The kernel drops bits that belong to no field, and then counts another event without a word.
-fn check_formatted(source: &Source, config: u64, formatted: u64) -> Result<(), Problem> {
-    if source.kind == SourceKind::Core && formatted != 0 && config & !formatted != 0 {
+fn check_formatted(source: &Source, config: u64) -> Result<(), Problem> {
+    if source.kind != SourceKind::Core {
+        return Ok(());
+    }
+    let fields = source.terms().iter().filter_map(|term| source.field(term));
+    let formatted = fields.filter(|field| field.word == 0).fold(0, |mask, field| mask | field.mask);
+    if formatted != 0 && config & !formatted != 0 {
         let reason =
             format!("{config:#x} is too wide: bits {:#x} belong to no field of {}", config & !formatted, source.name);
         return Err(Problem::new(reason).fix(format!("keep to the bits {formatted:#x}")));
@@ -285,12 +227,14 @@ fn check_formatted(source: &Source, config: u64, formatted: u64) -> Result<(), P
     Ok(())
 }
 
-fn set_all(fields: &BTreeMap<String, Field>, config: &mut Config, terms: &[Term<'_>]) -> Result<(), Problem> {
+fn set_all(source: &Source, config: &mut Config, terms: &[Term<'_>]) -> Result<(), Problem> {
     // A whole word goes in first, so that it does not wipe out the fields written beside it.
     let (words, parts): (Vec<Term<'_>>, Vec<Term<'_>>) = terms.iter().partition(|(name, _)| WORDS.contains(name));
     for (name, value) in words.into_iter().chain(parts) {
-        let field =
-            fields.get(name).ok_or_else(|| Problem::new(format!("sysfs has no format for the term `{name}`")))?;
+        let field = field(source, name).ok_or_else(|| {
+            Problem::new(format!("it needs the term `{name}`, which {} does not have", source.name))
+                .fix("use a kernel that knows this CPU, on bare metal")
+        })?;
         let value = match value {
             None => 1,
             Some("?") => {

@@ -3,10 +3,16 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::{fs, io};
+
+use wildmatch::WildMatch;
 
 use crate::format::{self, Field};
 use crate::generic::{TYPE_RAW, TYPE_SOFTWARE};
+
+/// Linux allows no more, and a damaged capture must not make a list endless.
+pub const MAX_CPUS: usize = 8192;
 
 /// What a source is, judged by its sysfs files. Names vary too much to go by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +28,7 @@ pub enum SourceKind {
 }
 
 /// An instance of a counter provider. Its formats and aliases are read on demand, as servers have hundreds of instances.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Source {
     /// The directory's name.
     pub name: String,
@@ -32,20 +38,37 @@ pub struct Source {
     pub kind: SourceKind,
     cpus: Option<Vec<RangeInclusive<usize>>>,
     dir: PathBuf,
+    aliases: OnceLock<Vec<String>>,
+    terms: OnceLock<Vec<String>>,
+    fields: Mutex<BTreeMap<String, Field>>,
+}
+
+impl SourceKind {
+    /// As `list sources` has it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Core => "core",
+            Self::Software => "software",
+            Self::Uncore => "uncore",
+            Self::Other => "other",
+        }
+    }
 }
 
 impl Source {
     pub(crate) fn read(dir: PathBuf) -> Option<Self> {
         let type_id = read_trimmed(&dir.join("type"))?.parse().ok()?;
-        let cpus = read_trimmed(&dir.join("cpus")).and_then(|list| format::ranges(&list));
+        let cpumask = read_trimmed(&dir.join("cpumask"));
+        let cpus = cpumask.clone().or_else(|| read_trimmed(&dir.join("cpus"))).and_then(|list| format::ranges(&list));
         // x86 registers its core PMU as PERF_TYPE_RAW. Arm's, and a hybrid's, list their CPUs in `cpus`.
         let kind = match type_id {
-            _ if dir.join("cpumask").exists() => SourceKind::Uncore,
+            _ if cpumask.is_some() => SourceKind::Uncore,
             _ if type_id == TYPE_RAW || cpus.is_some() => SourceKind::Core,
             TYPE_SOFTWARE => SourceKind::Software,
             _ => SourceKind::Other,
         };
-        Some(Self { name: dir.file_name()?.to_str()?.to_owned(), type_id, kind, cpus, dir })
+        let (aliases, terms, fields) = Default::default();
+        Some(Self { name: dir.file_name()?.to_str()?.to_owned(), type_id, kind, cpus, dir, aliases, terms, fields })
     }
 
     /// Whether its events can run on `cpu`.
@@ -53,31 +76,75 @@ impl Source {
         self.cpus.as_ref().is_none_or(|cpus| cpus.iter().any(|range| range.contains(&cpu)))
     }
 
+    /// The CPUs that it lists: a core type's, or for an uncore source one to reach each socket's or die's copy through.
+    pub fn cpus(&self) -> impl Iterator<Item = usize> {
+        self.cpus.iter().flatten().cloned().flatten().take(MAX_CPUS)
+    }
+
     /// The text of one of its files, such as `rdpmc`.
     pub fn attribute(&self, name: &str) -> Option<String> {
         read_trimmed(&self.dir.join(name))
     }
 
-    pub(crate) fn fields(&self) -> BTreeMap<String, Field> {
-        let field = |name: &str| Field::parse(&self.attribute(&format!("format/{name}"))?);
-        self.list("format").filter_map(|name| field(&name).map(|field| (name, field))).collect()
+    /// Its name without an instance's number or address: `uncore_imc` for `uncore_imc_3`.
+    pub fn family(&self) -> &str {
+        let split = self.name.rsplit_once('_').filter(|(_, number)| self.kind != SourceKind::Core && is_suffix(number));
+        split.map_or(&self.name, |(family, _)| family)
     }
 
-    pub(crate) fn alias_names(&self) -> impl Iterator<Item = String> {
-        let describes_an_alias =
-            |name: &str| [".scale", ".unit", ".per-pkg", ".snapshot"].iter().any(|s| name.ends_with(s));
-        self.list("events").filter(move |name| !describes_an_alias(name))
+    /// Whether `name` stands for it, as perf has it: `uncore_` and the number may be left out, or it is a pattern.
+    pub fn is_instance_of(&self, name: &str) -> bool {
+        let [own, wanted] = [&self.name, name].map(|name| name.strip_prefix("uncore_").unwrap_or(name));
+        if wanted.contains(['*', '?']) {
+            return WildMatch::new(wanted).matches(own);
+        }
+        // HiSilicon numbers the die as well as the unit, and its tables write `hisi_sccl,l3c`.
+        if let Some((die, unit)) = wanted.split_once(',') {
+            return WildMatch::new(&format!("{die}*_{unit}*")).matches(own);
+        }
+        // Without the `_`, `imc_1` would stand for `imc_10` too.
+        let may_join = !wanted.ends_with(|c: char| c.is_ascii_digit());
+        own.strip_prefix(wanted).is_some_and(|rest| {
+            rest.is_empty() || rest.strip_prefix('_').or(may_join.then_some(rest)).is_some_and(is_suffix)
+        })
     }
 
-    /// The terms that an alias stands for.
-    pub(crate) fn alias(&self, name: &str) -> Option<String> {
-        let name = self.alias_names().find(|alias| alias.eq_ignore_ascii_case(name))?;
-        self.attribute(&format!("events/{name}"))
+    /// The names in its `format/`.
+    pub fn terms(&self) -> &[String] {
+        self.terms.get_or_init(|| self.list("format"))
     }
 
-    fn list(&self, subdir: &str) -> impl Iterator<Item = String> {
-        file_names(&self.dir.join(subdir)).unwrap_or_default().into_iter()
+    /// The names in its `events/`.
+    pub fn aliases(&self) -> &[String] {
+        let is_alias = |name: &String| ![".scale", ".unit", ".per-pkg", ".snapshot"].iter().any(|s| name.ends_with(s));
+        self.aliases.get_or_init(|| self.list("events").into_iter().filter(is_alias).collect())
     }
+
+    /// Where a term's bits go.
+    pub(crate) fn field(&self, term: &str) -> Option<Field> {
+        let mut fields = self.fields.lock().unwrap_or_else(PoisonError::into_inner);
+        if !fields.contains_key(term) {
+            fields.insert(term.to_owned(), Field::parse(&self.attribute(&format!("format/{term}"))?)?);
+        }
+        fields.get(term).copied()
+    }
+
+    /// An alias's name as sysfs spells it.
+    pub(crate) fn alias(&self, name: &str) -> Option<&str> {
+        self.aliases().iter().find(|alias| alias.eq_ignore_ascii_case(name)).map(String::as_str)
+    }
+
+    fn list(&self, subdir: &str) -> Vec<String> {
+        let mut names = file_names(&self.dir.join(subdir)).unwrap_or_default();
+        names.sort();
+        names
+    }
+}
+
+/// A number, or an address in hex. Two letters are more likely a word, as in `amd_df`.
+fn is_suffix(text: &str) -> bool {
+    let all = |is_digit: fn(&u8) -> bool| !text.is_empty() && text.bytes().all(|byte| is_digit(&byte));
+    all(u8::is_ascii_digit) || all(u8::is_ascii_hexdigit) && text.len() > 2
 }
 
 /// Lists a directory and closes it, so that reading sysfs never needs more than one free descriptor.

@@ -31,9 +31,9 @@ pub(crate) fn parse(text: &str) -> Result<Spec<'_>, Problem> {
         return Err(Problem::new(format!("it is {} bytes long, and the limit is {MAX_EVENT_BYTES}", text.len())));
     }
     if text.contains(['{', '}']) {
-        return Err(
-            Problem::new("braces are not accepted").fix("leave them out: a thread's events are always one group")
-        );
+        return Err(Problem::new("braces are not accepted").fix(
+            "leave them out: events are grouped to fit the counters, and a bundle's metrics say which belong together",
+        ));
     }
     let (source, body, modifiers) = match text.trim().split_once('/') {
         Some((source, rest)) => {
@@ -50,6 +50,12 @@ pub(crate) fn parse(text: &str) -> Result<Spec<'_>, Problem> {
         return Err(Problem::new("it names no event"));
     }
     Ok(Spec { source, body, modes: modifiers.map(modes).transpose()? })
+}
+
+/// Refuses what is wrong on any host.
+pub(crate) fn check(text: &str) -> Result<(), Problem> {
+    let spec = parse(text)?;
+    spec.source.map_or(Ok(()), |_| users_terms(spec.body).map(drop))
 }
 
 fn modes(modifiers: &str) -> Result<Modes, Problem> {

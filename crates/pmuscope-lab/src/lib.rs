@@ -9,6 +9,7 @@ pub mod emulated_pmu;
 pub mod guard;
 pub mod interruptions;
 pub mod kernel;
+pub mod machines;
 pub mod needs;
 pub mod oracle;
 pub mod sysfs;

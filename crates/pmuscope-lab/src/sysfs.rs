@@ -97,7 +97,8 @@ impl Tree {
         mount_privately(|| rustix::mount::mount_bind(self.root().join(DEVICES), Path::new("/").join(DEVICES)))
     }
 
-    fn write(&self, file: &str, text: &str) {
+    /// Writes any file under it.
+    pub fn write(&self, file: &str, text: &str) {
         let path = self.root().join(file);
         fs::create_dir_all(path.parent().expect("a parent")).expect("creating a directory");
         fs::write(path, format!("{text}\n")).expect("writing a file");

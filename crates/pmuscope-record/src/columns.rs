@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use pmuscope_events::{Formula, printable};
 
+use crate::formulas::NOT_ON_THIS_CPU;
 use crate::row::NodeRow;
 use crate::snapshot::Snapshot;
-use crate::value::{Key, Value};
+use crate::value::{Key, Value, Values};
 
 /// What stands for an absent value.
 pub const ABSENT: &str = "-";
@@ -21,7 +22,8 @@ enum Column {
     Total(Arc<str>),
     /// Over so many seconds, if that is known.
     Rate(Arc<str>, Option<f64>),
-    PerPacket(Arc<str>),
+    /// With whether it follows that event's total, whose heading then names it.
+    PerPacket(Arc<str>, bool),
     Percentile {
         title: &'static str,
         event: Arc<str>,
@@ -41,12 +43,23 @@ impl Columns {
     /// The columns for a snapshot's nodes.
     pub fn of(snapshot: &Snapshot) -> Self {
         let Some(row) = snapshot.nodes().next() else { return Self::default() };
-        let formulas: Vec<Formula> =
-            snapshot.formulas.iter().filter_map(|(_, text)| text.clone().try_into().ok()).collect();
+        let own = snapshot.formulas_by_instance.values().flat_map(|formulas| formulas.values().flatten());
+        let texts = snapshot.formulas.iter().map(|(_, text)| text).chain(own);
+        let formulas: Vec<Formula> = texts.filter_map(|text| text.clone().try_into().ok()).collect();
         let is_unused = |key: &&Arc<str>| formulas.iter().flat_map(Formula::names).all(|name| *name != ***key);
-        let metrics = row.metrics.keys().iter().cloned().map(Column::Metric);
+        let is_measurable = |key: &&Key| {
+            snapshot.nodes().any(|row| row.metrics.get(&key.name).and_then(Value::problem) != Some(&NOT_ON_THIS_CPU))
+        };
+        let metrics = row.metrics.keys().iter().filter(is_measurable).cloned().map(Column::Metric);
         let events = row.events.keys().iter().map(|key| &key.name).filter(is_unused);
-        let events = events.flat_map(|key| [Column::Total(Arc::clone(key)), Column::PerPacket(Arc::clone(key))]);
+        let events = events.flat_map(|key| {
+            // A bundle has the clock for each node's share of the time, and not for its total.
+            let has_total = formulas.is_empty() || snapshot.clock.as_ref() != Some(key);
+            has_total
+                .then(|| Column::Total(Arc::clone(key)))
+                .into_iter()
+                .chain([Column::PerPacket(Arc::clone(key), has_total)])
+        });
         let histogram = snapshot.nodes().find_map(|row| row.histogram.as_ref()).into_iter().flat_map(|histogram| {
             ["p50", "p99", "max"].map(|title| Column::Percentile { title, event: Arc::clone(&histogram.event) })
         });
@@ -64,18 +77,22 @@ impl Columns {
     pub fn titles(&self) -> impl Iterator<Item = String> {
         self.0.iter().map(|column| {
             printable(&match column {
-                Column::Metric(key) => {
-                    match (key.name.replace("_per_packet", "/pkt"), key.unit.as_deref().unwrap_or("")) {
-                        (title, unit) if unit.is_empty() || title.split(['_', '/']).any(|word| word == unit) => title,
-                        (title, unit) => format!("{title} ({unit})"),
-                    }
-                }
+                Column::Metric(key) => title(key),
                 Column::Total(key) => key.to_string(),
                 Column::Rate(key, _) => format!("{key}/s"),
-                Column::PerPacket(_) => "/pkt".to_owned(),
+                Column::PerPacket(_, true) => "/pkt".to_owned(),
+                Column::PerPacket(key, false) => format!("{key}/pkt"),
                 Column::Percentile { title: "p50", event } => format!("{event}/call p50"),
                 Column::Percentile { title, .. } => (*title).to_owned(),
             })
+        })
+    }
+
+    /// The entry in each for a whole thread, which has only some of the metrics.
+    pub(crate) fn of_thread(&self, metrics: &Values<f64>) -> impl Iterator<Item = String> {
+        self.0.iter().map(|column| match column {
+            Column::Metric(key) => metrics.get(&key.name).map(|value| value.show(number)).unwrap_or_default(),
+            _ => String::new(),
         })
     }
 
@@ -90,7 +107,7 @@ impl Columns {
             Column::Rate(key, seconds) => seconds
                 .zip(row.events.get(key))
                 .map(|(seconds, value)| Cell::new(&value.map(|n| n as f64 / seconds), short)),
-            Column::PerPacket(key) => {
+            Column::PerPacket(key, _) => {
                 let value = row.events.get(key).filter(|_| row.packets > 0)?;
                 Some(Cell::new(&value.map(|count| count as f64 / row.packets as f64), number))
             }
@@ -128,8 +145,16 @@ impl<T: Copy> Value<T> {
     }
 }
 
+/// A column's heading, with its unit unless the name says that.
+pub(crate) fn title(key: &Key) -> String {
+    printable(&match (key.name.replace("_per_packet", "/pkt"), key.unit.as_deref().unwrap_or("")) {
+        (title, unit) if unit.is_empty() || title.split(['_', '/']).any(|word| word == unit) => title,
+        (title, unit) => format!("{title} ({unit})"),
+    })
+}
+
 /// A rare event must not be rounded to nothing.
-fn number(value: f64) -> String {
+pub(crate) fn number(value: f64) -> String {
     if value != 0.0 && value.abs() < 0.01 { format!("{value:.1e}") } else { format!("{value:.2}") }
 }
 

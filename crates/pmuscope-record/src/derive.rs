@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use indexmap::IndexMap;
-use pmuscope_events::Problem;
+use pmuscope_events::{EventSet, Problem, Use};
 
 use crate::formulas::Formulas;
 use crate::row::{Group, Named};
@@ -38,51 +38,65 @@ struct Cover<'a> {
     packets: u64,
 }
 
-impl Measured<'_> {
+impl<'a> Measured<'a> {
+    /// A side of a row whose events have been derived already.
+    pub(crate) fn again(calls: u64, packets: u64, groups: &'a [Group]) -> Self {
+        static NONE: LazyLock<IndexMap<Arc<str>, Arc<Problem>>> = LazyLock::new(IndexMap::new);
+        Self { calls, packets, groups, absent: &NONE, off_pmu: None, clock: None, hybrid: false }
+    }
+
     pub(crate) fn events(&self, formulas: &Formulas) -> Values<u64> {
-        formulas.events(|_, key| match self.cover(|| std::iter::once(key)) {
-            Ok(cover) => cover.value(cover.count(key)),
-            Err(problem) => Value::absent(problem),
+        formulas.events(|_, key| {
+            if let Some(problem) = self.absent.get(key) {
+                return Value::absent(problem);
+            }
+            let cover = self.cover(|group| self.groups[group].raw.get(key).is_some());
+            let missed_some = cover.included.count_ones() as usize != self.groups.len();
+            match self.off_pmu {
+                Some(problem) if missed_some && (self.hybrid || cover.calls == 0) => Value::absent(problem),
+                _ if cover.calls == 0 && self.calls > 0 => Value::absent(&NOT_SAMPLED),
+                _ => cover.value(cover.count(key)),
+            }
         })
     }
 
-    /// A metric is computed over the calls in which all of its events were measured, so that a ratio compares like with like.
-    pub(crate) fn metrics(&self, formulas: &Formulas, events: &Values<u64>) -> Values<f64> {
-        let name = |event: usize| &*formulas.event_keys()[event].name;
-        formulas.metrics(|metric| {
-            // With one group, those are the calls that each of the events covers.
-            if self.groups.len() <= 1 {
-                return metric.over(self.calls, self.packets, events.values());
-            }
-            self.cover(|| metric.events().map(name)).map_or_else(Value::absent, |cover| {
-                metric.evaluate(self.calls, self.packets, &cover.value(()), |event| Some(cover.count(name(event))))
-            })
+    pub(crate) fn metrics(&self, formulas: &Formulas, instance: Option<&str>, events: &Values<u64>) -> Values<f64> {
+        let count = self.counts_for_metrics(events);
+        formulas.metrics(instance, |_, metric| {
+            metric.evaluate(self.calls, self.packets, |_, place| count(place).map(|count| count as f64))
         })
+    }
+
+    /// The count that a formula is to use in each place. It is over the calls in which all of the formula's events were
+    /// measured, so that a ratio compares like with like. If no group has them all, it is the same for the largest
+    /// part of the formula that one has.
+    #[inline]
+    pub(crate) fn counts_for_metrics<'s>(&'s self, events: &'s Values<u64>) -> impl Fn(&Use) -> Value<u64> {
+        let set_of = |group: &Group| {
+            let keys = (0..EventSet::BITS).zip(events.keys());
+            keys.filter(|(_, key)| group.raw.get(&key.name).is_some()).fold(0, |set, (event, _)| set | 1 << event)
+        };
+        // With one group, those are the calls that each of the events covers.
+        let sets: Vec<EventSet> =
+            if self.groups.len() > 1 { self.groups.iter().map(set_of).collect() } else { Vec::new() };
+        move |place| {
+            let Some(own) = events.values().get(place.event) else { return Value::Exact(0) };
+            let scope = place.scopes.iter().find(|scope| sets.iter().any(|set| *scope & !set == 0));
+            let Some(scope) = scope.filter(|_| own.problem().is_none()) else { return own.clone() };
+            let cover = self.cover(|group| scope & !sets[group] == 0);
+            cover.value(cover.count(&events.keys()[place.event].name))
+        }
     }
 
     #[inline]
-    fn cover<'k, I: Iterator<Item = &'k str>>(&self, keys: impl Fn() -> I) -> Result<Cover<'_>, &Arc<Problem>> {
-        if let Some(problem) = keys().find_map(|key| self.absent.get(key)) {
-            return Err(problem);
+    fn cover(&self, is_included: impl Fn(usize) -> bool) -> Cover<'_> {
+        let mut cover = Cover { row: self, included: 0, calls: 0, packets: 0 };
+        for (bit, group) in (0..u64::BITS as usize).zip(self.groups).filter(|(bit, _)| is_included(*bit)) {
+            cover.included |= 1 << bit;
+            cover.calls = cover.calls.saturating_add(group.calls);
+            cover.packets = cover.packets.saturating_add(group.packets);
         }
-        let (mut cover, mut missed_some) = (Cover { row: self, included: 0, calls: 0, packets: 0 }, false);
-        for (bit, group) in (0..u64::BITS).zip(self.groups) {
-            if keys().all(|key| group.raw.get(key).is_some()) {
-                cover.included |= 1 << bit;
-                cover.calls = cover.calls.saturating_add(group.calls);
-                cover.packets = cover.packets.saturating_add(group.packets);
-            } else {
-                missed_some = true;
-            }
-        }
-        if keys().next().is_none() {
-            (cover.calls, cover.packets) = (self.calls, self.packets);
-        }
-        match self.off_pmu {
-            Some(problem) if missed_some && (self.hybrid || cover.calls == 0) => Err(problem),
-            _ if cover.calls == 0 && self.calls > 0 => Err(&NOT_SAMPLED),
-            _ => Ok(cover),
-        }
+        cover
     }
 }
 

@@ -40,7 +40,7 @@ pub struct SessionDescription {
     pub metrics: IndexMap<Arc<str>, Metric>,
     /// The control thread, if there is one.
     pub control: Option<Control>,
-    /// What is amiss with the session as a whole.
+    /// What is amiss with the session as a whole, or with its plan.
     pub notes: Vec<Problem>,
 }
 

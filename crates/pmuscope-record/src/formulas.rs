@@ -2,31 +2,39 @@
 
 use std::sync::{Arc, LazyLock};
 
-use pmuscope_events::{Formula, Metric, Problem, RowVariable};
+use indexmap::IndexMap;
+use pmuscope_events::{Formula, Metric, Problem, RowVariable, Use};
 
 use crate::snapshot::Snapshot;
 use crate::value::{Key, Keys, Value, Values, shared};
 
+pub(crate) static NOT_ON_THIS_CPU: LazyLock<Arc<Problem>> = LazyLock::new(|| {
+    Problem::new("the bundle has no way to measure it on this CPU").fix("see `pmuscope explain BUNDLE`").into()
+});
 static NO_PACKETS: LazyLock<Arc<Problem>> =
-    LazyLock::new(|| Problem::new("the node has handled no packets").fix("read its events, which are totals").into());
+    LazyLock::new(|| Problem::new("no packets were handled").fix("read the events, which are totals").into());
 static NOT_A_NUMBER: LazyLock<Arc<Problem>> = LazyLock::new(|| {
     Problem::new("the formula divides by zero or overflows").fix("check the counts of the events that it uses").into()
 });
 
 /// What every row of an epoch has.
 #[derive(Debug)]
-pub(crate) struct Formulas {
+pub struct Formulas {
     events: Keys,
     metrics: Keys,
     bound: Vec<Bound>,
+    /// For each core type that has formulas of its own.
+    by_instance: IndexMap<Arc<str>, Vec<Bound>>,
 }
 
 /// One metric's formula.
-#[derive(Debug)]
-pub(crate) struct Bound {
-    formula: Formula,
+#[derive(Debug, PartialEq)]
+pub struct Bound {
+    formula: Option<Formula>,
     /// For each of the formula's names, in order.
     inputs: Vec<Input>,
+    /// For each of those that is an event.
+    pub uses: Vec<Use>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,43 +42,75 @@ enum Input {
     Calls,
     Packets,
     Constant(f64),
-    /// By its position among the events.
+    /// By its position among the uses.
     Event(usize),
 }
 
 impl Formulas {
-    pub(crate) fn new<'a>(
+    /// Binds metrics to at most 64 events, for a snapshot that covers `seconds`.
+    pub fn new<'a>(
         events: impl IntoIterator<Item = &'a Arc<str>>,
-        metrics: impl IntoIterator<Item = (Arc<str>, Metric)>,
+        metrics: &IndexMap<Arc<str>, Metric>,
         ticks_per_second: f64,
+        seconds: f64,
     ) -> Self {
         let events: Vec<Key> = events.into_iter().cloned().map(Key::event).collect();
-        let input = |name: &str| match RowVariable::named(name) {
-            Some(RowVariable::Calls) => Input::Calls,
-            Some(RowVariable::Packets) => Input::Packets,
-            Some(RowVariable::TicksPerSecond) => Input::Constant(ticks_per_second),
-            None => events.iter().position(|key| *key.name == *name).map_or(Input::Constant(f64::NAN), Input::Event),
+        let position = |name: &str| events.iter().take(u64::BITS as usize).position(|key| *key.name == *name);
+        let bind = |formula: Option<&Formula>| {
+            let mut uses = 0..;
+            let input = |name: &str| match (position(name).and_then(|_| uses.next()), RowVariable::named(name)) {
+                (Some(place), _) => Input::Event(place),
+                (_, Some(RowVariable::Calls)) => Input::Calls,
+                (_, Some(RowVariable::Packets)) => Input::Packets,
+                (_, Some(RowVariable::Seconds)) => Input::Constant(seconds),
+                (_, Some(RowVariable::TicksPerSecond)) => Input::Constant(ticks_per_second),
+                (_, None) => Input::Constant(f64::NAN),
+            };
+            Bound {
+                inputs: formula.into_iter().flat_map(Formula::names).map(input).collect(),
+                uses: formula.map(|formula| Use::all_in(formula, position)).unwrap_or_default(),
+                formula: formula.cloned(),
+            }
         };
-        let bind = |(name, Metric { formula, unit })| {
-            (Key { name, unit: Some(unit) }, Bound { inputs: formula.names().map(input).collect(), formula })
-        };
-        let (metrics, bound) = metrics.into_iter().map(bind).unzip();
-        Self { events: shared(events), metrics: shared(metrics), bound }
+        let bind_all = |instance| metrics.values().map(|metric| bind(metric.formula_on(instance))).collect();
+        let mut by_instance = IndexMap::new();
+        for instance in metrics.values().flat_map(|metric| metric.by_instance.keys()) {
+            by_instance.entry(Arc::clone(instance)).or_insert_with(|| bind_all(Some(instance)));
+        }
+        let key = |(name, metric): (&Arc<str>, &Metric)| Key { name: name.clone(), unit: Some(metric.unit.clone()) };
+        let (bound, metrics) = (bind_all(None), shared(metrics.iter().map(key).collect()));
+        Self { events: shared(events), metrics, bound, by_instance }
     }
 
-    /// Those of a snapshot, as far as its rows show them.
-    pub(crate) fn of(snapshot: &Snapshot) -> Self {
+    /// Those of a session's snapshot, as far as its rows show them.
+    pub(crate) fn of(snapshot: &Snapshot, seconds: f64) -> Self {
         let first = || snapshot.nodes().take(1);
+        let parse = |text: Option<&String>| Formula::try_from(text?.clone()).ok();
         let metric = |Key { name, unit }: &Key| {
-            let formula = snapshot.formulas.get(name)?.clone().try_into().ok()?;
-            Some((Arc::clone(name), Metric { formula, unit: unit.clone().unwrap_or_default() }))
+            let own = snapshot
+                .formulas_by_instance
+                .iter()
+                .filter_map(|(instance, formulas)| Some((Arc::clone(instance), parse(formulas.get(name)?.as_ref()))));
+            let (formula, unit) = (parse(snapshot.formulas.get(name)), unit.clone().unwrap_or_default());
+            (Arc::clone(name), Metric { formula, by_instance: own.collect(), unit, hint: None })
         };
         let events = first().flat_map(|row| row.events.keys()).map(|key| &key.name);
-        Self::new(events, first().flat_map(|row| row.metrics.keys()).filter_map(metric), snapshot.host.ticks_per_second)
+        let metrics = first().flat_map(|row| row.metrics.keys()).map(metric).collect();
+        Self::new(events, &metrics, snapshot.host.ticks_per_second, seconds)
     }
 
     pub(crate) fn event_keys(&self) -> &[Key] {
         self.events.as_deref().map_or(&[], Vec::as_slice)
+    }
+
+    /// The metrics' names and units.
+    pub fn metric_keys(&self) -> &[Key] {
+        self.metrics.as_deref().map_or(&[], Vec::as_slice)
+    }
+
+    /// A core type's formula for each.
+    pub fn on(&self, instance: Option<&str>) -> &[Bound] {
+        instance.and_then(|instance| self.by_instance.get(instance)).unwrap_or(&self.bound)
     }
 
     /// A value for each event, given its position and its name.
@@ -78,59 +118,45 @@ impl Formulas {
         Values::new(&self.events, self.event_keys().iter().enumerate().map(|(event, key)| value(event, &key.name)))
     }
 
-    /// A value for each metric.
-    pub(crate) fn metrics(&self, value: impl Fn(&Bound) -> Value<f64>) -> Values<f64> {
-        Values::new(&self.metrics, self.bound.iter().map(value))
-    }
-
-    /// A value for each metric that needs neither calls nor packets.
-    pub(crate) fn thread_metrics(&self, events: &Values<u64>) -> Values<f64> {
-        let all = self.metrics.iter().flat_map(|keys| keys.iter()).zip(&self.bound);
-        let suitable =
-            all.filter(|(_, bound)| !bound.inputs.iter().any(|i| matches!(i, Input::Calls | Input::Packets)));
-        suitable.map(|(key, bound)| (key.clone(), bound.over(0, 0, events.values()))).collect()
+    /// A value for each metric, given its position and its formula.
+    pub(crate) fn metrics(&self, instance: Option<&str>, value: impl Fn(usize, &Bound) -> Value<f64>) -> Values<f64> {
+        Values::new(&self.metrics, self.on(instance).iter().enumerate().map(|(metric, bound)| value(metric, bound)))
     }
 }
 
 impl Bound {
-    /// The positions of the events that it reads.
-    pub(crate) fn events(&self) -> impl Iterator<Item = usize> {
-        self.inputs.iter().filter_map(|input| if let Input::Event(event) = input { Some(*event) } else { None })
+    /// Whether it reads `calls`.
+    pub fn needs_calls(&self) -> bool {
+        self.inputs.contains(&Input::Calls)
     }
 
-    /// Its value from a row's events. It is as sure as the least sure of those that it reads.
+    /// Whether it reads `packets`.
+    pub fn needs_packets(&self) -> bool {
+        self.inputs.contains(&Input::Packets)
+    }
+
+    /// Its value, given the count for each of its uses by position. It can be trusted as far as the least of them.
     #[inline]
-    pub(crate) fn over(&self, calls: u64, packets: u64, events: &[Value<u64>]) -> Value<f64> {
-        let mut sure_as = &Value::Exact(0);
-        for value in self.events().filter_map(|event| events.get(event)).filter(|value| !value.is_exact()) {
-            if sure_as.is_exact() || value.coverage() < sure_as.coverage() {
-                sure_as = value;
-            }
-        }
-        self.evaluate(calls, packets, sure_as, |event| events.get(event)?.get())
-    }
-
-    /// Its value from the count of each event.
-    pub(crate) fn evaluate(
-        &self,
-        calls: u64,
-        packets: u64,
-        sure_as: &Value<impl Copy>,
-        count: impl Fn(usize) -> Option<u64>,
-    ) -> Value<f64> {
-        if let Some(problem) = sure_as.problem() {
-            return Value::absent(problem);
-        }
-        let (mut inputs, calls, packets) = (self.inputs.iter(), calls as f64, packets as f64);
-        let value = self.formula.evaluate(|_| match *inputs.next()? {
-            Input::Calls => Some(calls),
-            Input::Packets => Some(packets),
+    pub fn evaluate(&self, calls: u64, packets: u64, count: impl Fn(usize, &Use) -> Value<f64>) -> Value<f64> {
+        let Some(formula) = &self.formula else { return Value::absent(&NOT_ON_THIS_CPU) };
+        let (mut inputs, mut least_sure) = (self.inputs.iter(), Value::Exact(0.0));
+        let value = formula.evaluate(|_| match *inputs.next()? {
+            Input::Calls => Some(calls as f64),
+            Input::Packets => Some(packets as f64),
             Input::Constant(value) => Some(value),
-            Input::Event(event) => Some(count(event)? as f64),
+            Input::Event(place) => {
+                let count = count(place, &self.uses[place]);
+                let number = count.get();
+                if !count.is_exact() && count.coverage() <= least_sure.coverage() {
+                    least_sure = count;
+                }
+                number
+            }
         });
         match value {
-            Some(value) => sure_as.map(|_| value),
-            None if packets == 0.0 && self.inputs.contains(&Input::Packets) => Value::absent(&NO_PACKETS),
+            _ if least_sure.problem().is_some() => least_sure,
+            Some(value) => least_sure.map(|_| value),
+            None if packets == 0 && self.needs_packets() => Value::absent(&NO_PACKETS),
             None => Value::absent(&NOT_A_NUMBER),
         }
     }

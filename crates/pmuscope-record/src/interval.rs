@@ -21,35 +21,39 @@ impl Snapshot {
     /// What has happened since `earlier`. If that is of another session or epoch, it is all of this epoch.
     #[must_use]
     pub fn since(&self, earlier: &Self) -> Self {
-        if (&self.session, self.epoch) != (&earlier.session, earlier.epoch) {
+        if (&self.session, self.epoch) != (&earlier.session, earlier.epoch) || self.stat.is_some() {
             return self.clone();
         }
         let nodes: HashMap<_, _> = earlier.nodes().map(|row| ((row.probe, &row.thread, &row.node), row)).collect();
         let threads: HashMap<_, _> = earlier.thread_rows().map(|row| (row.probe, row)).collect();
-        let (formulas, clock) = (Formulas::of(self), self.clock.as_ref());
-        let mut sum = ThreadSum::new(&formulas, clock);
-        let mut row_since = |row: &Row| match row {
-            Row::Node(row) => {
-                let before = nodes.get(&(row.probe, &row.thread, &row.node));
-                let row = before.map_or_else(|| row.clone(), |before| node_since(row, before, &formulas, clock));
-                sum.add(&row);
-                Row::Node(row)
-            }
-            Row::Thread(row) => {
-                let sum = std::mem::replace(&mut sum, ThreadSum::new(&formulas, clock));
-                let sums = sum.events(|key| row.events.get(key)?.problem());
-                let (metrics, events) =
-                    (formulas.thread_metrics(&sums), thread_events(row, threads.get(&row.probe).copied(), &sums));
-                Row::Thread(ThreadRow { metrics, events, busy: sum.busy(), ..row.clone() })
-            }
-        };
-        let rows = self.rows.iter().map(&mut row_since).collect();
-        Self { seconds: self.seconds - earlier.seconds, rows, ..self.without_rows() }
+        let seconds = self.seconds - earlier.seconds;
+        let (formulas, clock) = (Formulas::of(self, seconds), self.clock.as_ref());
+        let mut rows: Vec<Row> = Vec::with_capacity(self.rows.len());
+        for row in &self.rows {
+            rows.push(match row {
+                Row::Node(row) => {
+                    let before = nodes.get(&(row.probe, &row.thread, &row.node));
+                    Row::Node(node_since(row, before.copied(), &formulas, clock))
+                }
+                Row::Thread(row) => {
+                    let mut sum = ThreadSum::new(&formulas, clock, row.instance.clone(), self.has_turns());
+                    let own =
+                        rows.iter().rev().map_while(|row| if let Row::Node(row) = row { Some(row) } else { None });
+                    own.for_each(|row| sum.add(row));
+                    let sums = sum.events(|key| row.events.get(key)?.problem());
+                    let events = thread_events(row, threads.get(&row.probe).copied(), &sums);
+                    Row::Thread(ThreadRow { metrics: sum.metrics(&sums), events, busy: sum.busy(), ..row.clone() })
+                }
+                Row::System(_) => row.clone(),
+            });
+        }
+        Self { seconds, rows, ..self.without_rows() }.with_bottlenecks()
     }
 
     fn without_rows(&self) -> Self {
         Self {
             rows: Vec::new(),
+            bottlenecks: Vec::new(),
             app: self.app.clone(),
             session: self.session.clone(),
             labels: self.labels.clone(),
@@ -57,7 +61,10 @@ impl Snapshot {
             bundle: self.bundle.clone(),
             control: self.control.clone(),
             clock: self.clock.clone(),
+            stat: self.stat.clone(),
             formulas: self.formulas.clone(),
+            formulas_by_instance: self.formulas_by_instance.clone(),
+            hints: self.hints.clone(),
             threads: self.threads.clone(),
             notes: self.notes.clone(),
             ..*self
@@ -65,16 +72,17 @@ impl Snapshot {
     }
 }
 
-fn node_since(row: &NodeRow, before: &NodeRow, formulas: &Formulas, clock: Option<&Arc<str>>) -> NodeRow {
-    let (calls, packets) = (row.calls.saturating_sub(before.calls), row.packets.saturating_sub(before.packets));
-    let idle_calls = row.idle.calls.saturating_sub(before.idle.calls);
-    let (groups, idle_groups) =
-        (groups_since(&row.groups, &before.groups), groups_since(&row.idle.groups, &before.idle.groups));
+fn node_since(row: &NodeRow, before: Option<&NodeRow>, formulas: &Formulas, clock: Option<&Arc<str>>) -> NodeRow {
+    let since = |count: fn(&NodeRow) -> u64| count(row).saturating_sub(before.map_or(0, count));
+    let (calls, packets, idle_calls) = (since(|row| row.calls), since(|row| row.packets), since(|row| row.idle.calls));
+    let since = |groups: fn(&NodeRow) -> &[Group]| groups_since(groups(row), before.map_or(&[], groups));
+    let (groups, idle_groups) = (since(|row| &row.groups), since(|row| &row.idle.groups));
     let (absent, idle_absent) = (absent(&row.events), absent(&row.idle.events));
     let measured = |calls, packets, groups, absent| {
-        let lacks =
-            |group: &Group| row.events.iter().any(|(k, value)| value.get().is_some() && group.raw.get(k).is_none());
-        let off_pmu = <[Group]>::iter(groups).any(lacks).then(|| &*OFF_PMU);
+        let is_clock = |key: &str| clock.is_some_and(|clock| **clock == *key);
+        let has_counters = row.events.iter().any(|(key, value)| value.get().is_some() && !is_clock(key));
+        let lacks_them = |group: &Group| has_counters && group.raw.iter().all(|(key, _)| is_clock(key));
+        let off_pmu = <[Group]>::iter(groups).any(lacks_them).then(|| &*OFF_PMU);
         Measured {
             calls,
             packets,
@@ -94,14 +102,17 @@ fn node_since(row: &NodeRow, before: &NodeRow, formulas: &Formulas, clock: Optio
         node: Arc::clone(&row.node),
         calls,
         packets,
-        metrics: busy.metrics(formulas, &events),
+        metrics: busy.metrics(formulas, row.instance.as_deref(), &events),
         events,
         idle: if idle_calls == 0 {
             Idle::default()
         } else {
             Idle { calls: idle_calls, events: idle.events(formulas), groups: idle_groups.clone() }
         },
-        histogram: row.histogram.as_ref().and_then(|histogram| histogram.since(before.histogram.as_deref())),
+        histogram: row
+            .histogram
+            .as_ref()
+            .and_then(|histogram| histogram.since(before.and_then(|row| row.histogram.as_deref()))),
         groups: groups.clone(),
         ..*row
     }

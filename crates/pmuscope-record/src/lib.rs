@@ -12,6 +12,7 @@ mod columns;
 mod derive;
 mod description;
 mod formulas;
+mod hints;
 mod histogram;
 mod interval;
 mod process;
@@ -19,6 +20,7 @@ mod reader;
 mod row;
 mod segment;
 mod snapshot;
+mod stat_table;
 mod table;
 mod thread_reader;
 mod total;
@@ -27,15 +29,17 @@ mod value;
 pub use app::{App, Unreadable};
 pub use columns::{ABSENT, Cell, Columns, percent, short};
 pub use description::{GroupDescription, Role, SessionDescription, ThreadDescription, is_label_key, now};
+pub use formulas::{Bound, Formulas};
+pub use hints::Bottleneck;
 pub use histogram::Histogram;
 pub use process::{Process, Task, Usage};
 pub use reader::{Contents, Position, read_segment};
-pub use row::{Group, Idle, Named, NodeRow, Row, ThreadRow, Weighted};
+pub use row::{Group, Idle, Named, NodeRow, Row, SystemRow, TOTAL, ThreadRow, Weighted};
 pub use segment::{
     Block, Buckets, Cells, Holder, MAX_NAME_BYTES, MAX_NODES, MAX_THREADS, Pace, Place, RowId, Segment, Totals,
     UNATTRIBUTED, check_file_size, remove_if_crashed, segment_dir,
 };
-pub use snapshot::{Budget, Control, Note, Snapshot, State, Thread, json};
+pub use snapshot::{Budget, Control, NO_INTERFACE, NO_NODES, Note, Packets, Snapshot, Stat, State, Thread, json};
 pub use table::aligned;
 pub use thread_reader::ThreadReader;
 pub use value::{Key, Value, Values};

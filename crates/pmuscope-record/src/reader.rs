@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::time::SystemTime;
 
 use pmuscope_events::Problem;
 
@@ -12,7 +11,7 @@ use crate::process::Process;
 use crate::row::{NodeRow, Row};
 use crate::segment::layout::{Extent, Head, damaged};
 use crate::segment::{MAX_NODES, MAX_THREADS, Patience, RowId, UNATTRIBUTED};
-use crate::snapshot::{Note, SCHEMA, Snapshot, State};
+use crate::snapshot::{Note, Snapshot, State};
 use crate::thread_reader::ThreadReader;
 
 const FOREIGN: &str = "(another session's)";
@@ -34,6 +33,8 @@ pub(crate) struct Source<'a> {
 pub struct Contents<'a> {
     /// The session and its plan.
     pub description: SessionDescription,
+    /// The epoch's length so far.
+    pub seconds: f64,
     pub(crate) formulas: Formulas,
     pub(crate) process: &'a Process,
     pub(crate) patience: &'a Patience,
@@ -107,15 +108,18 @@ impl<'a> Source<'a> {
                 None => private_extents += 1,
             }
         }
-        if blocks.len() > MAX_THREADS || description.events.len() > pmuscope_events::MAX_EVENTS + 1 {
+        if blocks.len() > MAX_THREADS || description.events.len() > pmuscope_events::MAX_PLAN_EVENTS + 1 {
             return Err(damaged());
         }
         blocks.sort_by_key(|(probe, _)| *probe);
         let Self { head, process, ref patience, note, .. } = *self;
+        let until = description.stopped.or(head.closed()).unwrap_or_else(now);
+        let seconds = until.saturating_sub(description.started) as f64 / 1e9;
         let formulas =
-            Formulas::new(&description.events, description.metrics.clone(), description.host.ticks_per_second);
+            Formulas::new(&description.events, &description.metrics, description.host.ticks_per_second, seconds);
         Ok(Contents {
             description,
+            seconds,
             formulas,
             process,
             patience,
@@ -129,12 +133,6 @@ impl<'a> Source<'a> {
 }
 
 impl Contents<'_> {
-    /// The epoch's length so far.
-    pub fn seconds(&self) -> f64 {
-        let until = self.description.stopped.or(self.head.closed()).unwrap_or_else(now);
-        until.saturating_sub(self.description.started) as f64 / 1e9
-    }
-
     /// Whether the application has closed its session.
     pub fn is_closed(&self) -> bool {
         self.head.closed().is_some()
@@ -185,7 +183,6 @@ impl Contents<'_> {
     pub fn snapshot(&self) -> Result<Snapshot, Problem> {
         let names: Vec<(Position, Arc<str>)> = self.positions().map(|at| (at, self.node_name(at))).collect();
         let (mut threads, mut rows, mut notes) = (Vec::new(), Vec::new(), self.session_notes());
-        let seconds = self.seconds();
         for thread in self.threads(0) {
             let thread = thread?;
             let mut sum = thread.sum();
@@ -200,26 +197,25 @@ impl Contents<'_> {
             thread.add_notes(&mut notes);
         }
         let description = self.description.clone();
-        Ok(Snapshot {
-            schema: SCHEMA,
+        let snapshot = Snapshot {
             app: description.app,
             pid: description.pid,
             session: description.session,
             state: Some(if self.is_closed() { State::Closed } else { State::Running }),
-            time: SystemTime::UNIX_EPOCH.elapsed().ok().map(|time| time.as_micros() as f64 / 1e6),
             labels: description.labels,
             host: description.host,
             bundle: description.bundle,
             epoch: description.epoch,
-            seconds,
+            seconds: self.seconds,
             counting: description.counting,
             control: description.control,
             clock: description.clock,
-            formulas: description.metrics.into_iter().map(|(name, metric)| (name, metric.formula.into())).collect(),
             threads,
             rows,
             notes,
-        })
+            ..Snapshot::of_metrics(&description.metrics)
+        };
+        Ok(snapshot.with_bottlenecks())
     }
 
     fn session_notes(&self) -> Vec<Note> {

@@ -15,8 +15,10 @@ use crate::value::{Value, Values};
 pub enum Row {
     /// A stage of a worker's loop.
     Node(NodeRow),
-    /// A worker.
+    /// A worker, or what `stat` has counted of a command, a process or a thread.
     Thread(ThreadRow),
+    /// A CPU or an uncore instance, or a total of several.
+    System(SystemRow),
 }
 
 /// One node of one thread.
@@ -60,6 +62,12 @@ pub struct ThreadRow {
     pub tid: u32,
     /// The probe's number.
     pub probe: u32,
+    /// The core type, on a hybrid CPU.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance: Option<Arc<str>>,
+    /// An interface's, under `stat --per-packet`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub packets: Option<u64>,
     /// The sum of its nodes, idle polls included, and then what the kernel counts for every thread.
     pub events: Values<u64>,
     /// Those of the bundle's metrics that need neither calls nor packets.
@@ -67,6 +75,30 @@ pub struct ThreadRow {
     /// The share of its nodes' time that did not go to idle polls.
     pub busy: Value<f64>,
 }
+
+/// What `stat` has counted of a CPU or an uncore instance, or of several.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SystemRow {
+    /// The source, or [`TOTAL`]. The total of one core type has that type's name.
+    pub instance: Arc<str>,
+    /// The CPU, or the one that an uncore instance is reached through. A total has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<usize>,
+    /// Its socket, unless it spans several or sysfs does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub socket: Option<u32>,
+    /// An interface's, under `--per-packet`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub packets: Option<u64>,
+    /// In sysfs's unit, where it has one.
+    #[serde(serialize_with = "whole_counts")]
+    pub events: Values<f64>,
+    /// The bundle's metrics.
+    pub metrics: Values<f64>,
+}
+
+/// The name of a row that sums others.
+pub const TOTAL: &str = "total";
 
 /// A node's empty polls.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -113,6 +145,54 @@ pub struct Weighted {
 pub struct Named<T> {
     keys: Arc<[Arc<str>]>,
     values: Box<[T]>,
+}
+
+impl Row {
+    /// What it describes, in words.
+    pub fn label(&self) -> String {
+        let on = |instance: &Option<Arc<str>>| instance.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
+        match self {
+            Self::Node(row) => row.node.to_string(),
+            Self::Thread(row) if row.tid == 0 => format!("{}{}", row.thread, on(&row.instance)),
+            Self::Thread(row) => format!("{}-{}{}", row.thread, row.tid, on(&row.instance)),
+            Self::System(SystemRow { instance, cpu, socket, .. }) => {
+                let socket = socket.map(|socket| format!("S{socket} ")).unwrap_or_default();
+                match cpu {
+                    Some(cpu) if &**instance == "cpu" => format!("{socket}CPU{cpu}"),
+                    Some(cpu) => format!("{socket}{instance} (CPU{cpu})"),
+                    None => format!("{socket}{instance}"),
+                }
+            }
+        }
+    }
+
+    /// Whether it sums other rows of a `stat`, over all sockets.
+    pub fn is_total(&self) -> bool {
+        match self {
+            Self::Node(_) => false,
+            Self::Thread(row) => row.tid == 0,
+            Self::System(row) => row.cpu.is_none() && row.socket.is_none(),
+        }
+    }
+
+    /// Its events.
+    pub fn events(&self) -> Values<f64> {
+        match self {
+            Self::Node(NodeRow { events, .. }) | Self::Thread(ThreadRow { events, .. }) => {
+                events.map(|count| count as f64)
+            }
+            Self::System(row) => row.events.clone(),
+        }
+    }
+
+    /// Its metrics.
+    pub fn metrics(&self) -> &Values<f64> {
+        match self {
+            Self::Node(NodeRow { metrics, .. })
+            | Self::Thread(ThreadRow { metrics, .. })
+            | Self::System(SystemRow { metrics, .. }) => metrics,
+        }
+    }
 }
 
 impl Group {
@@ -178,9 +258,25 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Named<T> {
     }
 }
 
+/// A number that is written without a fraction if it has none.
+#[derive(Clone, Copy)]
+struct Whole(f64);
+
+impl Serialize for Whole {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.0 == self.0 as u64 as f64 {
+            serializer.serialize_u64(self.0 as u64)
+        } else {
+            serializer.serialize_f64(self.0)
+        }
+    }
+}
+
 /// A cost in instructions is a whole number, and is written as one. A cost in ticks is an average.
 pub(crate) fn whole_where_possible<S: Serializer>(costs: &Named<f64>, serializer: S) -> Result<S::Ok, S::Error> {
-    let number =
-        |cost: f64| if cost == cost as u64 as f64 { serde_json::Value::from(cost as u64) } else { cost.into() };
-    serializer.collect_map(costs.iter().map(|(event, cost)| (event, number(*cost))))
+    serializer.collect_map(costs.iter().map(|(event, cost)| (event, Whole(*cost))))
+}
+
+fn whole_counts<S: Serializer>(counts: &Values<f64>, serializer: S) -> Result<S::Ok, S::Error> {
+    counts.map(Whole).serialize(serializer)
 }

@@ -1,16 +1,28 @@
 //! The snapshot, which is also its JSON form. `docs/reference.md` describes the fields for users.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
+use std::time::SystemTime;
 
 use indexmap::IndexMap;
-use pmuscope_events::{HostDescription, Problem};
+use pmuscope_events::{Hint, HostDescription, Metric, Problem};
 use serde::{Deserialize, Serialize};
 
+use crate::hints::Bottleneck;
 use crate::row::{Named, NodeRow, Row, ThreadRow, whole_where_possible};
+use crate::value::Value;
 
-pub(crate) const SCHEMA: u64 = 1;
+const SCHEMA: u64 = 1;
 
-/// The rows of a session at one moment.
+/// Why `stat` has no value for a metric that reads `packets`, unless it is given an interface.
+pub static NO_INTERFACE: LazyLock<Arc<Problem>> = LazyLock::new(|| {
+    Problem::new("there are no packets to divide by").fix("name an interface with --per-packet").into()
+});
+/// Why it has none for one that reads `calls`, nor a `busy`.
+pub static NO_NODES: LazyLock<Arc<Problem>> = LazyLock::new(|| {
+    Problem::new("only an application's own probes see its calls").fix("open a session in the application").into()
+});
+
+/// The rows of a session, or of a `stat`, at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     /// The version of this format.
@@ -48,12 +60,50 @@ pub struct Snapshot {
     pub clock: Option<Arc<str>>,
     /// The formula of each metric, so that an interval's can be worked out from two snapshots.
     pub formulas: Named<String>,
+    /// The same for each core type on which some differ, with `None` for one that it lacks.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub formulas_by_instance: IndexMap<Arc<str>, IndexMap<Arc<str>, Option<String>>>,
+    /// What the bundle says about each metric that can be high.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub hints: IndexMap<Arc<str>, Hint>,
+    /// What follows from those and the rows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bottlenecks: Vec<Bottleneck>,
+    /// What was counted from outside, if this is no session.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stat: Option<Stat>,
     /// How each thread counts.
     pub threads: Vec<Thread>,
     /// For each thread, one per node that it has called, and then its own.
     pub rows: Vec<Row>,
     /// What a reader of the numbers should know, each thing once.
     pub notes: Vec<Note>,
+}
+
+/// A run of `stat`, or one interval of it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stat {
+    /// What it counted, in words.
+    pub target: String,
+    /// `user` or `user and kernel`, for the events that have no modifier. `None` if none of them has modes.
+    pub modes: Option<String>,
+    /// For an interval, the seconds from the start of the run to its end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub elapsed: Option<f64>,
+    /// From `--per-packet`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub packets: Option<Packets>,
+}
+
+/// An interface's packets.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Packets {
+    /// Its name.
+    pub interface: String,
+    /// Which of its counters were added up.
+    pub counter: String,
+    /// By how much they grew.
+    pub count: Value<u64>,
 }
 
 /// What has become of an application.
@@ -96,6 +146,9 @@ pub struct Thread {
     /// What it has made of `--budget`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub budget: Option<Budget>,
+    /// The events of each group, if there are several, which take turns.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<Vec<Arc<str>>>,
     /// What one lap costs.
     #[serde(serialize_with = "whole_where_possible")]
     pub cost_per_call: Named<f64>,
@@ -124,6 +177,29 @@ pub struct Note {
 }
 
 impl Snapshot {
+    /// One that is taken now, of a plan with these metrics, with nothing in it yet.
+    pub fn of_metrics(metrics: &IndexMap<Arc<str>, Metric>) -> Self {
+        let mut snapshot = Self {
+            schema: SCHEMA,
+            time: SystemTime::UNIX_EPOCH.elapsed().ok().map(|time| time.as_micros() as f64 / 1e6),
+            formulas: metrics.iter().filter_map(|(name, m)| Some((name.clone(), m.formula.clone()?.into()))).collect(),
+            hints: metrics.iter().filter_map(|(name, m)| Some((name.clone(), m.hint.clone()?))).collect(),
+            ..Self::default()
+        };
+        for (name, metric) in metrics {
+            for (instance, formula) in &metric.by_instance {
+                let own = snapshot.formulas_by_instance.entry(Arc::clone(instance)).or_default();
+                own.insert(Arc::clone(name), formula.clone().map(String::from));
+            }
+        }
+        snapshot
+    }
+
+    /// Whether any thread has groups that take turns.
+    pub(crate) fn has_turns(&self) -> bool {
+        self.threads.iter().any(|thread| !thread.groups.is_empty())
+    }
+
     /// The rows of nodes.
     pub fn nodes(&self) -> impl Iterator<Item = &NodeRow> {
         self.rows.iter().filter_map(|row| if let Row::Node(row) = row { Some(row) } else { None })
@@ -151,6 +227,25 @@ impl Snapshot {
             other => Err(Problem::new(format!("the snapshot has schema {other}, and this release reads {SCHEMA}"))
                 .fix("upgrade pmuscope")),
         }
+    }
+}
+
+impl Stat {
+    /// Whether this is why a metric is absent from any such run.
+    pub fn is_beyond(problem: &Arc<Problem>) -> bool {
+        *problem == *NO_INTERFACE || *problem == *NO_NODES
+    }
+}
+
+impl Note {
+    /// Adds a problem to a list unless it is there already, and an event to those that it makes absent.
+    pub fn add(notes: &mut Vec<Self>, problem: &Problem, absent: Option<&Arc<str>>) {
+        let position = notes.iter().position(|note| note.problem == *problem).unwrap_or_else(|| {
+            notes.push(Self::from(problem.clone()));
+            notes.len() - 1
+        });
+        let events = &mut notes[position].absent;
+        events.extend(absent.filter(|event| !events.contains(event)).cloned());
     }
 }
 

@@ -9,10 +9,30 @@ use crate::columns::{ABSENT, Columns, percent};
 use crate::process::Usage;
 use crate::row::{NodeRow, ThreadRow};
 use crate::snapshot::{Budget, Note, Snapshot, State, Thread};
+use crate::stat_table;
 use crate::value::{Value, Values};
+
+/// A wider table goes on in another below it.
+const MAX_WIDTH: usize = 140;
 
 impl Display for Snapshot {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match &self.stat {
+            Some(stat) => stat_table::write(self, stat, f),
+            None => self.write_threads(f),
+        }?;
+        let mut events = self.nodes().flat_map(|row| row.events.values());
+        let legend = events.any(|value| matches!(value, Value::Estimated { .. }));
+        let legend =
+            legend.then(|| "~ marks an estimate, scaled up from the share of calls under `measured`".to_owned());
+        let lines: Vec<String> =
+            legend.into_iter().chain(self.notes.iter().map(Note::to_string)).chain(self.advice()).collect();
+        if lines.is_empty() { Ok(()) } else { write!(f, "\n\n{}", lines.join("\n")) }
+    }
+}
+
+impl Snapshot {
+    fn write_threads(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (app, what) = (printable(&self.app), printable(self.bundle.as_deref().unwrap_or("events")));
         match self.state {
             Some(State::Crashed) => write!(f, "{app} (crashed): {what}, started {:.2} s ago", self.seconds),
@@ -29,24 +49,19 @@ impl Display for Snapshot {
             if rows.is_some() || own_row.is_some() {
                 write!(f, "\n\n{thread}")?;
             }
-            rows.iter().try_for_each(|rows| write!(f, "\n{}", aligned(&table(rows, &columns), 1)))?;
+            rows.iter().try_for_each(|rows| write!(f, "\n{}", wrapped(&table(self, rows, own_row, &columns))))?;
             own_row.iter().try_for_each(|row| write!(f, "\n{row}"))?;
         }
-        let estimated =
-            self.nodes().flat_map(|row| row.events.iter()).any(|(_, value)| matches!(value, Value::Estimated { .. }));
-        if estimated || !self.notes.is_empty() {
-            writeln!(f)?;
-        }
-        if estimated {
-            write!(f, "\n~ marks an estimate, scaled up from the share of calls under `measured`")?;
-        }
-        self.notes.iter().try_for_each(|note| write!(f, "\n{note}"))
+        Ok(())
     }
 }
 
 impl Display for Thread {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{} (tid {}, {}", printable(&self.thread), self.tid, printable(&self.read))?;
+        if !self.groups.is_empty() {
+            write!(f, ", {} groups in turn", self.groups.len())?;
+        }
         if self.sample > 1 {
             write!(f, ", one burst in {}", self.sample)?;
         }
@@ -57,7 +72,11 @@ impl Display for Thread {
         f.write_str(")")?;
         let costs = self.cost_per_call.iter().filter(|(_, cost)| **cost > 0.0);
         let costs: Vec<String> = costs.map(|(event, cost)| format!("{cost:.1} {}", printable(event))).collect();
-        if costs.is_empty() { Ok(()) } else { write!(f, ": subtracted {} per lap", costs.join(", ")) }
+        match costs.len() {
+            0 => Ok(()),
+            1..=4 => write!(f, ": subtracted {} per lap", costs.join(", ")),
+            count => write!(f, ": subtracted {} and {} more per lap", costs[..3].join(", "), count - 3),
+        }
     }
 }
 
@@ -88,7 +107,7 @@ impl Display for Note {
 }
 
 /// The header and the lines for one thread. A node's idle polls get a line of their own.
-fn table(rows: &[&NodeRow], columns: &Columns) -> Vec<Vec<String>> {
+fn table(snapshot: &Snapshot, rows: &[&NodeRow], thread: Option<&ThreadRow>, columns: &Columns) -> Vec<Vec<String>> {
     let sides =
         || rows.iter().flat_map(|row| [&row.events, &row.idle.events]).filter(|events| !events.values().is_empty());
     // The share is of time if that is counted, and otherwise of the first event that happened at all.
@@ -107,12 +126,21 @@ fn table(rows: &[&NodeRow], columns: &Columns) -> Vec<Vec<String>> {
     header
         .extend(shared.map(|(key, _)| printable(key) + "%").into_iter().chain(sampled.then(|| "measured".to_owned())));
 
+    header.extend(snapshot.has_shares().then(|| "bottleneck".to_owned()));
+    let bottleneck = |metrics: &Values<f64>| {
+        let title =
+            || snapshot.bottleneck(String::new(), metrics).map_or_else(|| ABSENT.to_owned(), |found| found.title());
+        snapshot.has_shares().then(title)
+    };
+
     let mut lines = vec![header];
     for row in rows {
         if row.calls > 0 {
             let mut line = vec![printable(&row.node), row.calls.to_string(), row.packets.to_string()];
             line.push(format!("{:.1}", row.packets as f64 / row.calls as f64));
-            line.extend(columns.cells(row).map(|cell| cell.text).chain(summary(&row.events)));
+            line.extend(
+                columns.cells(row).map(|cell| cell.text).chain(summary(&row.events)).chain(bottleneck(&row.metrics)),
+            );
             lines.push(line);
         }
         if row.idle.calls > 0 {
@@ -121,6 +149,14 @@ fn table(rows: &[&NodeRow], columns: &Columns) -> Vec<Vec<String>> {
             lines.push(line);
         }
     }
+    // Shares of a whole thread mean something, where figures per packet do not.
+    if let Some(thread) = thread.filter(|_| snapshot.has_shares()) {
+        let mut line = ["(thread)", "", "", ""].map(str::to_owned).to_vec();
+        line.extend(columns.of_thread(&thread.metrics));
+        line.resize(lines[0].len() - 1, String::new());
+        line.extend(bottleneck(&thread.metrics));
+        lines.push(line);
+    }
     lines
 }
 
@@ -128,11 +164,31 @@ fn coverage(events: &Values<u64>) -> Option<f64> {
     events.iter().filter_map(|(_, value)| value.coverage()).min_by(f64::total_cmp)
 }
 
-/// Lines of cells as text. The first `left` columns are aligned to the left, and the others to the right.
-pub fn aligned(lines: &[Vec<String>], left: usize) -> String {
+/// Lines of cells as text, in as many tables as it takes to keep them narrow. Each has the first column.
+pub(crate) fn wrapped(lines: &[Vec<String>]) -> String {
+    let (widths, mut tables, mut start) = (widths(lines), Vec::new(), 1);
+    while start < widths.len() || tables.is_empty() {
+        let width = |end: &usize| widths[0] + widths[start..*end].iter().map(|width| width + 2).sum::<usize>();
+        let end = (start + 2..=widths.len()).take_while(|end| width(end) <= MAX_WIDTH).last().unwrap_or(start + 1);
+        let part = |line: &Vec<String>| -> Vec<String> {
+            line.iter().take(1).chain(line.iter().take(end).skip(start)).cloned().collect()
+        };
+        let is_needed = |line: &Vec<String>| start == 1 || line[1..].iter().any(|cell| !cell.is_empty());
+        tables.push(aligned(&lines.iter().map(part).filter(is_needed).collect::<Vec<_>>(), 1));
+        start = end;
+    }
+    tables.join("\n\n")
+}
+
+fn widths(lines: &[Vec<String>]) -> Vec<usize> {
     let width =
         |column| lines.iter().filter_map(|line| line.get(column)).map(|cell: &String| cell.width()).max().unwrap_or(0);
-    let widths: Vec<usize> = (0..lines.first().map_or(0, Vec::len)).map(width).collect();
+    (0..lines.first().map_or(0, Vec::len)).map(width).collect()
+}
+
+/// Lines of cells as text. The first `left` columns are aligned to the left, and the others to the right.
+pub fn aligned(lines: &[Vec<String>], left: usize) -> String {
+    let widths = widths(lines);
     let cell = |(column, (cell, width)): (usize, (&String, &usize))| {
         let padding = width - cell.width();
         if column < left { format!("{cell}{:padding$}", "") } else { format!("{:padding$}{cell}", "") }

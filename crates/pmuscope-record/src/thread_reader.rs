@@ -4,7 +4,8 @@ use std::cell::{Cell, OnceCell};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, LazyLock};
 
-use pmuscope_events::{MAX_EVENTS, Problem};
+use indexmap::IndexMap;
+use pmuscope_events::{MAX_EVENTS, MAX_PLAN_EVENTS, Problem};
 
 use crate::derive::{Measured, sum};
 use crate::description::{GroupDescription, Role, ThreadDescription};
@@ -13,7 +14,7 @@ use crate::process::Usage;
 use crate::reader::{Contents, Position};
 use crate::row::{Group, Idle, Named, NodeRow, ThreadRow, Weighted};
 use crate::segment::layout::Extent;
-use crate::segment::{Holder, Pace, RowId, Totals, read_buckets};
+use crate::segment::{Holder, Pace, Patience, RowId, Totals, read_buckets};
 use crate::snapshot::{Budget, Note, Thread};
 use crate::total::ThreadSum;
 use crate::value::{Key, Value};
@@ -45,10 +46,10 @@ type Cost = Arc<Named<f64>>;
 
 struct GroupReader<'a> {
     role: Role,
+    patience: &'a Patience,
     events: Arc<[Arc<str>]>,
     cells: &'a [AtomicU64],
-    /// What a lap and a `begin` cost. `None` if the group never ran while it was being calibrated.
-    costs: Option<(Cost, Cost)>,
+    costs: OnceCell<(Cost, Cost)>,
 }
 
 /// The cells of one row in all of a thread's groups.
@@ -62,7 +63,9 @@ struct Side<'a> {
 impl<'a> ThreadReader<'a> {
     pub(crate) fn new(contents: &'a Contents<'a>, probe: u32, block: Extent<'a>) -> Option<Self> {
         let mut description: ThreadDescription = block.description()?;
-        if description.groups.iter().any(|group| group.events.len() > MAX_EVENTS + 1) {
+        if description.groups.len() > 2 * MAX_PLAN_EVENTS + 2
+            || description.groups.iter().any(|group| group.events.len() > MAX_EVENTS + 1)
+        {
             return None;
         }
         let body = block.body(&description)?;
@@ -74,7 +77,7 @@ impl<'a> ThreadReader<'a> {
         let groups: Vec<_> = groups.map(|(group, cells)| GroupReader::new(group, cells, contents)).collect();
 
         // Some hypervisors let a counter open, and then never advance it.
-        let costs = groups.iter().flat_map(|group| &group.costs).flat_map(|(lap, _)| lap.iter());
+        let costs = groups.iter().flat_map(GroupReader::costs).flat_map(|(lap, _)| lap.iter());
         for (key, _) in costs.filter(|(key, cost)| **cost == 0.0 && description.always_count.contains(&Arc::from(*key)))
         {
             let problem =
@@ -97,7 +100,10 @@ impl<'a> ThreadReader<'a> {
 
     /// How it counts.
     pub fn summary(&self) -> Thread {
-        let costs = self.groups.iter().find(|group| group.role == Role::Counted).and_then(|group| group.costs.as_ref());
+        let mut costs = IndexMap::new();
+        for (key, cost) in self.counted().flat_map(GroupReader::costs).flat_map(|(lap, _)| lap.iter()) {
+            costs.entry(Arc::from(key)).or_insert(*cost);
+        }
         // Shares are kept to a thousandth of a percent, and are to be printed so.
         let percent = |share: f64| (share * 1e5).round() / 1e3;
         Thread {
@@ -111,7 +117,8 @@ impl<'a> ThreadReader<'a> {
                 overhead_percent: self.pace.map(|pace| percent(pace.overhead)),
                 unsampled_percent: self.pace.map(|pace| percent(pace.unsampled)),
             }),
-            cost_per_call: costs.map(|(lap, _)| Named::clone(lap)).unwrap_or_default(),
+            groups: self.counted().filter(|_| self.has_turns()).map(|group| group.events.to_vec()).collect(),
+            cost_per_call: costs.into_iter().collect(),
         }
     }
 
@@ -149,7 +156,7 @@ impl<'a> ThreadReader<'a> {
             node: name(),
             calls: busy.calls,
             packets: busy.packets,
-            metrics: measured.metrics(formulas, &events),
+            metrics: measured.metrics(formulas, self.description.instance.as_deref(), &events),
             events,
             idle: if idle.calls == 0 {
                 Idle::default()
@@ -166,7 +173,8 @@ impl<'a> ThreadReader<'a> {
 
     /// An empty sum for [`ThreadReader::own_row`].
     pub(crate) fn sum(&self) -> ThreadSum<'a> {
-        ThreadSum::new(&self.contents.formulas, self.contents.description.clock.as_ref())
+        let Contents { formulas, description, .. } = self.contents;
+        ThreadSum::new(formulas, description.clock.as_ref(), self.description.instance.clone(), self.has_turns())
     }
 
     pub(crate) fn own_row(&self, sum: &ThreadSum<'_>) -> Option<ThreadRow> {
@@ -176,9 +184,24 @@ impl<'a> ThreadReader<'a> {
         let keys = Usage::KEYS.into_iter().enumerate().filter(|(_, key)| sums.get(key).is_none());
         let summed = sums.keys().iter().cloned().zip(sums.values().iter().cloned());
         let events = summed.chain(keys.map(|(index, key)| (Key::event(key), value(index)))).collect();
-        let metrics = self.contents.formulas.thread_metrics(&sums);
-        let thread = Arc::clone(&self.description.name);
-        Some(ThreadRow { thread, tid: self.holder.tid, probe: self.probe, events, metrics, busy: sum.busy() })
+        Some(ThreadRow {
+            thread: Arc::clone(&self.description.name),
+            tid: self.holder.tid,
+            probe: self.probe,
+            instance: self.description.instance.clone(),
+            packets: None,
+            events,
+            metrics: sum.metrics(&sums),
+            busy: sum.busy(),
+        })
+    }
+
+    fn counted(&self) -> impl Iterator<Item = &GroupReader<'a>> {
+        self.groups.iter().filter(|group| matches!(group.role, Role::Counted))
+    }
+
+    fn has_turns(&self) -> bool {
+        self.counted().count() > 1
     }
 
     fn usage(&self) -> Result<Usage, Arc<Problem>> {
@@ -192,17 +215,17 @@ impl<'a> ThreadReader<'a> {
     /// Adds what is to be said about it and about the rows that have been read, unless that is there already.
     pub(crate) fn add_notes(&self, notes: &mut Vec<Note>) {
         for (key, problem) in &self.description.absent {
-            note(notes, problem, Some(key));
+            Note::add(notes, problem, Some(key));
         }
         if let Some(why) = self.description.syscall.clone() {
-            note(notes, &why.context("counters are read with read(2), a system call in every sampled lap"), None);
+            Note::add(notes, &why.context("counters are read with read(2), a system call in every sampled lap"), None);
         }
         if let Some(problem) = self.off_pmu.get() {
-            note(notes, problem, None);
+            Note::add(notes, problem, None);
         }
         if self.has_foreign_laps.get() {
             let problem = Problem::new("a probe was given a node that belongs to another session");
-            note(notes, &problem.fix("take a probe and its nodes from the same session"), None);
+            Note::add(notes, &problem.fix("take a probe and its nodes from the same session"), None);
         }
         if let Some((budget, pace)) = self.description.budget_percent.zip(self.pace) {
             let problem = |what: &str| {
@@ -210,9 +233,9 @@ impl<'a> ThreadReader<'a> {
                     .fix("raise it, or place fewer laps in a burst; each thread's `budget` has the figures")
             };
             if 100.0 * pace.unsampled > budget {
-                note(notes, &problem("unsampled laps, which only count calls and packets"), None);
+                Note::add(notes, &problem("unsampled laps, which only count calls and packets"), None);
             } else if 100.0 * pace.overhead > budget {
-                note(notes, &problem("unsampled laps and the sparsest sampling together"), None);
+                Note::add(notes, &problem("unsampled laps and the sparsest sampling together"), None);
             }
         }
     }
@@ -220,8 +243,11 @@ impl<'a> ThreadReader<'a> {
     fn side(&self, row: RowId) -> Side<'_> {
         let mut side = Side { calls: 0, packets: 0, groups: Vec::new(), off_pmu: None };
         let read = |group: &GroupReader<'_>| self.contents.patience.read_row(group.cells, row, group.events.len());
-        let weighted = || {
-            let group = self.groups.last().filter(|group| group.role == Role::Weighted)?;
+        let weighted = |counted: &GroupReader<'_>| {
+            let group = self
+                .groups
+                .iter()
+                .find(|group| matches!(group.role, Role::Weighted) && group.events == counted.events)?;
             let Totals { calls, packets, events, .. } =
                 read(group).filter(|totals| !totals.torn && totals.calls > 0)?;
             Some(Box::new(Weighted { calls, packets, raw: Named::new(&group.events, events) }))
@@ -238,14 +264,14 @@ impl<'a> ThreadReader<'a> {
                 side.off_pmu = Some(problem);
             }
             // Totals whose cost is unknown cannot be used, so their calls count as unmeasured.
-            if let Some((lap, begin)) = &group.costs {
+            if let Some((lap, begin)) = group.costs() {
                 side.groups.reserve_exact(1);
                 side.groups.push(Group {
                     calls: totals.calls,
                     packets: totals.packets,
                     raw: Named::new(&group.events, totals.events.iter().copied()),
                     cost_per_call: Arc::clone(if row == RowId::UNATTRIBUTED { begin } else { lap }),
-                    weighted: matches!(group.role, Role::Counted).then(weighted).flatten(),
+                    weighted: matches!(group.role, Role::Counted).then(|| weighted(group)).flatten(),
                 });
             } else {
                 side.off_pmu = side.off_pmu.or(self.off_pmu());
@@ -278,26 +304,27 @@ impl<'a> GroupReader<'a> {
     fn new(
         GroupDescription { role, events }: GroupDescription,
         cells: &'a [AtomicU64],
-        contents: &Contents<'_>,
+        contents: &Contents<'a>,
     ) -> Self {
         // With the session's own copy of a key, looking it up need not compare any text.
         let own = |key: Arc<str>| contents.description.events.iter().find(|own| **own == key).cloned().unwrap_or(key);
         let events: Arc<[Arc<str>]> = events.into_iter().map(own).collect();
-        let cost = |row| {
-            let totals =
-                contents.patience.read_row(cells, row, events.len()).filter(|totals| !totals.torn && totals.calls > 0);
-            let totals = totals.or(events.is_empty().then(Totals::default))?;
-            Some(Named::new(&events, totals.events.map(|total| total as f64 / totals.calls as f64)).into())
-        };
-        Self { costs: cost(RowId::LAP_COST).zip(cost(RowId::BEGIN_COST)), role, events, cells }
+        Self { role, patience: contents.patience, events, cells, costs: OnceCell::new() }
     }
-}
 
-fn note(notes: &mut Vec<Note>, problem: &Problem, absent: Option<&Arc<str>>) {
-    let position = notes.iter().position(|note| note.problem == *problem).unwrap_or_else(|| {
-        notes.push(Note::from(problem.clone()));
-        notes.len() - 1
-    });
-    let events = &mut notes[position].absent;
-    events.extend(absent.filter(|event| !events.contains(event)).cloned());
+    /// What a lap and a `begin` cost. `None` before the group's first turn, which may come in mid-reading, and if it
+    /// never ran while it was being calibrated.
+    #[inline]
+    fn costs(&self) -> Option<&(Cost, Cost)> {
+        let cost = |row| {
+            let totals = self.patience.read_row(self.cells, row, self.events.len());
+            let totals = totals.filter(|totals| !totals.torn && totals.calls > 0);
+            let totals = totals.or(self.events.is_empty().then(Totals::default))?;
+            Some(Named::new(&self.events, totals.events.map(|total| total as f64 / totals.calls as f64)).into())
+        };
+        self.costs.get().or_else(|| {
+            let costs = cost(RowId::LAP_COST).zip(cost(RowId::BEGIN_COST))?;
+            Some(self.costs.get_or_init(|| costs))
+        })
+    }
 }

@@ -5,12 +5,12 @@
 use std::sync::{Arc, LazyLock};
 
 use indexmap::IndexMap;
-use pmuscope_events::Problem;
+use pmuscope_events::{Problem, Use};
 
-use crate::derive::{NOT_SAMPLED, sum};
-use crate::formulas::Formulas;
+use crate::derive::{Measured, NOT_SAMPLED, sum};
+use crate::formulas::{Bound, Formulas};
 use crate::histogram::Histogram;
-use crate::row::{Idle, NodeRow};
+use crate::row::{Group, Idle, NodeRow};
 use crate::segment::UNATTRIBUTED;
 use crate::snapshot::Snapshot;
 use crate::value::{Value, Values};
@@ -19,6 +19,10 @@ static NO_CLOCK: LazyLock<Arc<Problem>> =
     LazyLock::new(|| Problem::new("the clock is not counted").fix("add `ticks` to the events").into());
 static NO_TIME: LazyLock<Arc<Problem>> =
     LazyLock::new(|| Problem::new("the thread has spent no time in any node").fix("wait for it to run").into());
+
+static MIXED_CORES: LazyLock<Arc<Problem>> = LazyLock::new(|| {
+    Problem::new("the threads are on core types whose formulas differ").fix("look at each thread by itself").into()
+});
 
 /// A sum may leave out rows that have no sample yet, as long as they hold no more than this share of the calls.
 const NEGLIGIBLE: f64 = 0.01;
@@ -34,11 +38,18 @@ struct Sum {
     problem: Option<Arc<Problem>>,
 }
 
+/// The same for each place where a metric uses an event, so that a sum too relates only what was measured together.
+/// It is empty unless groups take turns, and the events' own sums then serve.
+#[derive(Debug)]
+struct UseSums<'a>(Vec<(&'a Bound, Vec<Sum>)>);
+
 /// The running sum of one thread's nodes.
 #[derive(Debug)]
 pub(crate) struct ThreadSum<'a> {
     formulas: &'a Formulas,
+    instance: Option<Arc<str>>,
     events: Vec<Sum>,
+    uses: UseSums<'a>,
     /// The clock's position among the events.
     clock: Option<usize>,
     /// Its sums leave out `unattributed`, which follows busy and idle bursts alike.
@@ -71,11 +82,44 @@ impl Sum {
     }
 }
 
+impl<'a> UseSums<'a> {
+    fn new(metrics: &'a [Bound], has_turns: bool) -> Self {
+        Self(metrics.iter().filter(|_| has_turns).map(|m| (m, vec![Sum::default(); m.uses.len()])).collect())
+    }
+
+    #[inline]
+    fn add(&mut self, calls: u64, packets: u64, groups: &[Group], events: &Values<u64>) {
+        if self.0.is_empty() {
+            return;
+        }
+        let measured = Measured::again(calls, packets, groups);
+        let count = measured.counts_for_metrics(events);
+        for (metric, sums) in &mut self.0 {
+            metric.uses.iter().zip(sums).for_each(|(place, sum)| sum.add(calls, Some(&count(place))));
+        }
+    }
+
+    fn count(&self, metric: usize, events: &Values<u64>) -> impl Fn(usize, &Use) -> Value<f64> {
+        move |position, place| {
+            let own = &events.values()[place.event];
+            let sums = self.0.get(metric).filter(|_| own.problem().is_none());
+            sums.map_or_else(|| own.clone(), |(_, sums)| sums[position].value()).map(|count| count as f64)
+        }
+    }
+}
+
 impl<'a> ThreadSum<'a> {
-    pub(crate) fn new(formulas: &'a Formulas, clock: Option<&Arc<str>>) -> Self {
+    pub(crate) fn new(
+        formulas: &'a Formulas,
+        clock: Option<&Arc<str>>,
+        instance: Option<Arc<str>>,
+        has_turns: bool,
+    ) -> Self {
         let (keys, empty) = (formulas.event_keys(), Sum::default());
         let clock = keys.iter().position(|key| Some(&key.name) == clock);
-        Self { formulas, events: vec![empty.clone(); keys.len()], clock, attributed: empty.clone(), busy: empty }
+        let (events, uses) =
+            (vec![empty.clone(); keys.len()], UseSums::new(formulas.on(instance.as_deref()), has_turns));
+        Self { formulas, instance, events, uses, clock, attributed: empty.clone(), busy: empty }
     }
 
     pub(crate) fn add(&mut self, row: &NodeRow) {
@@ -84,6 +128,8 @@ impl<'a> ThreadSum<'a> {
             sum.add(row.calls, busy.get(event));
             sum.add(row.idle.calls, idle.get(event));
         }
+        self.uses.add(row.calls, row.packets, &row.groups, &row.events);
+        self.uses.add(row.idle.calls, 0, &row.idle.groups, &row.idle.events);
         if let Some(clock) = self.clock.filter(|_| &*row.node != UNATTRIBUTED) {
             self.busy.add(row.calls, busy.get(clock));
             self.attributed.add(row.calls, busy.get(clock));
@@ -94,6 +140,13 @@ impl<'a> ThreadSum<'a> {
     /// The sums. With no call to add up they would be 0, so `absent` names the events that the thread cannot count.
     pub(crate) fn events<'p>(&self, absent: impl Fn(&str) -> Option<&'p Arc<Problem>>) -> Values<u64> {
         self.formulas.events(|event, key| absent(key).map_or_else(|| self.events[event].value(), Value::absent))
+    }
+
+    /// The metrics that need neither calls nor packets, from [`ThreadSum::events`].
+    pub(crate) fn metrics(&self, events: &Values<u64>) -> Values<f64> {
+        let metrics = self.formulas.metric_keys().iter().zip(self.formulas.on(self.instance.as_deref())).enumerate();
+        let metrics = metrics.filter(|(_, (_, metric))| !metric.needs_calls() && !metric.needs_packets());
+        metrics.map(|(at, (key, metric))| (key.clone(), metric.evaluate(0, 0, self.uses.count(at, events)))).collect()
     }
 
     pub(crate) fn busy(&self) -> Value<f64> {
@@ -113,12 +166,12 @@ impl Snapshot {
     pub fn summed_nodes(&self) -> Vec<NodeRow> {
         let mut nodes: IndexMap<&str, Vec<&NodeRow>> = IndexMap::new();
         self.nodes().for_each(|row| nodes.entry(&row.node).or_default().push(row));
-        let formulas = Formulas::of(self);
-        nodes.values().map(|rows| sum_of_threads(rows, &formulas)).collect()
+        let formulas = Formulas::of(self, self.seconds);
+        nodes.values().map(|rows| sum_of_threads(rows, &formulas, self.has_turns())).collect()
     }
 }
 
-fn sum_of_threads(rows: &[&NodeRow], formulas: &Formulas) -> NodeRow {
+fn sum_of_threads(rows: &[&NodeRow], formulas: &Formulas, has_turns: bool) -> NodeRow {
     let total = |count: fn(&NodeRow) -> u64| sum(rows.iter().map(|row| count(row)));
     let (calls, packets, idle_calls) = (total(|row| row.calls), total(|row| row.packets), total(|row| row.idle.calls));
     let summed = |side: fn(&NodeRow) -> (u64, &Values<u64>)| {
@@ -130,6 +183,18 @@ fn sum_of_threads(rows: &[&NodeRow], formulas: &Formulas) -> NodeRow {
     };
     // With no call to add up, the sum would be 0 even for an event that is absent.
     let events = if calls == 0 { rows[0].events.clone() } else { summed(|row| (row.calls, &row.events)) };
+    let instance = rows[0].instance.as_deref();
+    let mut uses = UseSums::new(formulas.on(instance), has_turns);
+    rows.iter().for_each(|row| uses.add(row.calls, row.packets, &row.groups, &row.events));
+    let metrics = formulas.metrics(instance, |at, metric| {
+        let differs =
+            |row: &&NodeRow| row.instance != rows[0].instance && formulas.on(row.instance.as_deref())[at] != *metric;
+        if rows.iter().any(differs) {
+            Value::absent(&MIXED_CORES)
+        } else {
+            metric.evaluate(calls, packets, uses.count(at, &events))
+        }
+    });
     NodeRow {
         thread: Arc::default(),
         tid: 0,
@@ -139,7 +204,7 @@ fn sum_of_threads(rows: &[&NodeRow], formulas: &Formulas) -> NodeRow {
         calls,
         packets,
         groups: rows.iter().flat_map(|row| row.groups.clone()).collect(),
-        metrics: formulas.metrics(|metric| metric.over(calls, packets, events.values())),
+        metrics,
         events,
         idle: Idle {
             calls: idle_calls,

@@ -40,7 +40,7 @@ pub(crate) type Keys = Option<Arc<Vec<Key>>>;
 pub struct Key {
     /// As the user or the bundle wrote it.
     pub name: Arc<str>,
-    /// A metric's unit, which is empty for a plain ratio.
+    /// A metric's unit, which is empty for a plain ratio. An event has one only in a row of `stat`.
     pub unit: Option<Arc<str>>,
 }
 
@@ -127,7 +127,8 @@ impl<T: Copy> Value<T> {
 }
 
 impl<T> Value<T> {
-    pub(crate) fn absent(problem: &Arc<Problem>) -> Self {
+    /// No value, for this reason.
+    pub fn absent(problem: &Arc<Problem>) -> Self {
         Self::Absent(Arc::clone(problem))
     }
 
@@ -167,6 +168,13 @@ impl<T> Values<T> {
     /// In the order of the keys.
     pub fn values(&self) -> &[Value<T>] {
         &self.values
+    }
+}
+
+impl<T: Copy> Values<T> {
+    /// Other numbers, that can be trusted as far.
+    pub fn map<U>(&self, convert: impl Fn(T) -> U) -> Values<U> {
+        Values::new(&self.keys, self.values.iter().map(|value| value.map(&convert)))
     }
 }
 

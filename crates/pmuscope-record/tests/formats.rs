@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use pmuscope_events::{Bundle, HostDescription, Problem};
+use pmuscope_events::{Bundle, Host, HostDescription, Plan, Problem};
 use pmuscope_record::*;
 use serde_json::{Value as Json, json};
 
@@ -42,12 +42,7 @@ fn sample_segment(dir: &Path) -> (Arc<Segment>, Block) {
         counting: true,
         bundle: Some("inst-and-clock".into()),
         events: keys(&["ticks", "cycles", "instructions"]),
-        metrics: Bundle::load("inst-and-clock")
-            .unwrap()
-            .metrics
-            .into_iter()
-            .map(|(name, metric)| (name.into(), metric))
-            .collect(),
+        metrics: Plan::resolve(&Host::at("/nowhere"), &Bundle::built_in("inst-and-clock").unwrap()).unwrap().metrics,
         ..Default::default()
     };
     let group = |role, events| GroupDescription { role, events: keys(events) };

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use pmuscope_counter::{Method, Reader, ReaderStatus, Target, fit, off_pmu};
-use pmuscope_events::{Event, Host, Problem, Unresolved, check_event_count, resolve};
+use pmuscope_counter::{Method, Reader, ReaderStatus, fit, off_pmu};
+use pmuscope_events::{Event, Host, MAX_EVENTS, Problem, Unresolved, check_event_count, resolve};
 
 use crate::error::Error;
 
@@ -44,7 +44,7 @@ pub struct Status {
 impl Counters {
     /// Opens and starts `events`, which are in perf's syntax or `ticks`. If it fails, nothing stays open.
     pub fn open(events: &[&str]) -> Result<Self, Error> {
-        check_event_count(events).map_err(Error::invalid)?;
+        check_event_count(events, MAX_EVENTS).map_err(Error::invalid)?;
         let host = Host::live();
         let cannot_count =
             |index: usize, problem: Problem| problem.context(format!("cannot count `{:.255}`", events[index]));
@@ -56,22 +56,17 @@ impl Counters {
         let resolved: Vec<Event> = resolved.collect::<Result<_, _>>()?;
 
         let cpu = rustix::thread::sched_getcpu();
-        let (mut indexes, mut encodings, mut clock) = (Vec::new(), Vec::new(), None);
+        let (mut request, mut clock) = (Vec::new(), None);
         for (index, event) in resolved.iter().enumerate() {
             match event.on_cpu(&host, cpu) {
-                Some(encoding) => {
-                    encodings.push(encoding.map_err(|problem| Error::host(cannot_count(index, problem)))?);
-                    indexes.push(index);
-                }
+                Some(encoding) => request.push((index, encoding.map_err(|p| Error::host(cannot_count(index, p)))?)),
                 None => clock = Some(index),
             }
         }
-        let fitted = fit(&host, Target::CALLER, &encodings);
-        if let Some((event, problem)) = fitted.refused.into_iter().next() {
-            return Err(Error::host(cannot_count(indexes[event], problem)));
-        }
-        let indexes: Vec<usize> = fitted.slots.iter().map(|event| indexes[*event]).collect();
-        Ok(Self { reader: Reader::new(fitted.group, &indexes, clock).map_err(Error::host)?, hybrid: host.is_hybrid() })
+        let fitted = (!request.is_empty()).then(|| fit(&host, request)).transpose();
+        let (group, indexes) = fitted.map_err(|(index, problem)| Error::host(cannot_count(index, problem)))?.unzip();
+        let reader = Reader::new(group, &indexes.unwrap_or_default(), clock).map_err(Error::host)?;
+        Ok(Self { reader, hybrid: host.is_hybrid() })
     }
 
     /// The count of the event at `index` in the list given to [`Counters::open`]. Only differences have a meaning.

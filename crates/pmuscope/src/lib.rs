@@ -33,6 +33,7 @@
 //!
 //! The library does not panic, print, install signal handlers, or change a sysctl or a limit.
 
+mod bell;
 mod control;
 mod counters;
 mod error;

@@ -14,11 +14,12 @@ use rustix::thread::CpuSet;
 use crate::error::Error;
 use crate::name;
 
-const FLAGS: [&str; 13] = [
+const FLAGS: [&str; 14] = [
     "--name",
     "--label",
     "--bundle",
     "--events",
+    "--events-dir",
     "--off",
     "--on",
     "--sample",
@@ -40,6 +41,7 @@ const VARIABLE: &str = "PMUSCOPE";
 /// | `--label KEY=VALUE` | a label for the snapshot; repeatable |
 /// | `-b`, `--bundle NAME\|FILE` | what to count; default: `inst-and-clock` |
 /// | `-e`, `--events LIST` | count these events instead; repeatable |
+/// | `--events-dir DIR` | more event names, from perf's or Intel's JSON files |
 /// | `--off`, `--on` | open with counting off, or undo that |
 /// | `--sample N` | read the counters in one burst out of N, on average |
 /// | `--budget PERCENT` | choose N so that the probe adds no more than this to a worker's time |
@@ -64,6 +66,7 @@ pub struct Options {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Counting {
     pub(crate) what: Option<What>,
+    pub(crate) events_dir: Option<PathBuf>,
     pub(crate) sampling: Option<Sampling>,
     pub(crate) histogram: Option<bool>,
 }
@@ -122,6 +125,7 @@ impl Options {
                 Long("label") => options.labels.extend([label(&text(&mut parser)?)?]),
                 Short('b') | Long("bundle") => bundle = Some(text(&mut parser)?),
                 Short('e') | Long("events") => events.extend(split_list(&text(&mut parser)?).map(str::to_owned)),
+                Long("events-dir") => options.counting.events_dir = Some(value(&mut parser)?.into()),
                 Long(flag @ ("off" | "on")) => options.off = Some(flag == "off"),
                 Long("sample") => every = Some(Sampling::Every(sample(&text(&mut parser)?)?)),
                 Long("budget") => budget = Some(Sampling::Budget(percent(&text(&mut parser)?)?)),
@@ -155,7 +159,7 @@ impl Options {
 impl Counting {
     /// Parses the options of a start.
     pub(crate) fn parse(text: &str) -> Result<Self, Problem> {
-        let only = "give only --bundle, --events, --sample, --budget, --histogram and --no-histogram";
+        let only = "give only --bundle, --events, --events-dir, --sample, --budget, --histogram and --no-histogram";
         let parsed = Options::parse_text(text);
         let mut options =
             parsed.map_err(|problem| if problem.fix == every_flag() { problem.fix(only) } else { problem })?;
@@ -171,6 +175,7 @@ impl Counting {
     pub(crate) fn overridden_by(self, other: Self) -> Self {
         Self {
             what: other.what.or(self.what),
+            events_dir: other.events_dir.or(self.events_dir),
             sampling: other.sampling.or(self.sampling),
             histogram: other.histogram.or(self.histogram),
         }

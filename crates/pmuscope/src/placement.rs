@@ -76,10 +76,5 @@ fn set_affinity(tid: Pid, cpus: &Cpus) -> bool {
 
 /// As the kernel writes it: `0-3,8`.
 fn list(cpus: &Cpus) -> String {
-    let cpus: Vec<usize> = cpus.iter().copied().collect();
-    let range = |run: &[usize]| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    };
-    cpus.chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(",")
+    pmuscope_events::cpu_list(&Vec::from_iter(cpus.iter().copied()))
 }

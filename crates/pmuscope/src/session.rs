@@ -20,7 +20,8 @@ use crate::{name, posix};
 
 /// One application's counting. Share it between threads by reference or in an `Arc`. Dropping it closes it.
 ///
-/// It has one thread of its own, which sleeps until a telemetry client or `pmuscope start` asks for something.
+/// It has one thread of its own, which sleeps until a telemetry client or `pmuscope start` asks for something. It also
+/// wakes to rotate groups, if there are more events than counters.
 ///
 /// In a forked child the session is inert: its probes count nothing, and closing it leaves the parent's alone.
 #[derive(Debug)]

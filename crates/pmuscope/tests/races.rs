@@ -168,3 +168,42 @@ fn a_thousand_switches_under_a_running_worker_and_a_reader_leak_nothing_and_mix_
         });
     });
 }
+
+#[test]
+fn groups_that_rotate_under_a_running_worker_lose_no_lap_and_mix_nothing_up() {
+    require!(perf_events, two_cpus);
+    let (moving, still) = if in_lab() { ("cycles", "stall_frontend") } else { ("task-clock", "major-faults") };
+    let events = (0..7).map(|n| format!("moving{n} = '{moving}'\nstill{n} = '{still}'\n"));
+    let file = tempfile::Builder::new().suffix(".toml").tempfile().unwrap();
+    std::fs::write(&file, format!("summary = ''\n[events]\n{}", events.collect::<String>())).unwrap();
+    let (session, stop, cpus) = (open("--off"), AtomicBool::new(false), allowed_cpus());
+    let (node, client) = (session.node("n").unwrap(), client(&session));
+    std::thread::scope(|scope| {
+        let _stop = StopOnDrop(&stop);
+        scope.spawn(|| {
+            pin(cpus[1]);
+            let mut probe = session.probe("w").unwrap();
+            while !stop.load(SeqCst) {
+                probe.begin();
+                spin(100);
+                probe.lap(node, 2);
+            }
+        });
+        // Each start makes the turns short again, and may come at any point of one.
+        for _ in 0..20 {
+            client.order(&format!("/pmu/start,-b {}", file.path().display()));
+            let snapshot = eventually("every group's turn", || {
+                let snapshot = session.snapshot();
+                let row = snapshot.nodes().find(|row| row.node() == "n")?;
+                let has_all = row.events().all(|(_, value)| value.get().is_some());
+                has_all.then_some(snapshot)
+            });
+            let row = row(&snapshot, "w", "n");
+            assert_eq!(row.packets(), 2 * row.calls());
+            for (key, value) in row.events() {
+                let range = if key.starts_with("still") { 0..1 } else { 1..1 << 40 };
+                assert!(range.contains(&value.get().unwrap()), "{snapshot}");
+            }
+        }
+    });
+}

@@ -29,6 +29,8 @@ impl Image {
         for library in LIBRARIES {
             shell.copy_file(Path::new("/usr/aarch64-linux-gnu/lib").join(library), root.join("lib"))?;
         }
+        let perf = perf(shell)?;
+        cmd!(shell, "cp -a {perf}/. {root}").quiet().run()?;
         for Program { path, .. } in programs {
             let copy = root.join(path.trim_start_matches('/'));
             shell.create_dir(copy.parent().context("a program with no directory")?)?;
@@ -62,13 +64,7 @@ fn unpacked(shell: &Shell, package: &str, pattern: &str) -> Result<PathBuf> {
     if kept.exists() {
         return Ok(kept);
     }
-    eprintln!("xtask: downloading {package} for arm64 into {DIR}");
-    let (state, scratch) = (shell.current_dir().join(DIR).join("apt"), shell.create_temp_dir()?);
-    shell.create_dir(state.join("lists/partial"))?;
-    shell.write_file(state.join("status"), "")?;
-    // One unreachable third-party source fails the update, and need not fail the download.
-    apt(shell, "apt-get", &state).arg("update").ignore_status().run()?;
-
+    let (state, scratch) = (updated_apt(shell, package)?, shell.create_temp_dir()?);
     let missing = || format!("apt's sources have no {package} for arm64: the lab needs Debian 12's");
     let depends = apt(shell, "apt-cache", &state).args(["depends", package]).read().with_context(missing)?;
     let kernel = depends
@@ -89,6 +85,55 @@ fn unpacked(shell: &Shell, package: &str, pattern: &str) -> Result<PathBuf> {
     )?;
     fs::rename(state.join("partial"), &kept)?;
     Ok(kept)
+}
+
+/// A tree with perf in it, and the libraries that it loads. It is downloaded once.
+fn perf(shell: &Shell) -> Result<PathBuf> {
+    let kept = shell.current_dir().join(DIR).join("files/perf");
+    if kept.exists() {
+        return Ok(kept);
+    }
+    let (state, partial) = (updated_apt(shell, "linux-perf")?, kept.with_extension("partial"));
+    let scratch = shell.create_temp_dir()?;
+    let _in_scratch = shell.push_dir(scratch.path());
+    shell.create_dir("archives/partial")?;
+    let download =
+        apt(shell, "apt-get", &state).arg(format!("-oDir::Cache::Archives={}/archives", scratch.path().display()));
+    download.args(["install", "-y", "-d", "--no-install-recommends", "linux-perf"]).ignore_stdout().run()?;
+    for deb in shell.read_dir("archives")?.iter().filter(|file| file.extension().is_some_and(|kind| kind == "deb")) {
+        cmd!(shell, "dpkg-deb -x {deb} unpacked").quiet().run()?;
+    }
+
+    shell.remove_path(&partial)?;
+    let mut needed =
+        vec![(PathBuf::from("unpacked/usr/bin/perf"), shell.create_dir(partial.join("bin"))?.join("perf"))];
+    let lib = shell.create_dir(partial.join("lib"))?;
+    while let Some((file, copy)) = needed.pop() {
+        shell.copy_file(&file, copy)?;
+        let headers = cmd!(shell, "aarch64-linux-gnu-objdump -p {file}").quiet().read()?;
+        for library in headers.lines().filter_map(|line| line.trim().strip_prefix("NEEDED")).map(str::trim) {
+            if !LIBRARIES.contains(&library) && !lib.join(library).exists() {
+                let found = cmd!(shell, "find unpacked -name {library}").quiet().read()?;
+                needed.push((
+                    found.lines().next().with_context(|| format!("perf needs {library}"))?.into(),
+                    lib.join(library),
+                ));
+            }
+        }
+    }
+    fs::rename(partial, &kept)?;
+    Ok(kept)
+}
+
+/// The directory of apt's state for arm64, with fresh lists in it.
+fn updated_apt(shell: &Shell, package: &str) -> Result<PathBuf> {
+    eprintln!("xtask: downloading {package} for arm64 into {DIR}");
+    let state = shell.current_dir().join(DIR).join("apt");
+    shell.create_dir(state.join("lists/partial"))?;
+    shell.write_file(state.join("status"), "")?;
+    // One unreachable third-party source fails the update, and need not fail the download.
+    apt(shell, "apt-get", &state).arg("update").ignore_status().run()?;
+    Ok(state)
 }
 
 /// apt for arm64, with its own state, so that the host's is untouched.

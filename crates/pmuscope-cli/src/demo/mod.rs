@@ -127,11 +127,11 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 
     // The table is printed even if --output cannot be written.
     let closed = session.close();
-    args.format.print(&pmuscope_record::Snapshot::from_json(&session.snapshot().to_json())?)?;
     if args.format.is_table() {
         let (received, forwarded) = totals.iter().fold((0, 0), |sum, worker| (sum.0 + worker.0, sum.1 + worker.1));
-        writeln!(io::stdout(), "\nforwarded {forwarded} of {received} packets")?;
+        writeln!(io::stdout(), "forwarded {forwarded} of {received} packets\n")?;
     }
+    args.format.print(&pmuscope_record::Snapshot::from_json(&session.snapshot().to_json())?)?;
     Ok(closed.map(drop)?)
 }
 

@@ -1,6 +1,7 @@
 //! `pmuscope export`: one Prometheus endpoint for every application on the host. Each scrape reads the segments anew.
 
 mod series;
+mod system;
 mod text;
 
 use std::cell::{Cell, RefCell};
@@ -19,9 +20,12 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use pmuscope_events::Problem;
+use pmuscope_events::{Host, Problem};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, LocalSet, spawn_local};
+
+use self::system::System;
+use crate::options::{BadUsage, EventsDirFlag};
 
 /// One more displaces another, so that clients which only sit there cannot lock Prometheus out.
 const MAX_CONNECTIONS: usize = 64;
@@ -37,10 +41,16 @@ pub(crate) struct Args {
     /// Give each thread series of its own, instead of their sum.
     #[arg(long)]
     per_thread: bool,
+    /// Also count this bundle for the whole system, such as memory-bandwidth. Repeatable.
+    #[arg(short, long, value_name = "NAME|FILE")]
+    bundle: Vec<String>,
+    #[command(flatten)]
+    events_dir: EventsDirFlag,
 }
 
 struct Exporter {
     per_thread: bool,
+    systems: RefCell<Vec<System>>,
     /// The last page, and when the reading for it began.
     last: RefCell<Option<(Instant, Bytes)>>,
     /// What has been said about unreadable segments, so that it is not said again at every scrape.
@@ -52,15 +62,25 @@ struct Connection {
     has_asked: Rc<Cell<bool>>,
 }
 
-pub(crate) fn run(args: &Args) -> Result<()> {
+pub(crate) fn run(host: Host, args: &Args) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let exporter = Exporter { per_thread: args.per_thread, last: RefCell::default(), reported: RefCell::default() };
+    let (host, mut systems) = (args.events_dir.apply(host)?, Vec::<System>::new());
+    for bundle in &args.bundle {
+        let system = System::start(&host, bundle)?;
+        if systems.iter().any(|other| other.name() == system.name()) {
+            return Err(BadUsage(Problem::new(format!("two of the bundles are named `{}`", system.name()))).into());
+        }
+        systems.push(system);
+    }
+    let (last, reported) = Default::default();
+    let exporter = Exporter { per_thread: args.per_thread, systems: systems.into(), last, reported };
     LocalSet::new().block_on(&runtime, listen(args.listen, exporter.into()))
 }
 
 async fn listen(address: SocketAddr, exporter: Rc<Exporter>) -> Result<()> {
     let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
     let _ = writeln!(io::stderr(), "serving http://{}/metrics", listener.local_addr()?);
+    exporter.systems.borrow().iter().for_each(System::warn_of_interrupts);
     let mut connections: VecDeque<Connection> = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -114,12 +134,13 @@ impl Exporter {
         if let Some((_, page)) = self.last.borrow().as_ref().filter(|(read, _)| *read > asked) {
             return Ok(page.clone());
         }
-        let (read, (page, problems)) = (Instant::now(), series::of_host(self.per_thread)?);
+        let (read, (mut page, problems)) = (Instant::now(), series::of_host(self.per_thread)?);
+        self.systems.borrow_mut().iter_mut().for_each(|system| system.add_to(&mut page));
         for problem in problems.iter().filter(|problem| !self.reported.borrow().contains(problem)) {
             let _ = writeln!(io::stderr(), "warning: {problem}");
         }
         self.reported.replace(problems);
-        Ok(self.last.borrow_mut().insert((read, page.into())).1.clone())
+        Ok(self.last.borrow_mut().insert((read, page.finish().into())).1.clone())
     }
 }
 

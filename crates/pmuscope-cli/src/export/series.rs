@@ -12,11 +12,11 @@ use pmuscope_record::{
 
 use super::text::{Family, Labels, Page};
 
-const fn counter(name: &'static str, help: &'static str) -> Family {
+pub(super) const fn counter(name: &'static str, help: &'static str) -> Family {
     Family { name, kind: "counter", help }
 }
 
-const fn gauge(name: &'static str, help: &'static str) -> Family {
+pub(super) const fn gauge(name: &'static str, help: &'static str) -> Family {
     Family { name, kind: "gauge", help }
 }
 
@@ -58,7 +58,7 @@ const OWN_LABELS: [&str; 14] = [
 ];
 
 /// The page for every application, and what was wrong with those that are not on it.
-pub(super) fn of_host(per_thread: bool) -> Result<(String, Vec<Problem>), Problem> {
+pub(super) fn of_host(per_thread: bool) -> Result<(Page, Vec<Problem>), Problem> {
     let (mut page, mut problems, mut sessions) = (Page::default(), Vec::new(), HashSet::new());
     let mut apps: Vec<App> =
         App::all(&segment_dir())?.filter_map(|app| app.map_err(|file| problems.push(file.into())).ok()).collect();
@@ -72,7 +72,7 @@ pub(super) fn of_host(per_thread: bool) -> Result<(String, Vec<Problem>), Proble
         }
     }
     page.add(&UNREADABLE, &Labels::default(), problems.len());
-    Ok((page.finish(), problems))
+    Ok((page, problems))
 }
 
 /// Threads may sample at different rates, and their totals can be added only once each is weighted by its own.

@@ -29,7 +29,7 @@ impl Top {
         let threads = (interval.thread_rows().count() as u16).min(height / 6);
         let trend = if self.shows_notes { 0 } else { (height / 6).min(8) };
         let remarks =
-            if self.prompt.is_some() || self.message().is_some() || !interval.notes.is_empty() { 2 } else { 0 };
+            if self.prompt.is_some() || self.message().is_some() || !said_of(interval).is_empty() { 2 } else { 0 };
         let [title, threads, _, nodes, trend, remarks, keys] = Layout::vertical([
             Constraint::Length(1),
             Constraint::Length(threads),
@@ -44,7 +44,7 @@ impl Top {
         frame.render_widget(self.title(interval), title);
         draw_threads(frame, threads, interval);
         if self.shows_notes {
-            let notes: Vec<Line<'_>> = interval.notes.iter().map(|note| note.to_string().into()).collect();
+            let notes: Vec<Line<'_>> = said_of(interval).into_iter().map(Line::from).collect();
             let notes = if notes.is_empty() { vec!["there are no notes".into()] } else { notes };
             frame.render_widget(Paragraph::new(notes).wrap(Wrap { trim: true }), nodes);
         } else {
@@ -89,7 +89,7 @@ impl Top {
     fn remarks(&self, interval: &Snapshot, width: usize) -> Paragraph<'static> {
         if let Some(Prompt { is_bundle, text, choices }) = &self.prompt {
             let (label, hint) = match is_bundle {
-                true => ("bundle: ", format!("a file, or ↑↓ for {}", printable(&choices.join(", ")))),
+                true => ("bundle: ", format!("a name or a file, or ↑↓ for {} bundles", choices.len())),
                 false => ("events: ", "such as ticks,cycles,cache-misses".to_owned()),
             };
             let typed = Line::from_iter([label.bold(), printable(text).into(), " ".reversed()]);
@@ -99,13 +99,20 @@ impl Top {
             return Paragraph::new(message.replace("\n  ", "; ")).wrap(Wrap { trim: true }).bold();
         }
         // Two get a line each, and `n` shows them whole.
-        let cut = |note: &Note| match note.to_string() {
+        let cut = |remark: String| match remark {
             text if text.chars().count() > width => text.chars().take(width.saturating_sub(1)).chain(['…']).collect(),
             text => text,
         };
-        let shown = interval.notes.iter().filter(|_| !self.shows_notes);
+        let shown = said_of(interval).into_iter().filter(|_| !self.shows_notes);
         Paragraph::new(shown.map(|note| cut(note).into()).collect::<Vec<_>>()).yellow()
     }
+}
+
+/// The bottleneck comes first, and hints last.
+fn said_of(interval: &Snapshot) -> Vec<String> {
+    let (mut hints, notes) = (interval.advice(), interval.notes.iter().map(Note::to_string));
+    let bottlenecks = hints.split_off(hints.len() - interval.bottlenecks.len());
+    bottlenecks.into_iter().chain(notes).chain(hints).collect()
 }
 
 /// Busy against idle. Where not all fit, the busiest are shown.

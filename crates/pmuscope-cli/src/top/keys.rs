@@ -66,8 +66,7 @@ impl Top {
                 Err(problem) => self.say(problem),
             },
             KeyCode::Char('b') => {
-                let choices: Vec<String> =
-                    Bundle::built_in().flat_map(|b| b.name).chain(self.own_bundles.clone()).collect();
+                let choices: Vec<String> = Bundle::names().into_iter().chain(self.own_bundles.clone()).collect();
                 self.prompt = Some(Prompt { is_bundle: true, text: String::new(), choices });
             }
             KeyCode::Char('e') => {

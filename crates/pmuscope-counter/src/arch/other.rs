@@ -21,6 +21,10 @@ pub fn ticks_unordered() -> u64 {
     crate::clock::nanoseconds()
 }
 
+pub(crate) fn count_down(_: u64) -> bool {
+    false
+}
+
 pub(crate) fn rseq_symbols() -> (*mut u8, *const isize, *const u32) {
     (ptr::null_mut(), ptr::null(), ptr::null())
 }

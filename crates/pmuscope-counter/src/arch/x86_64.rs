@@ -38,6 +38,14 @@ pub fn ticks_unordered() -> u64 {
     high << 32 | low
 }
 
+/// Runs two instructions for each of `rounds`, which is not 0.
+#[inline(always)]
+pub(crate) fn count_down(rounds: u64) -> bool {
+    // SAFETY: it changes only that register and the flags.
+    unsafe { asm!("2: dec {0}", "jnz 2b", inout(reg) rounds => _, options(nostack)) };
+    true
+}
+
 /// The thread pointer, and the addresses of `__rseq_offset` and `__rseq_size`, which are null before glibc 2.35.
 pub(crate) fn rseq_symbols() -> (*mut u8, *const isize, *const u32) {
     let (thread_pointer, offset, size);

@@ -1,20 +1,20 @@
-//! The control thread: the one thread of a session. It answers telemetry, and steers on a client's behalf.
+//! The control thread: the one thread of a session. It answers telemetry, steers on a client's behalf, and rotates
+//! groups.
 //!
-//! It sleeps with no timeout, since it may have to share a CPU with a worker.
+//! With nothing to rotate it sleeps with no timeout, since it may have to share a CPU with a worker.
 
 mod listener;
 mod server;
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::JoinHandle;
 
 use pmuscope_events::Problem;
-use rustix::event::{EventfdFlags, eventfd};
 use rustix::thread::{Pid, gettid};
 
 use self::listener::Listener;
+use crate::bell::Bell;
 use crate::placement::Placement;
 use crate::posix;
 use crate::probe::Roster;
@@ -23,7 +23,7 @@ use crate::probe::Roster;
 #[derive(Debug)]
 pub(crate) struct Control {
     thread: Mutex<Option<JoinHandle<()>>>,
-    quit: Arc<OwnedFd>,
+    bell: Arc<Bell>,
 }
 
 impl Control {
@@ -44,11 +44,13 @@ impl Control {
             Ok(((control, tid), socket)) => {
                 let (placement, problem) = Placement::new(tid, cpus);
                 notes.extend(problem);
-                roster.set_control(Some((placement, socket)), notes);
+                roster.set_control(Some((placement, socket, Arc::clone(&control.bell))), notes);
                 Some(control)
             }
             Err(error) => {
-                let problem = Problem::new(format!("the session has no telemetry, and cannot be steered: {error}"));
+                let problem = Problem::new(format!(
+                    "the session has no telemetry, and can neither be steered nor rotate groups: {error}"
+                ));
                 notes.push(problem.fix("let the application start a thread and create a Unix socket"));
                 roster.set_control(None, notes);
                 None
@@ -60,24 +62,24 @@ impl Control {
     pub(crate) fn end(&self, roster: &Roster) {
         if let Some(thread) = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take() {
             roster.take_placement().into_iter().for_each(Placement::summon);
-            if rustix::io::write(&self.quit, &1_u64.to_ne_bytes()).is_ok() {
+            if self.bell.ring_to_quit() {
                 let _ = thread.join();
             }
         }
     }
 
     fn spawn(roster: Arc<Roster>, listener: Listener) -> io::Result<(Self, Pid)> {
-        let quit = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
-        let (its_quit, (ready, its_tid)) = (Arc::clone(&quit), mpsc::channel());
+        let bell = Arc::new(Bell::new()?);
+        let (its_bell, (ready, its_tid)) = (Arc::clone(&bell), mpsc::channel());
         let run = move || {
             posix::schedule_normally();
             // Its first allocation sets up an arena, which unmaps memory. That is over before any worker has a probe.
-            let mut server = server::Server::new(roster, listener, its_quit);
+            let mut server = server::Server::new(roster, listener, its_bell);
             let _ = ready.send(gettid());
             server.run();
         };
         let thread = posix::with_signals_blocked(|| std::thread::Builder::new().name("pmuscope".into()).spawn(run))?;
-        Ok((Self { thread: Some(thread).into(), quit }, its_tid.recv().map_err(io::Error::other)?))
+        Ok((Self { thread: Some(thread).into(), bell }, its_tid.recv().map_err(io::Error::other)?))
     }
 }
 

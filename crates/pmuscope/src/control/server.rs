@@ -9,6 +9,7 @@ use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags, SocketFlags};
 
 use super::listener::Listener;
+use crate::bell::Bell;
 use crate::probe::Roster;
 use crate::telemetry::{self, MAX_REPLY_BYTES, MAX_REQUEST_BYTES};
 
@@ -22,12 +23,13 @@ const FIRST_RECLAIM: Duration = Duration::from_millis(50);
 pub(super) struct Server {
     roster: Arc<Roster>,
     listener: Listener,
-    quit: Arc<OwnedFd>,
+    bell: Arc<Bell>,
     /// The one that has been quiet for longest comes first.
     clients: Vec<Client>,
     /// Kept, since freeing memory can interrupt the workers.
     reply: String,
     accept_at: Option<Instant>,
+    rotate_at: Option<Instant>,
     reclaim_at: Option<(Instant, Duration)>,
 }
 
@@ -39,9 +41,9 @@ struct Client {
 }
 
 impl Server {
-    pub(super) fn new(roster: Arc<Roster>, listener: Listener, quit: Arc<OwnedFd>) -> Self {
+    pub(super) fn new(roster: Arc<Roster>, listener: Listener, bell: Arc<Bell>) -> Self {
         let (clients, reply) = (Vec::with_capacity(MAX_CLIENTS), String::with_capacity(2 * MAX_REPLY_BYTES));
-        Self { roster, listener, quit, clients, reply, accept_at: None, reclaim_at: None }
+        Self { roster, listener, bell, clients, reply, accept_at: None, rotate_at: None, reclaim_at: None }
     }
 
     /// Serves until it is told to quit. Each client gets one request a round.
@@ -60,6 +62,9 @@ impl Server {
             }
             let now = Instant::now();
             self.accept_at.take_if(|at| *at <= now);
+            if self.rotate_at.is_some_and(|at| at <= now) {
+                self.rotate_at = self.roster.rotate();
+            }
             if let Some((_, pause)) = self.reclaim_at.take_if(|(at, _)| *at <= now) {
                 self.reclaim_after(pause.saturating_mul(2));
             }
@@ -67,12 +72,12 @@ impl Server {
     }
 
     /// Whether the listener is ready, and each client. `None` when it is time to quit.
-    fn wait(&self) -> Option<(bool, Vec<bool>)> {
+    fn wait(&mut self) -> Option<(bool, Vec<bool>)> {
         let listening = if self.accept_at.is_none() { PollFlags::IN } else { PollFlags::empty() };
-        let mut watched = vec![PollFd::new(&self.quit, PollFlags::IN), PollFd::new(&self.listener, listening)];
+        let mut watched = vec![PollFd::new(&*self.bell, PollFlags::IN), PollFd::new(&self.listener, listening)];
         let awaited = |client: &Client| if client.has_room { PollFlags::IN } else { PollFlags::OUT };
         watched.extend(self.clients.iter().map(|client| PollFd::new(&client.socket, awaited(client))));
-        let deadline = self.accept_at.into_iter().chain(self.reclaim_at.map(|(at, _)| at)).min();
+        let deadline = self.accept_at.into_iter().chain(self.rotate_at).chain(self.reclaim_at.map(|(at, _)| at)).min();
         let timeout = deadline.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
         match poll(&mut watched, timeout.as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
@@ -83,8 +88,12 @@ impl Server {
             }
         }
         let mut ready = watched.iter().map(|watched| !watched.revents().is_empty());
+        let has_rung = ready.next()?;
+        if has_rung {
+            self.rotate_at = Some(Instant::now());
+        }
         // An application that closes descriptors behind our back ends the serving too.
-        let is_over = ready.next()? || watched[1].revents().contains(PollFlags::NVAL);
+        let is_over = has_rung && self.bell.answer() || watched[1].revents().contains(PollFlags::NVAL);
         (!is_over).then(|| (ready.next() == Some(true), ready.collect()))
     }
 

@@ -2,11 +2,12 @@
 //!
 //! `setup` opens the thread's counters and `roster` gives it a block of the segment. Together they are an
 //! `assignment`, which `handover` lends to the `worker`: the state and the code that run in the loop. `steer` replaces
-//! the assignments of workers that are running.
+//! the assignments of workers that are running, and `rotate` does that for each turn of a group.
 
 mod assignment;
 mod handover;
 mod roster;
+mod rotate;
 mod setup;
 mod steer;
 mod worker;
@@ -41,7 +42,7 @@ pub struct Probe(Handle);
 impl Probe {
     /// Opens a burst. What has happened since the last lap goes to the node `unattributed`.
     ///
-    /// This is also where the worker switches to a new plan, if the session has been steered.
+    /// This is also where the worker switches to a new plan, if the session has been steered, or to its next group.
     #[inline(always)]
     pub fn begin(&mut self) {
         self.0.laps.begin();

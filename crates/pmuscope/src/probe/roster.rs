@@ -1,6 +1,5 @@
 //! Which probe writes which block of the segment.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pmuscope_counter::{Group, Process, Target};
@@ -12,7 +11,9 @@ use rustix::thread::Pid;
 use super::Node;
 use super::assignment::Assignment;
 use super::handover::Lender;
+use super::rotate::Rota;
 use super::setup::Epoch;
+use crate::bell::Bell;
 use crate::error::Error;
 use crate::placement::Placement;
 
@@ -37,6 +38,8 @@ pub(super) struct State {
     pub(super) is_closed: bool,
     /// Why some threads count nothing in this epoch.
     pub(super) left_out: Option<Problem>,
+    pub(super) rota: Option<Rota>,
+    pub(super) bell: Option<Arc<Bell>>,
     placement: Option<Placement>,
     misplaced: Option<Problem>,
 }
@@ -62,15 +65,16 @@ pub(super) struct Occupant {
 pub(super) struct Totals {
     pub(super) block: Arc<Block>,
     description: ThreadDescription,
-    /// Whether the costs in the block are those of a fast lap. It is known once the occupant has left.
-    is_fast: bool,
+    /// For each group that has had a turn, whether its costs in the block are those of a fast lap. It is known once the
+    /// occupant has left.
+    is_fast: Vec<Option<bool>>,
 }
 
 impl Roster {
     pub(crate) fn new(segment: Segment, description: SessionDescription, epoch: Epoch, first_node: u64) -> Self {
         let host = Arc::clone(&epoch.host);
-        let (seats, is_closed) = (Vec::new(), false);
-        let state = State { epoch, description, seats, is_closed, left_out: None, placement: None, misplaced: None };
+        let (seats, is_closed, left_out, rota, bell, placement, misplaced) = Default::default();
+        let state = State { epoch, description, seats, is_closed, left_out, rota, bell, placement, misplaced };
         Self { segment: segment.into(), owner: Process::current(), host, first_node, state: state.into() }
     }
 
@@ -79,12 +83,12 @@ impl Roster {
     }
 
     /// Records what came of starting the control thread.
-    pub(crate) fn set_control(&self, control: Option<(Placement, String)>, notes: Vec<Problem>) {
+    pub(crate) fn set_control(&self, control: Option<(Placement, String, Arc<Bell>)>, notes: Vec<Problem>) {
         let mut state = self.lock();
         state.description.notes = notes;
-        if let Some((placement, socket)) = control {
+        if let Some((placement, socket, bell)) = control {
             state.description.control = Some(Control { cpus: String::new(), socket });
-            state.placement = Some(placement);
+            (state.placement, state.bell) = (Some(placement), Some(bell));
         }
         state.place();
         self.publish(&state);
@@ -111,16 +115,21 @@ impl Roster {
             return Ok(None);
         }
         let cpu = rustix::thread::sched_getcpu();
-        let (description, mut group) = state.epoch.open_thread(&occupant.name, occupant.target, cpu);
-        let is_fast = group.as_mut().is_some_and(Group::has_fast_read);
+        let (description, groups) = state.epoch.open_thread(&occupant.name, occupant.target, cpu);
+        let has_our_costs = |totals: &Totals| {
+            totals
+                .is_fast
+                .iter()
+                .zip(&groups)
+                .all(|(is_fast, group)| is_fast.is_none_or(|it| it == group.opened_fast()))
+        };
         let vacant = |is_suitable: &dyn Fn(Option<&Totals>) -> bool| {
             state.seats.iter().position(|seat| seat.occupant.is_none() && is_suitable(seat.totals.as_ref()))
         };
-        let seat = vacant(&|totals| {
-            totals.is_some_and(|totals| totals.description == description && totals.is_fast == is_fast)
-        })
-        .or_else(|| vacant(&|totals| totals.is_none()))
-        .unwrap_or(state.seats.len());
+        let seat =
+            vacant(&|totals| totals.is_some_and(|totals| totals.description == description && has_our_costs(totals)))
+                .or_else(|| vacant(&|totals| totals.is_none()))
+                .unwrap_or(state.seats.len());
 
         let refused = |problem: Problem| problem.context(format!("cannot add `{}`", occupant.name));
         if seat == MAX_THREADS {
@@ -132,7 +141,7 @@ impl Roster {
             Some(totals) => totals,
             None => self.add_totals(&state.epoch, seat, &occupant, description).map_err(|p| Error::host(refused(p)))?,
         };
-        occupant.lender.post(totals.assignment(group));
+        occupant.lender.post(totals.assignment(groups));
         adopt();
 
         if seat == state.seats.len() {
@@ -142,6 +151,7 @@ impl Roster {
         if state.place() {
             self.publish(&state);
         }
+        state.start_rota();
         // Last, so that the page faults of getting ready are not the worker's.
         state.seats[seat].resume_usage(&record::Process::own());
         Ok(Some(seat))
@@ -153,8 +163,15 @@ impl Roster {
         let seat = state.seats.get_mut(seat)?;
         seat.pause_usage(&record::Process::own());
         let Occupant { lender, .. } = seat.occupant.take()?;
-        if let Some((totals, last)) = seat.totals.as_mut().zip(lender.lent().next_back()) {
-            totals.is_fast = last.is_fast.load(Relaxed);
+        if let Some((totals, duty)) =
+            seat.totals.as_mut().zip(lender.lent().next_back().and_then(|last| last.duty.as_ref()))
+        {
+            totals.is_fast.resize(duty.turns.len(), None);
+            totals
+                .is_fast
+                .iter_mut()
+                .zip(&duty.turns)
+                .for_each(|(known, turn)| *known = known.or(turn.is_fast.get().copied()));
         }
         // Its successor must find the counters free.
         lender.lent().for_each(Assignment::revoke);
@@ -169,13 +186,13 @@ impl Roster {
         description: ThreadDescription,
     ) -> Result<Totals, Problem> {
         let block = self.segment.add_block(epoch.number, seat as u32 + 1, occupant.tid(), &description)?;
-        Ok(Totals { block: block.into(), description, is_fast: false })
+        Ok(Totals { block: block.into(), description, is_fast: Vec::new() })
     }
 
     /// Shows readers the state. This fails only for want of memory, and they then keep the last one.
     pub(super) fn publish(&self, state: &State) {
         let mut description = state.description.clone();
-        description.notes.extend(state.misplaced.iter().chain(&state.left_out).cloned());
+        description.notes.extend(state.misplaced.iter().chain(&state.left_out).chain(state.epoch.note()).cloned());
         let _ = self.segment.describe(&description);
     }
 
@@ -230,7 +247,7 @@ impl Occupant {
 }
 
 impl Totals {
-    pub(super) fn assignment(&self, group: Option<Group>) -> Assignment {
-        Assignment::new(Arc::clone(&self.block), &self.description, group)
+    pub(super) fn assignment(&self, groups: Vec<Group>) -> Assignment {
+        Assignment::new(Arc::clone(&self.block), &self.description, groups)
     }
 }

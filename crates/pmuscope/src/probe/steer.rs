@@ -64,14 +64,14 @@ impl Roster {
     pub(crate) fn reclaim(&self) -> bool {
         let mut state = self.lock();
         state.await_workers(0);
-        state.occupants().any(|occupant| occupant.lender.lent().rev().skip(1).any(|old| old.block.is_some()))
+        state.occupants().any(|occupant| occupant.lender.lent().rev().skip(1).any(|old| old.duty.is_some()))
     }
 
     fn replace_epoch(&self, state: &mut State, epoch: Epoch) -> Result<Steered, Problem> {
         // From here on no reader looks at the old blocks, so they can be reused. The new epoch's clock stands at 0.
         let description = epoch.describe(state.description.clone());
         self.segment.describe(&SessionDescription { stopped: Some(description.started), ..description })?;
-        (state.epoch, state.left_out) = (epoch, None);
+        (state.epoch, state.left_out, state.rota) = (epoch, None, None);
         state.seats.iter_mut().for_each(|seat| seat.totals = None);
         let asleep = state.park(WAITS);
 
@@ -79,10 +79,10 @@ impl Roster {
         for (number, seat) in state.seats.iter_mut().enumerate() {
             let Some(occupant) = &seat.occupant else { continue };
             let cpu = crate::placement::cpu_of(occupant.tid, || Some(process.task(occupant.tid()).ok()?.cpu));
-            let (description, group) = state.epoch.open_thread(&occupant.name, occupant.target, cpu);
+            let (description, groups) = state.epoch.open_thread(&occupant.name, occupant.target, cpu);
             let added = self.add_totals(&state.epoch, number, occupant, description);
             seat.totals = added.map_err(|problem| state.left_out = Some(problem.context("threads are missing"))).ok();
-            assignments.push(seat.totals.as_ref().map(|totals| totals.assignment(group)).unwrap_or_default());
+            assignments.push(seat.totals.as_ref().map(|totals| totals.assignment(groups)).unwrap_or_default());
         }
 
         // All are posted together, so that the epoch is as long for one worker as for another.
@@ -90,6 +90,7 @@ impl Roster {
         self.publish(state);
         state.occupants().zip(assignments).for_each(|(occupant, assignment)| occupant.lender.post(assignment));
         state.seats.iter().for_each(|seat| seat.resume_usage(&process));
+        state.start_rota();
         let all_asleep = asleep == state.occupants().count();
         let pending = state.await_workers(if all_asleep { 0 } else { WAITS });
         Ok(state.steered(pending))

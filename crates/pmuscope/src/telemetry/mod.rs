@@ -105,7 +105,7 @@ fn perform(roster: &Roster, action: &Action, parameters: &str, reply: &mut Strin
                 reply.truncate(start);
                 dict::write(reply, |reply| {
                     reply.int("epoch", epoch);
-                    reply.decimal("seconds", contents.seconds());
+                    reply.decimal("seconds", contents.seconds);
                     read(contents, page::position(parameters, epoch)?, reply)
                 })
             })?;

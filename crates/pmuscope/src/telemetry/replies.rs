@@ -52,7 +52,7 @@ pub(super) fn info(contents: &Contents<'_>, first: u32, reply: &mut Dict<'_>) ->
 
 pub(super) fn bundles(contents: &Contents<'_>, first: u32, reply: &mut Dict<'_>) -> Reply {
     page::write(reply, "bundles", contents.description.epoch, |page| {
-        page.add_all(first, Bundle::built_in(), |item, bundle| {
+        page.add_all(first, Bundle::names().iter().filter_map(|name| Bundle::load(name).ok()), |item, bundle| {
             item.text("name", &bundle.name.unwrap_or_default());
             item.text("summary", &bundle.summary);
         });

@@ -14,6 +14,7 @@ mod histogram;
 mod lifetimes;
 mod off_pmu;
 mod options;
+mod rotation;
 mod session;
 mod steering;
 mod telemetry;

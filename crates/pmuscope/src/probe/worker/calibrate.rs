@@ -10,7 +10,7 @@ use pmuscope_record::{RowId, Totals};
 
 use super::budget::Budget;
 use super::lap::lap_unsampled;
-use super::{Histogram, Laps, PerEvent, Worker};
+use super::{Assignment, Histogram, Laps, PerEvent, Worker};
 
 const MAX_BATCHES: usize = 15;
 
@@ -62,9 +62,6 @@ impl Effort {
 /// Calibrates a worker that has just started. A block that has its costs keeps them, so that its values only grow.
 pub(super) fn run(laps: &mut Laps, effort: Effort) {
     let worker = laps.worker();
-    if worker.lap.is_none() {
-        return;
-    }
     let (has_group, has_clock) = (worker.group.is_some(), worker.has_clock);
     let start = worker.node(RowId::BURST_START);
 
@@ -94,6 +91,9 @@ pub(super) fn run(laps: &mut Laps, effort: Effort) {
     }
 
     let worker = laps.worker();
+    if let Some(turn) = worker.assignment().and_then(Assignment::turn).filter(|_| usual.is_some()) {
+        turn.is_fast.get_or_init(|| worker.has_fast_lap);
+    }
     for (is_off_pmu, cost) in [(false, usual), (true, off_pmu)] {
         if let Some(cost) = cost.filter(|_| worker.totals(is_off_pmu, RowId::LAP_COST).calls == 0) {
             worker.record(is_off_pmu, RowId::BEGIN_COST, cost.calls, &cost.begin);
@@ -196,7 +196,7 @@ fn time_for_budget(laps: &mut Laps, batches: Batches) {
 
 impl Worker {
     /// Makes the next `begin` the first one, which charges nothing.
-    fn rewind(&mut self, trial: Option<RowId>) {
+    pub(super) fn rewind(&mut self, trial: Option<RowId>) {
         (self.countdown, self.between, self.in_sampled_burst, self.trial) =
             (1, self.node(RowId::BURST_START), None, trial);
         self.budget.iter_mut().for_each(Budget::forget_bursts);

@@ -65,7 +65,7 @@ impl Worker {
         let budget = self.budget.as_mut().filter(|_| self.in_sampled_burst == Some(true));
         if let Some(pace) = budget.and_then(|budget| budget.end_burst(ticks())).filter(|_| self.trial.is_none()) {
             self.sample = pace.sample;
-            self.assignment().into_iter().flat_map(|held| &held.block).for_each(|block| block.set_pace(pace));
+            self.assignment().into_iter().flat_map(|held| &held.duty).for_each(|duty| duty.block.set_pace(pace));
         }
     }
 
@@ -111,11 +111,11 @@ pub(super) unsafe fn worker<'a>(shared: *mut Shared) -> &'a mut Worker {
 pub(super) unsafe fn turn(shared: *mut Shared) -> u64 {
     // SAFETY: `begin` has the worker exclusively. The reference is taken anew after each call, which makes its own.
     let worker = unsafe {
-        if (*shared).mailbox.has_mail() && worker(shared).trial.is_none() {
-            Laps(shared).switch(Effort::brief);
-        }
         if let Some(lap) = worker(shared).lap {
             lap(shared, worker(shared).between, 0);
+        }
+        if (*shared).mailbox.has_mail() && worker(shared).trial.is_none() {
+            Laps(shared).switch(Effort::brief);
         }
         worker(shared)
     };

@@ -10,7 +10,6 @@ mod wrap;
 use std::cell::UnsafeCell;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use pmuscope_counter::{Counts, Group, Method, Registration, View, Wiped};
 use pmuscope_events::{MAX_EVENTS, Problem};
@@ -20,7 +19,7 @@ use self::budget::Budget;
 use self::calibrate::Effort;
 use self::lap::{LAP_CLOCK, lap_general, lap_unsampled, turn};
 use self::wrap::Histogram;
-use super::assignment::Assignment;
+use super::assignment::{Assignment, Turn};
 use super::handover::{Lender, Mailbox};
 use super::roster::{Occupant, Roster};
 use crate::error::Error;
@@ -51,6 +50,18 @@ struct Shared {
     mailbox: Mailbox<Assignment>,
     worker: UnsafeCell<Worker>,
     membership: UnsafeCell<Option<Membership>>,
+}
+
+/// What a worker keeps of a group from one turn to the next, so that it calibrates only in the first.
+#[derive(Debug)]
+pub(super) struct Tuning {
+    has_fast_lap: bool,
+    detour_excess: PerEvent,
+    general_excess: PerEvent,
+    histogram: Option<Histogram>,
+    off_pmu_histogram: Option<Histogram>,
+    budget: Option<Budget>,
+    sample: u32,
 }
 
 /// A seat on the roster, which lends assignments to the mailbox for as long as it is held.
@@ -184,13 +195,18 @@ impl Laps {
 
     /// Takes up what is in the mailbox, and calibrates with the effort that suits a lap with or without a system call.
     fn switch(&mut self, effort: fn(bool) -> Effort) {
-        // SAFETY: mapped. The worker stops using its last assignment here, and the new one lives until the next.
-        while let Some(assignment) = unsafe { (*self.0).mailbox.take() } {
+        // SAFETY: mapped.
+        let mailbox = unsafe { &(*self.0).mailbox };
+        while mailbox.has_mail() {
+            self.worker().keep_tuning();
+            // The worker stops using its last assignment here, and the new one lives until the next.
+            let Some(assignment) = mailbox.take() else { return };
             let worker = self.worker();
             *worker = Worker { assignment: Some(assignment), ..Worker::off(worker.first_node, worker.random.fork()) };
-            worker.start();
-            let is_syscall = worker.group().is_some_and(|group| matches!(group.method(), Method::Syscall(_)));
-            calibrate::run(self, effort(is_syscall));
+            if !worker.start() {
+                let is_syscall = worker.group().is_some_and(|group| matches!(group.method(), Method::Syscall(_)));
+                calibrate::run(self, effort(is_syscall));
+            }
         }
     }
 
@@ -235,31 +251,67 @@ impl Worker {
         }
     }
 
-    /// Turns on, if the assignment has anything to count.
-    fn start(&mut self) {
+    /// Turns on, if the assignment has anything to count. Returns false if that has yet to be calibrated.
+    fn start(&mut self) -> bool {
         // SAFETY: see the field.
-        let Some(assignment) = self.assignment.map(|assignment| unsafe { assignment.as_ref() }) else { return };
-        let Some(block) = &assignment.block else { return };
-        let [unsampled, counted, others @ ..] = block.groups.as_slice() else { return };
-        (self.unsampled, self.counted) = (*unsampled, *counted);
-        // Each is used only where there is a group or a budget, and is then there.
-        [self.off_pmu, self.weighted] =
-            [others.first(), others.last()].map(|cells| cells.copied().unwrap_or(Cells::NONE));
-        // SAFETY: the cell is this worker's while it holds the assignment.
-        self.group = unsafe { (*assignment.group.get()).as_mut().map(NonNull::from) };
-        self.slots = self.group().map_or(0, |group| group.slots());
-        self.has_fast_lap = self.group().is_some_and(Group::has_fast_read);
-        assignment.is_fast.store(self.has_fast_lap, Relaxed);
-        (self.has_clock, self.sample) = (assignment.has_clock, assignment.sample);
-        self.histogram = block.buckets.map(|buckets| Histogram { buckets, event: assignment.histogram, costs: [0; 2] });
-        self.off_pmu_histogram = self.histogram.filter(|histogram| histogram.event == self.slots);
-        self.budget = assignment.budget_percent.map(Budget::new);
+        let Some(assignment) = self.assignment.map(|assignment| unsafe { assignment.as_ref() }) else { return true };
+        let Some((duty, turn)) = assignment.duty.as_ref().zip(assignment.turn()) else { return true };
+        self.unsampled = duty.unsampled;
+        self.lap = Some(lap_unsampled);
+        self.rewind(None);
+        if assignment.is_pause {
+            return true;
+        }
+        (self.counted, self.off_pmu, self.weighted) = (turn.counted, duty.off_pmu, turn.weighted);
+        // SAFETY: the cells are this worker's while it holds the assignment.
+        let (group, tuning) = unsafe { ((*turn.group.get()).as_mut(), (*turn.tuning.get()).take()) };
+        (self.slots, self.has_clock) = (group.as_ref().map_or(0, |group| group.slots()), duty.has_clock);
+        self.group = group.map(NonNull::from);
+        let is_calibrated = tuning.is_some();
+        let tuning = tuning.unwrap_or_else(|| {
+            let histogram = duty.block.buckets.zip(turn.histogram);
+            let histogram = histogram.map(|(buckets, event)| Histogram { buckets, event, costs: [0; 2] });
+            Tuning {
+                has_fast_lap: self.group().is_some_and(Group::has_fast_read),
+                detour_excess: PerEvent::default(),
+                general_excess: PerEvent::default(),
+                histogram,
+                off_pmu_histogram: histogram.filter(|histogram| histogram.event == self.slots),
+                budget: duty.budget_percent.map(Budget::new),
+                sample: duty.sample,
+            }
+        });
+        Tuning {
+            has_fast_lap: self.has_fast_lap,
+            detour_excess: self.detour_excess,
+            general_excess: self.general_excess,
+            histogram: self.histogram,
+            off_pmu_histogram: self.off_pmu_histogram,
+            budget: self.budget,
+            sample: self.sample,
+        } = tuning;
         self.measure = match self.group {
             Some(_) => lap_general,
             None if self.has_clock => LAP_CLOCK,
             None => lap_unsampled,
         };
         self.lap = Some(self.sampled_lap());
+        is_calibrated
+    }
+
+    /// Leaves its tuning with the group, unless that was off the PMU while it was being calibrated.
+    fn keep_tuning(&mut self) {
+        let Some(turn) = self.calibrated_turn() else { return };
+        let &Self { has_fast_lap, detour_excess, general_excess, histogram, off_pmu_histogram, sample, .. } = &*self;
+        let budget = self.budget.clone();
+        let tuning =
+            Tuning { has_fast_lap, detour_excess, general_excess, histogram, off_pmu_histogram, budget, sample };
+        // SAFETY: the cell is this worker's while it holds the assignment.
+        unsafe { *turn.tuning.get() = Some(tuning) };
+    }
+
+    fn calibrated_turn(&self) -> Option<&Turn> {
+        self.assignment().filter(|assignment| !assignment.is_pause)?.turn().filter(|turn| turn.is_fast.get().is_some())
     }
 
     #[inline(always)]

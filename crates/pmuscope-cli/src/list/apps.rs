@@ -1,4 +1,4 @@
-//! `pmuscope list`.
+//! `pmuscope list apps`.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -10,20 +10,6 @@ use serde::Serialize;
 use wildmatch::WildMatch;
 
 use crate::print::{self, Format};
-
-#[derive(clap::Subcommand)]
-pub(crate) enum What {
-    /// The applications on this host that have a session, or that crashed with one.
-    Apps {
-        /// Only those whose name matches, with `*` and `?`.
-        glob: Option<String>,
-        /// First remove what crashed applications left.
-        #[arg(long)]
-        clean: bool,
-        #[command(flatten)]
-        format: Format,
-    },
-}
 
 #[derive(Serialize)]
 struct Listed {
@@ -43,16 +29,16 @@ struct Listed {
     path: String,
 }
 
-pub(crate) fn run(What::Apps { glob, clean, format }: &What) -> Result<()> {
+pub(super) fn run(glob: Option<&str>, clean: bool, format: &Format) -> Result<()> {
     let dir = segment_dir();
-    let pattern = WildMatch::new(glob.as_deref().unwrap_or("*"));
+    let pattern = WildMatch::new(glob.unwrap_or("*"));
     let (mut apps, mut has_others) = (Vec::new(), false);
     for app in App::all(&dir)? {
         let (is_wanted, path) = match &app {
             Ok(app) => (pattern.matches(&app.description.app), &app.path),
             Err(unreadable) => (glob.is_none(), &unreadable.path),
         };
-        if *clean && is_wanted && remove_if_crashed(path) {
+        if clean && is_wanted && remove_if_crashed(path) {
             writeln!(io::stderr(), "removed {}", printable(&path.to_string_lossy()))?;
             continue;
         }

@@ -1,0 +1,87 @@
+//! `pmuscope capture`: saving what `--root` reads. It holds no host name and no serial number.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use pmuscope_events::{Host, Problem, printable};
+use pmuscope_record::json;
+use wildmatch::WildMatch;
+
+use crate::print;
+
+/// Each name of a path may be a pattern.
+const FILES: [&str; 15] = [
+    "sys/bus/event_source/devices/*/*",
+    "sys/bus/event_source/devices/*/caps/*",
+    "sys/bus/event_source/devices/*/events/*",
+    "sys/bus/event_source/devices/*/format/*",
+    "sys/devices/system/cpu/online",
+    "sys/devices/system/cpu/possible",
+    "sys/devices/system/cpu/present",
+    "sys/devices/system/cpu/smt/active",
+    "sys/devices/system/cpu/cpu*/regs/identification/midr_el1",
+    "sys/devices/system/cpu/cpu*/topology/*_id",
+    "sys/devices/system/cpu/cpu*/topology/thread_siblings_list",
+    "proc/cpuinfo",
+    "proc/sys/kernel/nmi_watchdog",
+    "proc/sys/kernel/osrelease",
+    "proc/sys/kernel/perf_*",
+];
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A directory that is new or empty. `pmuscope --root DIR` reads it.
+    dir: PathBuf,
+    /// Print what was saved, as JSON.
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn run(host: &Host, Args { dir, json: is_json }: &Args) -> Result<()> {
+    let shown = printable(&dir.to_string_lossy());
+    host.unreadable().map_or(Ok(()), |problem| Err(problem.clone()))?;
+    if fs::read_dir(dir).is_ok_and(|mut files| files.next().is_some()) {
+        return Err(Problem::new(format!("{shown} is not empty")).fix("give a new directory").into());
+    }
+    let (mut saved, mut unreadable) = (0, Vec::new());
+    for file in FILES.iter().flat_map(|pattern| matches(host.root(), pattern)) {
+        let Ok(text) = fs::read_to_string(host.root().join(&file)) else {
+            unreadable.push(file.to_string_lossy().into_owned());
+            continue;
+        };
+        // Some Arm boards have theirs in cpuinfo.
+        let text: String = text.split_inclusive('\n').filter(|line| !line.starts_with("Serial")).collect();
+        let copy = dir.join(&file);
+        fs::create_dir_all(copy.parent().unwrap_or(dir))
+            .and_then(|()| fs::write(&copy, text))
+            .with_context(|| format!("cannot write in {shown}"))?;
+        saved += 1;
+    }
+    if *is_json {
+        return Ok(print::line(&json(
+            &serde_json::json!({"dir": dir.to_string_lossy(), "files": saved, "unreadable": unreadable}),
+        ))?);
+    }
+    unreadable
+        .iter()
+        .try_for_each(|file| writeln!(io::stderr(), "note: left out {}, which cannot be read", printable(file)))?;
+    Ok(print::line(&format!("saved {saved} files; use them with: pmuscope --root {shown} list bundles"))?)
+}
+
+/// The regular files that match, relative to `root`.
+fn matches(root: &Path, pattern: &str) -> Vec<PathBuf> {
+    let step = |paths: Vec<PathBuf>, name: &str| -> Vec<PathBuf> {
+        if !name.contains('*') {
+            return paths.iter().map(|path| path.join(name)).collect();
+        }
+        let name = WildMatch::new(name);
+        let inside = paths.iter().flat_map(|path| {
+            fs::read_dir(root.join(path)).into_iter().flatten().flatten().map(|found| path.join(found.file_name()))
+        });
+        inside.filter(|path| name.matches(&path.file_name().unwrap_or_default().to_string_lossy())).collect()
+    };
+    let paths = pattern.split('/').fold(vec![PathBuf::new()], step).into_iter();
+    paths.filter(|path| root.join(path).is_file() && !path.ends_with("uevent")).collect()
+}

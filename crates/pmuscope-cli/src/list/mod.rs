@@ -1,0 +1,38 @@
+//! `pmuscope list`.
+
+mod apps;
+mod host;
+
+use anyhow::Result;
+use pmuscope_events::Host;
+
+use crate::print::Format;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum What {
+    /// The PMUs and other providers of counters on this host.
+    Sources(host::Args),
+    /// The events that have a name on this host.
+    Events(host::Args),
+    /// The bundles, and how many of each one's metrics this host can measure.
+    Bundles(host::Args),
+    /// The applications on this host that have a session, or that crashed with one.
+    Apps {
+        /// Only those whose name matches, with `*` and `?`.
+        glob: Option<String>,
+        /// First remove what crashed applications left.
+        #[arg(long)]
+        clean: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+pub(crate) fn run(host: impl FnOnce() -> Result<Host>, what: &What) -> Result<()> {
+    match what {
+        What::Sources(args) => host::sources(host()?, args),
+        What::Events(args) => host::events(host()?, args),
+        What::Bundles(args) => host::bundles(host()?, args),
+        What::Apps { glob, clean, format } => apps::run(glob.as_deref(), *clean, format),
+    }
+}

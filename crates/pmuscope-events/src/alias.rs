@@ -1,0 +1,182 @@
+//! What a name stands for on one source: by `--events-dir`, by sysfs, or by a built-in table, in that order.
+
+use crate::cpu::Cpu;
+use crate::host::Host;
+use crate::problem::Problem;
+use crate::source::{Source, SourceKind};
+use crate::syntax;
+use crate::table::{ARM_COMMON, Entry};
+
+/// A name's terms, and what else is known of it.
+#[derive(Debug, Default)]
+pub(crate) struct Alias {
+    pub(crate) terms: String,
+    pub(crate) scale: Option<f64>,
+    pub(crate) unit: Option<String>,
+    pub(crate) is_gauge: bool,
+    pub(crate) counters: Option<String>,
+    pub(crate) unimplemented: Option<Problem>,
+}
+
+/// A name, with its entries in the tables looked up once for all instances.
+pub(crate) struct Name<'a> {
+    host: &'a Host,
+    name: String,
+    given: &'a [Entry],
+    /// For each of the host's core types.
+    built_in: Vec<Vec<Entry>>,
+}
+
+/// An event that a host has a name for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Listed {
+    /// The source, without an instance's number.
+    pub source: String,
+    /// As it is to be written.
+    pub name: String,
+    /// `generic`, `events-dir`, `sysfs` or `table`.
+    pub origin: &'static str,
+    /// What it stands for. Empty for a generic name.
+    pub terms: String,
+}
+
+impl<'a> Name<'a> {
+    pub(crate) fn look_up(host: &'a Host, name: &str) -> Self {
+        let name = name.to_lowercase();
+        let entries = |cpu| tables(cpu).map(|table| Entry::named(table, &name)).find(|entries| !entries.is_empty());
+        let built_in = host.cpus().iter().map(|cpu| entries(cpu).unwrap_or_default()).collect();
+        Self { host, given: host.events_dir().named(&name), name, built_in }
+    }
+
+    /// Its entry in any table, whether or not the host has that source.
+    pub(crate) fn entry(&self) -> Option<&Entry> {
+        self.given.iter().chain(self.built_in.iter().flatten()).next()
+    }
+
+    /// Whether a table has it for this source.
+    pub(crate) fn is_in_table_for(&self, source: &Source) -> bool {
+        self.given.iter().any(|entry| entry.is_for(source)) || self.built_in_for(source).is_some()
+    }
+
+    pub(crate) fn on(&self, source: &Source) -> Result<Option<Alias>, Problem> {
+        let mut given = self.given.iter().filter(|entry| entry.is_for(source));
+        if let Some(entry) = given.next() {
+            if let Some(other) = given.find(|other| other.terms != entry.terms) {
+                let reason = format!("--events-dir has it both as {} and as {}", entry.terms, other.terms);
+                return Err(Problem::new(reason).fix("keep only one CPU's files in that directory"));
+            }
+            return Ok(Some(self.of_entry(source, entry)));
+        }
+        let built_in = self.built_in_for(source);
+        // No uncore driver uses the tables' names, and listing hundreds of instances' aliases takes milliseconds.
+        if (source.kind == SourceKind::Core || built_in.is_none())
+            && let Some(alias) = source.alias(&self.name)
+        {
+            return in_sysfs(source, alias).map(Some);
+        }
+        Ok(built_in.map(|entry| self.of_entry(source, entry)))
+    }
+
+    fn built_in_for(&self, source: &Source) -> Option<&Entry> {
+        let tables = self.host.cpus().iter().zip(&self.built_in).filter(|(cpu, _)| is_of(cpu, source));
+        tables.flat_map(|(_, entries)| entries).find(|entry| entry.is_for(source))
+    }
+
+    fn of_entry(&self, source: &Source, entry: &Entry) -> Alias {
+        let cpu = self.host.cpus().iter().find(|cpu| cpu.is("arm") && cpu.pmu.as_ref() == Some(&source.name));
+        Alias {
+            terms: entry.terms.to_string(),
+            counters: Some(entry.counters.to_string()).filter(|counters| !counters.is_empty()),
+            unimplemented: cpu.and_then(|cpu| self.unimplemented(cpu, source, entry)),
+            ..Alias::default()
+        }
+    }
+
+    /// An Arm core takes any number, and counts 0 for an event that it lacks. It says which of the first common
+    /// events it has, and sysfs lists those. For the others, only its own table can say.
+    fn unimplemented(&self, cpu: &Cpu, source: &Source, entry: &Entry) -> Option<Problem> {
+        let code = syntax::number(entry.terms.strip_prefix("event=")?).ok()?;
+        let is_listed = || {
+            let code_of =
+                |alias| syntax::number(source.attribute(&format!("events/{alias}"))?.strip_prefix("event=")?).ok();
+            source.aliases().is_empty() || source.aliases().iter().any(|alias| code_of(alias) == Some(code))
+        };
+        let is_own = || !self.given.is_empty() || cpu.table().is_some_and(|t| !Entry::named(t, &self.name).is_empty());
+        let reason = match code {
+            0..0x40 | 0x4000..0x4040 if is_listed() => return None,
+            0..0x40 | 0x4000..0x4040 => {
+                format!("{} does not list the event in sysfs, so it would count 0", source.name)
+            }
+            _ if is_own() => return None,
+            _ => format!("nothing says that {} has the event, and without it the count would be 0", cpu.title()),
+        };
+        Some(Problem::new(reason).fix("if its manual says otherwise, give the event's number, as `rNNN`"))
+    }
+}
+
+fn in_sysfs(source: &Source, alias: &str) -> Result<Alias, Problem> {
+    let file = |suffix: &str| source.attribute(&format!("events/{alias}{suffix}"));
+    let terms = file("").ok_or_else(|| Problem::new(format!("cannot read {}'s alias `{alias}`", source.name)))?;
+    // A worker's counts stay whole numbers, and an event must mean the same at every level.
+    if source.kind != SourceKind::Uncore {
+        return Ok(Alias { terms, ..Alias::default() });
+    }
+    let scale = file(".scale").map(|text| {
+        let scale = text.trim_matches('"').parse().ok().filter(|scale: &f64| scale.is_finite() && *scale > 0.0);
+        scale.ok_or_else(|| Problem::new(format!("{}'s {alias}.scale is `{text}`, which is no scale", source.name)))
+    });
+    let (unit, is_gauge) = (file(".unit").filter(|unit| !unit.is_empty()), file(".snapshot").is_some_and(|s| s != "0"));
+    Ok(Alias { terms, scale: scale.transpose()?, unit, is_gauge, ..Alias::default() })
+}
+
+fn tables(cpu: &Cpu) -> impl Iterator<Item = &'static str> {
+    cpu.table().into_iter().chain(cpu.is("arm").then_some(ARM_COMMON))
+}
+
+/// Whether a core type's table speaks for a source.
+fn is_of(cpu: &Cpu, source: &Source) -> bool {
+    source.kind != SourceKind::Core || cpu.pmu.as_ref() == Some(&source.name)
+}
+
+impl Host {
+    /// Every name that it has for an event, in order. Where there is no core PMU, those of its CPU's table too.
+    pub fn event_names(&self) -> Vec<Listed> {
+        let mut names: Vec<Listed> = Vec::new();
+        let listed = |source: &str, entry: &Entry, origin| Listed {
+            source: source.to_owned(),
+            name: entry.name.to_string(),
+            origin,
+            terms: entry.terms.to_string(),
+        };
+        let mut families: Vec<&Source> = self.sources().iter().collect();
+        families.dedup_by_key(|source| (source.family().to_owned(), source.aliases().to_vec()));
+        for source in &families {
+            let given = self.events_dir().entries.iter().filter(|entry| entry.is_for(source));
+            names.extend(given.map(|entry| listed(source.family(), entry, "events-dir")));
+            names.extend(source.aliases().iter().map(|name| Listed {
+                source: source.family().to_owned(),
+                name: name.clone(),
+                origin: "sysfs",
+                terms: source.attribute(&format!("events/{name}")).unwrap_or_default(),
+            }));
+        }
+        for cpu in self.cpus() {
+            for entry in tables(cpu).flat_map(Entry::all_in) {
+                let sources = families.iter().filter(|source| is_of(cpu, source) && entry.is_for(source));
+                let missing = (cpu.pmu.is_none() && entry.is_core()).then_some(&*entry.source);
+                names.extend(sources.map(|s| s.family()).chain(missing).map(|source| listed(source, &entry, "table")));
+            }
+        }
+        // The sort is stable, so of two that have one name, the one that a lookup finds is kept.
+        names.sort_by(|a, b| (&a.source, &a.name).cmp(&(&b.source, &b.name)));
+        names.dedup_by(|a, b| (&a.source, &a.name) == (&b.source, &b.name));
+        let generic = crate::generic::names().chain([(crate::TICKS.into(), "clock")]);
+        let generic = generic.map(|(name, source)| Listed {
+            source: source.into(),
+            name,
+            origin: "generic",
+            terms: String::new(),
+        });
+        generic.chain(names).collect()
+    }
+}

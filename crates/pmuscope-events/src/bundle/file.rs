@@ -1,0 +1,255 @@
+//! A bundle's TOML. `docs/bundles.md` describes it for users.
+
+use std::ops::Range;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::{Bundle, Definition, Hint, Section};
+use crate::cpu::Cpu;
+use crate::formula::{self, CORE_WIDTH, Formula, RowVariable};
+use crate::plan::Metric;
+use crate::problem::Problem;
+use crate::syntax;
+
+const MAX_METRICS: usize = 256;
+
+type Text = Spanned<String>;
+type Texts = IndexMap<String, Text>;
+
+// Unknown keys are refused: a misspelt `[metric.x]` would otherwise vanish without a word.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct BundleFile {
+    #[serde(default)]
+    summary: String,
+    extends: Option<Text>,
+    only: Option<Vec<Text>>,
+    #[serde(default)]
+    events: Texts,
+    #[serde(default)]
+    formulas: Texts,
+    #[serde(default)]
+    metrics: IndexMap<Text, MetricEntry>,
+    #[serde(default)]
+    on: Vec<Spanned<SectionEntry>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with a `formula`")]
+struct MetricEntry {
+    formula: Option<Text>,
+    #[serde(default)]
+    unit: String,
+    high: Option<f64>,
+    hint: Option<String>,
+    next: Option<String>,
+    #[serde(default)]
+    bottleneck: bool,
+    part_of: Option<Text>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SectionEntry {
+    #[serde(default)]
+    cpu: Vec<Text>,
+    smt: Option<bool>,
+    has: Option<Text>,
+    #[serde(default)]
+    lacks: Vec<Text>,
+    #[serde(default)]
+    events: Texts,
+    #[serde(default)]
+    formulas: Texts,
+}
+
+/// The file that is being read.
+struct Reader<'a> {
+    path: &'a str,
+    /// Where each line but the first starts.
+    lines: Vec<usize>,
+}
+
+pub(super) fn parse(path: &str, text: &str) -> Result<Bundle, Problem> {
+    let reader = Reader { path, lines: text.match_indices('\n').map(|(end, _)| end + 1).collect() };
+    let file: BundleFile =
+        toml::from_str(text).map_err(|error| reader.at(&error.span().unwrap_or_default(), explain(text, &error)))?;
+    let mut bundle = match &file.extends {
+        Some(base) => Bundle::built_in(base.get_ref()).map_err(|problem| reader.at(&base.span(), problem))?,
+        None => Bundle { sections: Vec::new(), ..Bundle::of_events::<&str>(&[]) },
+    };
+    bundle.summary = file.summary;
+
+    let (mut formulas, mut names) = (file.formulas, Vec::new());
+    for (name, metric) in file.metrics {
+        let at = |problem| reader.at(&name.span(), problem);
+        check_name(name.get_ref()).map_err(at)?;
+        if bundle.metrics.len() == MAX_METRICS {
+            return Err(at(Problem::new(format!("the bundle has more than the limit of {MAX_METRICS} metrics"))));
+        }
+        if let Some(whole) = metric.part_of.as_ref().filter(|whole| !bundle.metrics.contains_key(whole.get_ref())) {
+            return Err(reader.at(&whole.span(), Problem::new(format!("no earlier metric is named `{whole}`"))));
+        }
+        let (unit, hint) = (metric.unit.as_str().into(), metric.hint().map_err(at)?);
+        bundle.metrics.insert(name.get_ref().clone(), Metric { unit, hint, ..Metric::default() });
+        if metric.formula.and_then(|formula| formulas.insert(name.get_ref().clone(), formula)).is_some() {
+            return Err(at(Problem::new(format!("`{name}` has a formula both here and in [formulas]"))));
+        }
+        names.push(name);
+    }
+    let definitions = reader.definitions(&bundle, file.events, formulas)?;
+    bundle.sections.push(Section { is_kept_whole: true, definitions, ..Section::default() });
+    for section in file.on {
+        bundle.sections.push(reader.section(&bundle, section)?);
+    }
+
+    if bundle.all_events().next().is_none() {
+        return Err(reader.at(&(0..0), Problem::new("the bundle has no events").fix("name some under `events`")));
+    }
+    check_uses(&bundle)?;
+    if let Some(name) = names.iter().find(|name| !bundle.defines(name.get_ref())) {
+        return Err(reader.at(&name.span(), Problem::new(format!("the metric `{name}` has no `formula`"))));
+    }
+    if let Some(only) = file.only {
+        if let Some(name) = only.iter().find(|name| !bundle.metrics.contains_key(name.get_ref())) {
+            let problem = Problem::new(format!("no metric is named `{name}`"));
+            return Err(reader.at(&name.span(), problem.suggest(name.get_ref(), bundle.metrics.keys())));
+        }
+        bundle.metrics.retain(|metric, _| only.iter().any(|name| name.get_ref() == metric));
+    }
+    Ok(bundle)
+}
+
+impl Reader<'_> {
+    fn place(&self, span: &Range<usize>) -> String {
+        format!("{}:{}", self.path, self.lines.partition_point(|start| *start <= span.start) + 1)
+    }
+
+    fn at(&self, span: &Range<usize>, problem: Problem) -> Problem {
+        problem.context(self.place(span))
+    }
+
+    fn section(&self, bundle: &Bundle, entry: Spanned<SectionEntry>) -> Result<Section, Problem> {
+        let (span, SectionEntry { cpu, smt, has, lacks, events, formulas }) = (entry.span(), entry.into_inner());
+        if cpu.is_empty() && smt.is_none() && has.is_none() {
+            return Err(self.at(&span, Problem::new("[[on]] has no condition").fix("add `cpu`, `smt` or `has`")));
+        }
+        if let Some(name) = cpu.iter().find(|name| Cpu::all_names().all(|known| known != name.get_ref())) {
+            let known: indexmap::IndexSet<&str> = Cpu::all_names().collect();
+            let problem = Problem::new(format!("no CPU is named `{name}`"))
+                .fix(format!("use {}", Vec::from_iter(known.iter().copied()).join(", ")));
+            return Err(self.at(&name.span(), problem.suggest(name.get_ref(), known)));
+        }
+        has.iter().try_for_each(|event| syntax::check(event.get_ref()).map_err(|p| self.at(&event.span(), p)))?;
+        let mut definitions = self.definitions(bundle, events, formulas)?;
+        for name in lacks {
+            if !bundle.defines(name.get_ref()) {
+                return Err(self.at(&name.span(), Problem::new(format!("nothing before this defines `{name}`"))));
+            }
+            definitions.insert(name.into_inner(), Definition::Lacking);
+        }
+        Ok(Section {
+            cpus: cpu.into_iter().map(Spanned::into_inner).collect(),
+            smt,
+            has: has.map(Spanned::into_inner),
+            is_kept_whole: bundle.metrics.is_empty(),
+            definitions,
+        })
+    }
+
+    fn definitions(
+        &self,
+        bundle: &Bundle,
+        events: Texts,
+        formulas: Texts,
+    ) -> Result<IndexMap<String, Definition>, Problem> {
+        let mut definitions = IndexMap::new();
+        for (key, event) in events {
+            let at = |problem| self.at(&event.span(), problem);
+            check_name(&key).map_err(at)?;
+            syntax::check(event.get_ref()).map_err(|problem| at(problem.context(format!("event `{key}`"))))?;
+            if bundle.metrics.contains_key(&key) || formulas.contains_key(&key) {
+                let other = if bundle.metrics.contains_key(&key) { "metric" } else { "formula" };
+                return Err(at(Problem::new(format!("`{key}` names both an event and a {other}"))));
+            }
+            definitions.insert(key, Definition::Event(event.into_inner()));
+        }
+        for (name, text) in formulas {
+            let place = self.place(&text.span());
+            let formula = check_name(&name).and_then(|()| Formula::try_from(text.into_inner()));
+            definitions.insert(name, Definition::Formula(formula.map_err(|problem| problem.context(&place))?, place));
+        }
+        Ok(definitions)
+    }
+}
+
+impl MetricEntry {
+    fn hint(&self) -> Result<Option<Hint>, Problem> {
+        let (next, part_of) = (self.next.clone(), self.part_of.clone().map(Spanned::into_inner));
+        match (self.high, self.hint.clone()) {
+            (Some(high), Some(hint)) if high.is_finite() => {
+                Ok(Some(Hint { high, hint, next, bottleneck: self.bottleneck, part_of }))
+            }
+            (None, None) if next.is_none() && part_of.is_none() && !self.bottleneck => Ok(None),
+            _ => Err(Problem::new("a hint needs both `high`, a number, and `hint`, the text")),
+        }
+    }
+}
+
+impl Bundle {
+    fn defines(&self, name: &str) -> bool {
+        self.sections.iter().any(|section| section.definitions.contains_key(name))
+    }
+}
+
+/// A name that no section defines is a mistake on any host.
+fn check_uses(bundle: &Bundle) -> Result<(), Problem> {
+    let definitions = || bundle.sections.iter().flat_map(|section| &section.definitions);
+    let given = RowVariable::ALL.map(|(name, _)| name).into_iter().chain([CORE_WIDTH]);
+    let known: indexmap::IndexSet<&str> = definitions().map(|(name, _)| name.as_str()).chain(given).collect();
+    for (_, definition) in definitions() {
+        if let Definition::Formula(formula, place) = definition
+            && let Some(name) = formula.names().find(|name| !known.contains(name))
+        {
+            let problem = Problem::new(format!("the formula uses `{name}`, which is no event, formula or metric"));
+            return Err(problem.suggest(name, &known).context(place));
+        }
+    }
+    Ok(())
+}
+
+fn line_index(text: &str, span: &Range<usize>) -> usize {
+    text.bytes().take(span.start).filter(|byte| *byte == b'\n').count()
+}
+
+/// TOML's own message, with the line that it is about.
+fn explain(text: &str, error: &toml::de::Error) -> Problem {
+    let span = error.span().unwrap_or_default();
+    // Escaped, because the culprit is often a pasted character that looks like a plain one.
+    let line = text.lines().nth(line_index(text, &span)).unwrap_or_default().chars().take(80);
+    let line: String =
+        line.map(|c| if c.is_ascii() { c.to_string() } else { c.escape_unicode().to_string() }).collect();
+    let problem = Problem::new(if line.is_empty() {
+        error.message().into()
+    } else {
+        format!("{}, in `{line}`", error.message())
+    });
+    // TOML takes a bare word for a misspelt `true`, `false`, `inf` or `nan` if it starts like one.
+    let is_bare = text.split_at_checked(span.start).is_some_and(|(before, rest)| {
+        before.trim_end_matches(' ').ends_with('=') && rest.starts_with(char::is_alphabetic)
+    });
+    if is_bare { problem.fix("put the text in quotes") } else { problem }
+}
+
+/// Only these names are reserved. Any other variable gives way to a bundle's own name, so adding one breaks no file.
+fn check_name(name: &str) -> Result<(), Problem> {
+    if matches!(name, "calls" | "packets" | "ticks_per_second" | "min" | "max") {
+        Err(Problem::new(format!("`{name}` already has a meaning in formulas")).fix("choose another name"))
+    } else if !formula::is_name(name) {
+        Err(Problem::new(format!("`{name}` cannot be a name")).fix("use letters, digits and `_`, with no digit first"))
+    } else {
+        Ok(())
+    }
+}

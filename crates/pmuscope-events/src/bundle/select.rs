@@ -1,0 +1,107 @@
+//! A bundle as it applies to one core type: its events, and each metric as one formula over them.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+
+use super::{Bundle, Definition, Section};
+use crate::cpu::Cpu;
+use crate::formula::{CORE_WIDTH, Formula, RowVariable};
+use crate::host::Host;
+use crate::problem::Problem;
+use crate::resolve::resolve;
+
+/// How many formulas may stand between a metric and an event.
+const MAX_DEPTH: usize = 32;
+
+/// What one core type counts.
+#[derive(Debug)]
+pub(crate) struct Selection<'a> {
+    /// From the key to the event in perf's syntax.
+    pub(crate) events: IndexMap<&'a str, &'a str>,
+    /// For each metric, in order. `None` if it needs something that the bundle does not define for this core type.
+    pub(crate) formulas: Vec<Option<Formula>>,
+}
+
+struct Expander<'a, 'h> {
+    host: &'h Host,
+    core_type: usize,
+    /// With whether an event is counted even if no metric uses it.
+    definitions: IndexMap<&'a str, (&'a Definition, bool)>,
+    done: HashMap<&'a str, Option<Formula>>,
+    under_way: Vec<&'a str>,
+}
+
+impl Bundle {
+    /// `core_type` is a position in [`Host::cpus`], which is consulted only if the bundle varies.
+    pub(crate) fn select(&self, host: &Host, core_type: usize) -> Result<Selection<'_>, Problem> {
+        let mut definitions: IndexMap<&str, (&Definition, bool)> = IndexMap::new();
+        for section in self.sections.iter().filter(|section| section.applies(host, core_type)) {
+            for (name, definition) in &section.definitions {
+                let is_kept = section.is_kept_whole || definitions.get(name.as_str()).is_some_and(|(_, kept)| *kept);
+                definitions.insert(name, (definition, is_kept));
+            }
+        }
+        let mut expander = Expander { host, core_type, definitions, done: HashMap::new(), under_way: Vec::new() };
+        let formulas: Vec<_> = self.metrics.keys().map(|name| expander.formula(name)).collect::<Result<_, _>>()?;
+        let is_used = |key: &str| formulas.iter().flatten().flat_map(Formula::names).any(|name| name == key);
+        let events = expander.definitions.iter().filter_map(|(key, definition)| match definition {
+            (Definition::Event(text), is_kept) if *is_kept || is_used(key) => Some((*key, text.as_str())),
+            _ => None,
+        });
+        Ok(Selection { events: events.collect(), formulas })
+    }
+}
+
+impl Section {
+    fn applies(&self, host: &Host, core_type: usize) -> bool {
+        (self.cpus.is_empty() || self.cpus.iter().any(|name| host.cpus()[core_type].is(name)))
+            && self.smt.is_none_or(|smt| smt == host.has_smt())
+            && self.has.as_ref().is_none_or(|event| host.may_have(event) && resolve(host, event).is_ok())
+    }
+}
+
+impl<'a> Expander<'a, '_> {
+    /// A named formula, with every formula that it refers to written out.
+    fn formula(&mut self, name: &str) -> Result<Option<Formula>, Problem> {
+        let Some((&name, &(Definition::Formula(formula, place), _))) = self.definitions.get_key_value(name) else {
+            return Ok(None);
+        };
+        if let Some(done) = self.done.get(name) {
+            return Ok(done.clone());
+        }
+        if self.under_way.contains(&name) {
+            let through = self.under_way.iter().skip_while(|other| **other != name).chain([&name]);
+            let through = through.copied().collect::<Vec<_>>().join(" -> ");
+            return Err(Problem::new(format!("`{name}` depends on itself: {through}")).context(place));
+        }
+        if self.under_way.len() > MAX_DEPTH {
+            return Err(Problem::new(format!("formulas nest deeper than the limit of {MAX_DEPTH}")).context(place));
+        }
+        self.under_way.push(name);
+        let texts = formula.names().map(|name| self.text(name)).collect::<Result<Vec<_>, _>>()?;
+        self.under_way.pop();
+
+        let expanded =
+            texts.into_iter().collect::<Option<Vec<_>>>().map(|texts| formula.with_names(&texts)).transpose();
+        let expanded =
+            expanded.map_err(|p| p.context(format!("{place}: with the formulas that it uses written out")))?;
+        self.done.insert(name, expanded.clone());
+        Ok(expanded)
+    }
+
+    /// What to write in place of a name.
+    fn text(&mut self, name: &str) -> Result<Option<String>, Problem> {
+        Ok(match self.definitions.get(name) {
+            Some((Definition::Event(_), _)) => Some(name.to_owned()),
+            Some((Definition::Formula(..), _)) => self.formula(name)?.map(|formula| formula.as_operand()),
+            Some((Definition::Lacking, _)) => None,
+            None if name == CORE_WIDTH => self.cpu().width.map(|width| width.to_string()),
+            None => RowVariable::named(name).map(|_| name.to_owned()),
+        })
+    }
+
+    fn cpu(&self) -> &Cpu {
+        &self.host.cpus()[self.core_type]
+    }
+}

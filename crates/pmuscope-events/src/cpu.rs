@@ -1,0 +1,128 @@
+//! Which CPU a host has, and what `cpus.toml` knows of it.
+
+use std::sync::LazyLock;
+
+use indexmap::IndexMap;
+use regex_lite::Regex;
+use serde::Deserialize;
+
+use crate::host::Host;
+use crate::source::Source;
+
+const VENDORS: [(&str, &str); 2] = [("GenuineIntel-", "intel"), ("AuthenticAMD-", "amd")];
+/// Any PMUv3, and one that states its width.
+const ARM: [&str; 2] = ["arm", "arm-slots"];
+
+static MODELS: LazyLock<IndexMap<String, Model>> =
+    LazyLock::new(|| toml::from_str(include_str!("../cpus.toml")).unwrap_or_default());
+
+/// An entry of `cpus.toml`.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Model {
+    id: String,
+    pmu: Option<String>,
+    /// Its directory under perf's `pmu-events/arch`. The built-in table has that directory's name.
+    pub table: String,
+    #[serde(default)]
+    is: Vec<String>,
+    width: Option<u32>,
+}
+
+/// One core type of a host.
+#[derive(Clone, Debug)]
+pub struct Cpu {
+    /// Its PMU's name. `None` where sysfs shows no core PMU.
+    pub pmu: Option<String>,
+    /// Such as `GenuineIntel-6-8F-8`, or an MIDR such as `414fd0c1`. Empty if the host does not say.
+    pub id: String,
+    /// Its name in `cpus.toml`, if it is there.
+    pub model: Option<&'static str>,
+    /// The slots that it has in a cycle.
+    pub width: Option<u32>,
+    names: Vec<&'static str>,
+}
+
+impl Model {
+    /// Every entry, by name.
+    pub fn all() -> impl Iterator<Item = (&'static str, &'static Self)> {
+        MODELS.iter().map(|(name, model)| (name.as_str(), model))
+    }
+
+    /// The name of its built-in table.
+    pub fn table_name(&self) -> &str {
+        self.table.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+impl Cpu {
+    pub(crate) fn identify(host: &Host, pmu: Option<&Source>) -> Self {
+        let first = pmu.and_then(|pmu| pmu.cpus().next()).unwrap_or(0);
+        let id = midr(host, first).or_else(|| id_in_cpuinfo(host, first)).unwrap_or_default();
+        let is_ours = |only: &String| pmu.is_some_and(|pmu| pmu.name == *only);
+        let model =
+            Model::all().find(|(_, model)| model.pmu.as_ref().is_none_or(is_ours) && id_matches(&model.id, &id));
+        let slots = pmu.and_then(|pmu| crate::syntax::number(&pmu.attribute("caps/slots")?).ok()?.try_into().ok());
+        let slots = slots.filter(|slots| *slots > 0);
+
+        let mut names: Vec<&str> = model.iter().flat_map(|(name, model)| names_of(name, model)).collect();
+        names.extend(VENDORS.iter().filter(|(prefix, _)| id.starts_with(prefix)).map(|(_, vendor)| *vendor));
+        // Linux's driver names every PMUv3 for the architecture's version, whoever made the core.
+        let is_pmuv3 = pmu.is_some_and(|pmu| ["armv8", "armv9"].iter().any(|version| pmu.name.starts_with(version)));
+        if is_pmuv3 || model.is_some_and(|(_, model)| model.table.starts_with("arm64/")) {
+            names.extend(&ARM[..1 + usize::from(slots.is_some())]);
+        }
+        let width = slots.or_else(|| model?.1.width);
+        Self { pmu: pmu.map(|pmu| pmu.name.clone()), id, model: model.map(|(name, _)| name), width, names }
+    }
+
+    /// Whether a bundle's `cpu` can call it by this name.
+    pub fn is(&self, name: &str) -> bool {
+        self.names.contains(&name)
+    }
+
+    /// What to call it in a message.
+    pub fn title(&self) -> String {
+        match (self.model, self.id.as_str()) {
+            (Some(model), _) => model.to_owned(),
+            (None, "") => "an unknown CPU".to_owned(),
+            (None, id) => format!("the unknown CPU {id}"),
+        }
+    }
+
+    pub(crate) fn table(&self) -> Option<&'static str> {
+        Some(MODELS.get(self.model?)?.table_name())
+    }
+
+    /// Every name that any CPU goes by, with repeats.
+    pub(crate) fn all_names() -> impl Iterator<Item = &'static str> {
+        let vendors = VENDORS.map(|(_, vendor)| vendor).into_iter().chain(ARM);
+        vendors.chain(Model::all().flat_map(|(name, model)| names_of(name, model)))
+    }
+}
+
+fn names_of(name: &'static str, model: &'static Model) -> impl Iterator<Item = &'static str> {
+    std::iter::once(name).chain(model.is.iter().map(String::as_str))
+}
+
+/// As perf matches: the whole id, whose stepping the pattern may leave out.
+pub(crate) fn id_matches(pattern: &str, id: &str) -> bool {
+    Regex::new(&format!("^(?:{pattern})(?:-[0-9A-F]+)?$")).is_ok_and(|pattern| pattern.is_match(id))
+}
+
+fn midr(host: &Host, cpu: usize) -> Option<String> {
+    let midr = host.file(&format!("sys/devices/system/cpu/cpu{cpu}/regs/identification/midr_el1"))?;
+    Some(format!("{:08x}", crate::syntax::number(&midr).ok()?))
+}
+
+fn id_in_cpuinfo(host: &Host, cpu: usize) -> Option<String> {
+    let fields = host.cpuinfo(cpu);
+    let number = |key: &str| crate::syntax::number(fields.get(key)?).ok();
+    if let Some(vendor) = fields.get("vendor_id") {
+        let stepping = number("stepping").map(|stepping| format!("-{stepping:X}")).unwrap_or_default();
+        return Some(format!("{vendor}-{}-{:X}{stepping}", number("cpu family")?, number("model")?));
+    }
+    let [implementer, variant, part, revision] =
+        ["CPU implementer", "CPU variant", "CPU part", "CPU revision"].map(number);
+    Some(format!("{:02x}{:x}f{:03x}{:x}", implementer?, variant?, part?, revision?))
+}

@@ -1,0 +1,165 @@
+//! An event as a host takes it.
+
+use crate::format::Config;
+use crate::generic::{self, TYPE_CACHE, TYPE_HARDWARE, TYPE_RAW};
+use crate::host::Host;
+use crate::problem::Problem;
+use crate::source::{Source, SourceKind};
+
+/// The name of the clock as an event.
+pub const TICKS: &str = "ticks";
+
+/// One countable thing on a host.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    /// The clock.
+    Ticks,
+    /// A perf event, with an encoding for each instance that has it. Never empty.
+    Perf(Vec<Encoding>),
+}
+
+/// An event as one instance takes it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Encoding {
+    /// The source's name. Empty for a generic hardware event where sysfs shows no core PMU.
+    pub instance: String,
+    /// What that source is.
+    pub kind: SourceKind,
+    /// `perf_event_attr.type`.
+    pub type_id: u32,
+    /// The config words.
+    pub config: Config,
+    /// Whether user mode is counted.
+    pub user: bool,
+    /// Whether kernel mode is counted.
+    pub kernel: bool,
+    /// Whether a modifier chose the modes.
+    pub has_modifier: bool,
+    /// The bits that ask for user-space reads, where the PMU has an `rdpmc` term.
+    pub rdpmc_bits: Config,
+    /// The bits that ask for a 64-bit counter, where the PMU has a `long` term.
+    pub long_bits: Config,
+    /// What sysfs says one count of an uncore alias is worth.
+    pub scale: Option<f64>,
+    /// In what.
+    pub unit: Option<String>,
+    /// Whether sysfs says that its value is a level, which must not be differenced.
+    pub is_gauge: bool,
+    /// The counters that its table allows, such as `0,1` or `fixed2`.
+    pub counters: Option<String>,
+    /// Why it would open and then count nothing.
+    pub unimplemented: Option<Problem>,
+}
+
+impl Event {
+    /// An encoding for each instance. The clock has none.
+    pub fn encodings(&self) -> &[Encoding] {
+        if let Self::Perf(encodings) = self { encodings } else { &[] }
+    }
+
+    /// The encoding for a thread that runs on `cpu`, or `None` for the clock.
+    pub fn on_cpu(&self, host: &Host, cpu: usize) -> Option<Result<&Encoding, Problem>> {
+        let Self::Perf(encodings) = self else { return None };
+        let elsewhere = |e: &Encoding| host.core_pmus().any(|pmu| pmu.name == e.instance && !pmu.covers(cpu));
+        let instance = &encodings[0].instance;
+        Some(match encodings.iter().find(|encoding| !elsewhere(encoding)) {
+            None => {
+                Err(Problem::new(format!("it belongs to {instance}, and the thread is on CPU {cpu}, of another type"))
+                    .fix(format!("pin the thread to a CPU in /sys/bus/event_source/devices/{instance}/cpus")))
+            }
+            Some(encoding) if encoding.kind == SourceKind::Uncore => {
+                Err(Problem::new(format!("{instance} is an uncore PMU, which cannot count for one thread"))
+                    .fix("count it for the whole system, with `pmuscope stat -a`"))
+            }
+            Some(encoding) => encoding.obstacle().map_or(Ok(encoding), Err),
+        })
+    }
+}
+
+impl Encoding {
+    /// Why its count would be 0 whatever happens.
+    pub fn obstacle(&self) -> Option<Problem> {
+        let in_kernel = || Problem::new("it happens only in the kernel, so user mode alone would always count 0");
+        let wrong_mode = (self.is_kernel_only() && !self.kernel).then(|| in_kernel().fix("drop the `:u`"));
+        self.unimplemented.clone().or(wrong_mode)
+    }
+
+    /// Whether a caller may choose its modes: it tells them apart, happens in both, and has no modifier.
+    pub fn takes_modes(&self) -> bool {
+        !self.has_modifier && matches!(self.kind, SourceKind::Core | SourceKind::Software) && !self.is_kernel_only()
+    }
+
+    /// Whether this is the generic `cycles`, or Arm's event for it, which prefers the dedicated cycle counter.
+    pub fn is_cycles(&self) -> bool {
+        self.is_generic_or_arms(0, 0x11)
+    }
+
+    /// Whether this is Intel's `slots`.
+    pub fn is_slots(&self) -> bool {
+        self.type_id == TYPE_RAW && !self.is_arms() && self.config[0] == 0x400
+    }
+
+    /// Whether this is one of the top-down events that Intel keeps as fractions of `slots`.
+    pub fn is_fraction_of_slots(&self) -> bool {
+        self.type_id == TYPE_RAW && !self.is_arms() && self.config[0] & 0x80ff == 0x8000
+    }
+
+    /// Whether any code at all, run in user mode, must make this count: cycles and instructions.
+    pub fn always_counts(&self) -> bool {
+        self.user && (self.is_cycles() || self.is_generic_or_arms(1, 0x08))
+    }
+
+    /// Whether this is `cpu-clock` or `task-clock`, which count nanoseconds in every mode.
+    pub fn is_kernels_clock(&self) -> bool {
+        self.kind == SourceKind::Software && generic::is_clock(self.config[0])
+    }
+
+    fn is_generic_or_arms(&self, generic: u32, arms: u64) -> bool {
+        if self.type_id == TYPE_HARDWARE {
+            self.config[0] as u32 == generic
+        } else {
+            self.is_arms() && self.config[0] == arms
+        }
+    }
+
+    fn is_arms(&self) -> bool {
+        self.type_id != TYPE_CACHE && self.rdpmc_bits != Config::default()
+    }
+
+    fn is_kernel_only(&self) -> bool {
+        self.kind == SourceKind::Software && generic::happens_in_kernel(self.config[0])
+    }
+
+    pub(crate) fn new(instance: &str, kind: SourceKind, type_id: u32, config: Config) -> Self {
+        let mut encoding = Self {
+            instance: instance.to_owned(),
+            kind,
+            type_id,
+            config,
+            user: true,
+            kernel: true,
+            has_modifier: false,
+            rdpmc_bits: Config::default(),
+            long_bits: Config::default(),
+            scale: None,
+            unit: None,
+            is_gauge: false,
+            counters: None,
+            unimplemented: None,
+        };
+        // A worker's own code is user mode, and counting only that needs the least privilege. The other sources
+        // have no mode filter, and refuse an attribute that sets one.
+        encoding.kernel = !encoding.takes_modes();
+        encoding
+    }
+
+    pub(crate) fn of(source: &Source, type_id: u32, config: Config) -> Self {
+        let mut encoding = Self::new(&source.name, source.kind, type_id, config);
+        if source.kind == SourceKind::Core {
+            for (term, bits) in [("rdpmc", &mut encoding.rdpmc_bits), ("long", &mut encoding.long_bits)] {
+                source.field(term).into_iter().for_each(|field| field.set(bits, 1));
+            }
+        }
+        encoding
+    }
+}

@@ -1,0 +1,78 @@
+//! Vendors' event names. The built-in tables have a line per event, and `json` and `dir` read everything else.
+
+mod dir;
+mod json;
+
+use std::borrow::Cow;
+use std::fmt;
+
+pub use self::dir::EventsDir;
+pub use self::json::read_json;
+use crate::source::{Source, SourceKind};
+
+const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/tables.rs"));
+
+/// The events that the Arm architecture defines for every PMUv3.
+pub const ARM_COMMON: &str = "arm-common";
+/// The numbers that it recommends for further events. Only a CPU's own table says whether it follows them.
+pub const ARM_RECOMMENDED: &str = "arm-recommended";
+/// In an [`Entry`], any core PMU.
+const ANY_CORE: &str = "cpu";
+
+/// One event of a table. Its line is these fields, with spaces between.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Entry {
+    /// In lower case.
+    pub name: Cow<'static, str>,
+    /// The source, without an instance's number.
+    pub source: Cow<'static, str>,
+    /// In perf's syntax.
+    pub terms: Cow<'static, str>,
+    /// The counters that the vendor allows, such as `0,1` or `fixed2`. Empty if the table does not say.
+    pub counters: Cow<'static, str>,
+}
+
+impl Entry {
+    /// Every entry of a built-in table.
+    pub fn all_in(table: &str) -> impl Iterator<Item = Self> + use<> {
+        text(table).lines().filter(|line| !line.starts_with('#')).map(Self::parse)
+    }
+
+    /// Its entries of one name, which is in lower case: one for each core type.
+    pub(crate) fn named(table: &str, name: &str) -> Vec<Self> {
+        let text = text(table);
+        let lines = text.find(&format!("\n{name} ")).map_or("", |start| &text[start + 1..]).lines();
+        lines.map(Self::parse).take_while(|entry| entry.name == name).collect()
+    }
+
+    /// Whether it is an event of the cores.
+    pub fn is_core(&self) -> bool {
+        self.source == ANY_CORE || self.source.starts_with("cpu_")
+    }
+
+    /// Whether it is for this instance.
+    pub(crate) fn is_for(&self, source: &Source) -> bool {
+        match (&*self.source, source.kind) {
+            (ANY_CORE, SourceKind::Core) => true,
+            // A hybrid model that has only its large cores names their PMU as any other CPU does.
+            ("cpu_core", SourceKind::Core) if source.name == ANY_CORE => true,
+            (name, _) => source.is_instance_of(name),
+        }
+    }
+
+    fn parse(line: &'static str) -> Self {
+        let mut fields = line.split(' ');
+        let [name, source, terms, counters] = std::array::from_fn(|_| fields.next().unwrap_or_default().into());
+        Self { name, source, terms, counters }
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str([&*self.name, &self.source, &self.terms, &self.counters].join(" ").trim_end())
+    }
+}
+
+fn text(table: &str) -> &'static str {
+    BUILT_IN.iter().find(|(name, _)| *name == table).map_or("", |(_, text)| text)
+}

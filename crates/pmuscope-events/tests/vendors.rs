@@ -1,0 +1,379 @@
+//! The built-in bundles, on a synthetic tree for each CPU.
+
+use std::collections::{BTreeSet, HashMap};
+
+use pmuscope_events::{Bundle, Encoding, EventSet, Host, Model, Plan, SourceKind, members, split};
+use pmuscope_lab::machines::MACHINES;
+use pmuscope_lab::sysfs::Tree;
+
+/// VPP has `inst-and-clock` and `topdown` twice each, which makes its 26.
+const VPP: [(&str, &str); 3] = [
+    ("any", "context-switches page-faults inst-and-clock"),
+    (
+        "icelakex",
+        "cache-hierarchy branch-mispred load-blocks power-licensing td-frontend-lat td-frontend-bw-src td-frontend-bw-uops \
+         td-backend-core td-backend-mem topdown topdown-level1 memory-bandwidth iio-bandwidth-pci iio-bandwidth-cpu",
+    ),
+    ("neoverse-n1", "cache-data cache-inst cache-data-tlb cache-inst-tlb memory-access branch-pred stall"),
+];
+
+fn tree(machine: &str, smt: bool) -> Tree {
+    let tree = Tree::machine(machine);
+    tree.write("sys/devices/system/cpu/smt/active", if smt { "1" } else { "0" });
+    tree
+}
+
+fn plan(host: &Host, bundle: &str) -> Plan {
+    Plan::resolve(host, &Bundle::built_in(bundle).unwrap()).unwrap()
+}
+
+/// The general-purpose counters of a source, from the vendors' manuals.
+fn counters(machine: &str, smt: bool, encoding: &Encoding) -> u32 {
+    match (machine, encoding.instance.as_str(), encoding.kind) {
+        (_, "amd_l3", _) => 6,
+        ("zen4" | "zen5", "amd_df", _) => 16,
+        (.., SourceKind::Uncore) => 4,
+        ("skylakex" | "cascadelakex", ..) if smt => 4,
+        ("snowridgex", ..) => 4,
+        ("alderlaken", ..) | (_, "cpu_atom", _) | (_, "armv8_pmuv3_0", _) => 6,
+        _ if machine.starts_with("zen") => 6,
+        _ => 8,
+    }
+}
+
+/// The counters that an event may use, as a mask. Fixed counters start at bit 32.
+fn allowed(machine: &str, smt: bool, encoding: &Encoding) -> u64 {
+    let general = (1 << counters(machine, smt, encoding)) - 1;
+    let is_generic = |number| encoding.type_id == 0 && encoding.config[0] as u32 == number;
+    match encoding.counters.as_deref() {
+        _ if machine.starts_with("zen") => general,
+        _ if encoding.is_cycles() => general | 1 << 33,
+        None if is_generic(1) && !encoding.instance.starts_with("arm") => general | 1 << 32,
+        None => general,
+        Some("fixed0") => general | 1 << 32,
+        Some("fixed1") => general | 1 << 33,
+        Some("fixed3") => 1 << 35,
+        // Skylake's table is for a core with two threads.
+        Some("0,1,2,3") if machine.ends_with("lakex") && machine != "icelakex" && encoding.config[0] & 0xf0 != 0xd0 => {
+            general
+        }
+        Some(list) => list.split(',').fold(0, |mask, counter| mask | 1 << counter.parse::<u32>().unwrap()),
+    }
+}
+
+fn can_assign(masks: &[u64], taken: u64) -> bool {
+    masks
+        .split_first()
+        .is_none_or(|(mask, rest)| members(mask & !taken).any(|counter| can_assign(rest, taken | 1 << counter)))
+}
+
+#[test]
+fn every_bundle_resolves_and_fits_on_every_cpu_that_it_claims() {
+    let (mut checked, mut not_whole) = (0, BTreeSet::new());
+    for ((machine, _), smt) in MACHINES.into_iter().flat_map(|machine| [(machine, false), (machine, true)]) {
+        let tree = tree(machine, smt);
+        let host = Host::at(tree.root());
+        for name in Bundle::built_in_names() {
+            let (bundle, plan) = (Bundle::built_in(name).unwrap(), plan(&host, name));
+            let is_claimed = host.cpus().iter().all(|cpu| bundle.claims().iter().any(|claim| cpu.is(claim)));
+            assert!(!is_claimed || plan.unsupported.is_none(), "{name} on {machine}");
+            let mut sources: HashMap<&str, Vec<(usize, &Encoding)>> = HashMap::new();
+            for (position, (key, event)) in plan.events.iter().enumerate() {
+                for encoding in
+                    event.as_ref().unwrap_or_else(|p| panic!("{key} of {name} on {machine}: {p}")).encodings()
+                {
+                    assert_eq!(encoding.obstacle(), None, "{key} of {name} on {machine}");
+                    sources.entry(&encoding.instance).or_default().push((position, encoding));
+                }
+            }
+            for (instance, events) in sources.into_iter().filter(|(instance, _)| *instance != "software") {
+                // The NMI watchdog holds the cycle counter, or on AMD one of the six.
+                let watchdog =
+                    if events[0].1.kind == SourceKind::Core && machine.starts_with("zen") { 1 } else { 1 << 33 };
+                let fits = |set: EventSet| {
+                    let some =
+                        || events.iter().filter(|(event, _)| set >> event & 1 == 1).map(|(_, encoding)| encoding);
+                    let mut masks: Vec<u64> = some().map(|encoding| allowed(machine, smt, encoding)).collect();
+                    masks.sort_by_key(|mask| mask.count_ones());
+                    // A source has one filter register of a kind.
+                    let filters: BTreeSet<u64> =
+                        some().map(|encoding| encoding.config[1]).filter(|filter| *filter != 0).collect();
+                    let has_room =
+                        masks.len() as u32 <= (masks.iter().fold(0, |all, mask| all | mask) & !watchdog).count_ones();
+                    filters.len() <= 1 && has_room && can_assign(&masks, watchdog)
+                };
+                let all: EventSet = events.iter().fold(0, |set, (event, _)| set | 1 << event);
+                let uses = plan.uses(Some(instance), EventSet::MAX);
+                let groups = split(all, &uses, fits);
+                assert!(groups.iter().all(|group| fits(*group)), "{name} on {machine}");
+                assert_eq!(groups.iter().fold(0, |set, group| set | group), all);
+                assert!(groups.len() <= 10, "{name} takes {} groups on {machine}", groups.len());
+                for needed in uses.iter().map(|place| place.scopes[0] & all) {
+                    let is_whole = groups.iter().any(|group| needed & !group == 0);
+                    assert_eq!(is_whole, fits(needed), "{name} on {machine}");
+                    not_whole.extend((!is_whole).then(|| format!("{name} on {machine}")));
+                }
+            }
+            checked += usize::from(plan.unsupported.is_none() && !smt);
+        }
+    }
+    println!("{checked} pairs of a bundle and a CPU resolve and fit");
+    // These have a metric that needs more counters or filters than there are. docs/bundles.md lists them.
+    let on_skylake = ["ddio", "td-backend-core", "topdown", "topdown-level1"]
+        .map(|name| ["cascadelakex", "skylakex"].map(|machine| format!("{name} on {machine}")));
+    let on_zen = ["zen2", "zen3"].map(|machine| format!("memory-bandwidth on {machine}"));
+    assert_eq!(not_whole, on_skylake.into_iter().flatten().chain(on_zen).collect());
+}
+
+#[test]
+fn every_cpu_with_a_table_has_a_machine() {
+    let trees: Vec<Tree> = MACHINES.iter().map(|(machine, _)| Tree::machine(machine)).collect();
+    let found: BTreeSet<&str> =
+        trees.iter().flat_map(|tree| Host::at(tree.root()).cpus().to_vec()).flat_map(|cpu| cpu.model).collect();
+    assert_eq!(found, Model::all().map(|(name, _)| name).collect());
+    assert!(found.len() > MACHINES.len());
+}
+
+#[test]
+fn vpps_bundles_are_there_under_its_names_and_on_amd_too() {
+    let supports =
+        |machine: &str, bundle: &str| plan(&Host::at(Tree::machine(machine).root()), bundle).unsupported.is_none();
+    for (machine, bundles) in VPP {
+        for bundle in bundles.split_whitespace() {
+            assert!(supports(if machine == "any" { "thunderx2" } else { machine }, bundle), "{bundle}");
+            // AMD has no frequency licences, and no count of the cores' accesses to devices.
+            assert_eq!(
+                supports("zen4", bundle),
+                !["power-licensing", "iio-bandwidth-cpu"].contains(&bundle),
+                "{bundle}"
+            );
+        }
+    }
+}
+
+#[test]
+fn arms_common_bundles_serve_a_core_that_has_no_table() {
+    let tree = Tree::arm("armv8_cavium_thunder", "8", "0-1")
+        .source(
+            "armv8_cavium_thunder",
+            &[("events/l1d_cache", "event=0x0004"), ("events/l1d_cache_refill", "event=0x0003")],
+        )
+        .with_id("0x00000000430f0b20");
+    let host = Host::at(tree.root());
+    let plan = plan(&host, "cache-data");
+    let state =
+        |key: &str| plan.events[key].as_ref().unwrap().on_cpu(&host, 0).unwrap().map(|encoding| encoding.config[0]);
+    assert_eq!([state("l1_access"), state("l1_miss")], [Ok(0x04), Ok(0x03)]);
+    assert!(state("l2_access").unwrap_err().reason.contains("would count 0"));
+}
+
+#[test]
+fn the_next_bundle_of_a_bottleneck_works_on_the_same_cpu() {
+    for (machine, _) in MACHINES {
+        let tree = Tree::machine(machine);
+        let host = Host::at(tree.root());
+        for (name, metric) in plan(&host, "topdown").metrics.iter().filter(|(_, metric)| metric.formula.is_some()) {
+            let next = metric.hint.as_ref().unwrap().next.as_ref().unwrap();
+            assert_eq!(plan(&host, next).unsupported, None, "after {name} on {machine}");
+        }
+    }
+    let host = Host::at("/nowhere");
+    for plan in Bundle::built_in_names().map(|name| plan(&host, name)) {
+        plan.metrics
+            .values()
+            .filter_map(|metric| metric.hint.as_ref()?.next.as_ref())
+            .for_each(|next| drop(Bundle::built_in(next).unwrap()));
+    }
+}
+
+/// Gives `topdown` these counts, by each event's `config`, and compares every share that it has with those expected.
+#[track_caller]
+fn assert_shares(tree: &Tree, pmu: &str, counts: &[(u64, f64)], expected: &[(&str, f64)]) {
+    let plan = plan(&Host::at(tree.root()), "topdown");
+    let count = |key: &str| {
+        let config =
+            plan.events[key].as_ref().unwrap().encodings().iter().find(|e| e.instance == pmu).unwrap().config[0];
+        Some(counts.iter().find(|(known, _)| *known == config).unwrap_or_else(|| panic!("{key} is {config:#x}")).1)
+    };
+    let shares = plan
+        .metrics
+        .iter()
+        .filter_map(|(name, metric)| Some((&**name, metric.formula_on(Some(pmu))?.evaluate(count).unwrap())));
+    let shares: HashMap<&str, f64> = shares.collect();
+    assert_eq!(shares.len(), expected.len(), "{shares:?}");
+    for (name, share) in expected {
+        assert!(*share > 0.0, "the counts leave {name} untested");
+        assert!((shares[name] - 100.0 * share).abs() < 1e-9, "{name} is {}, and not {}", shares[name], 100.0 * share);
+    }
+}
+
+/// All twelve, from the first level and one part of each.
+fn both_levels(
+    [frontend, speculation, backend, retiring]: [f64; 4],
+    [latency, mispredicts, memory, heavy]: [f64; 4],
+) -> Vec<(&'static str, f64)> {
+    let mut shares = first_level([frontend, speculation, backend, retiring]);
+    shares.extend([("fetch_latency", latency), ("fetch_bandwidth", frontend - latency)]);
+    shares.extend([("branch_mispredicts", mispredicts), ("machine_clears", speculation - mispredicts)]);
+    shares.extend([("memory_bound", memory), ("core_bound", backend - memory)]);
+    shares.extend([("heavy_operations", heavy), ("light_operations", retiring - heavy)]);
+    shares
+}
+
+fn first_level(shares: [f64; 4]) -> Vec<(&'static str, f64)> {
+    ["frontend_bound", "bad_speculation", "backend_bound", "retiring"].into_iter().zip(shares).collect()
+}
+
+/// What Skylake and Ice Lake divide bad speculation and the back end with, but for the stores.
+const INTEL_STALLS: [(u64, f64); 6] =
+    [(0xc5, 7.0), (0x104_01c3, 2.0), (0x1400_14a3, 210.0), (0x400_04a3, 330.0), (0x2a6, 90.0), (0x4a6, 130.0)];
+
+fn intel_memory_share(retiring: f64) -> f64 {
+    (210.0 + 17.0) / (330.0 + 90.0 + retiring * 130.0 + 17.0)
+}
+
+#[test]
+fn topdown_on_skylake_is_intels() {
+    let counts = [
+        (0x3c, 1000.0),
+        (0x19c, 410.0),
+        (0x2c2, 1300.0),
+        (0x10e, 1390.0),
+        (0x10d, 11.0),
+        (0x400_019c, 60.0),
+        (0x40a6, 17.0),
+    ];
+    let more = [(0x4c2, 100.0), (0xc0, 1250.0), (0x23c, 12.0), (0x13c, 20.0), (0x20_010d, 30.0)];
+    for (machine, smt) in [("skylakex", false), ("cascadelakex", false), ("skylakex", true)] {
+        let (clocks, recovery) = if smt { (1000.0 / 2.0 * (1.0 + 12.0 / 20.0), 30.0 / 2.0) } else { (1000.0, 11.0) };
+        let slots = 4.0 * clocks;
+        let (frontend, retiring, speculation) =
+            (410.0 / slots, 1300.0 / slots, (1390.0 - 1300.0 + 4.0 * recovery) / slots);
+        let backend = 1.0 - frontend - retiring - speculation;
+        let parts = [
+            4.0 * 60.0 / slots,
+            speculation * 7.0 / 9.0,
+            backend * intel_memory_share(retiring),
+            (1300.0 + 100.0 - 1250.0) / slots,
+        ];
+        let expected = both_levels([frontend, speculation, backend, retiring], parts);
+        assert_shares(&tree(machine, smt), "cpu", &[&counts[..], &more, &INTEL_STALLS].concat(), &expected);
+    }
+}
+
+#[test]
+fn topdown_on_ice_lake_is_intels() {
+    let counts = [
+        (0x400, 5000.0),
+        (0x19c, 600.0),
+        (0x100d, 40.0),
+        (0x2c2, 1700.0),
+        (0x2a4, 2100.0),
+        (0x104_010d, 9.0),
+        (0x500_019c, 70.0),
+    ];
+    let more =
+        [(0x200_40a6, 17.0), (0x10e, 1900.0), (0x3079, 57.0), (0x479, 400.0), (0x156, 150.0), (0x100_0156, 110.0)];
+    let (frontend, retiring, backend) = ((600.0 - 40.0) / 5000.0, 1700.0 / 5000.0, (2100.0 + 5.0 * 9.0) / 5000.0);
+    let speculation = 1.0 - (frontend + retiring + backend);
+    let heavy = 1700.0 / 1900.0 * 57.0 / 5000.0 + retiring * (150.0 - 110.0) / 400.0;
+    let parts = [(5.0 * 70.0 - 40.0) / 5000.0, speculation * 7.0 / 9.0, backend * intel_memory_share(retiring), heavy];
+    let expected = both_levels([frontend, speculation, backend, retiring], parts);
+    assert_shares(&Tree::machine("icelakex"), "cpu", &[&counts[..], &more, &INTEL_STALLS].concat(), &expected);
+}
+
+#[test]
+fn topdown_on_sapphire_rapids_and_later_is_intels() {
+    let counts =
+        [(0x400, 6000.0), (0x19c, 900.0), (0x10ad, 60.0), (0x2c2, 2100.0), (0x2a4, 2400.0), (0x600_019c, 90.0)];
+    let more = [(0x10a4, 1500.0), (0x1c2, 300.0), (0x8a4, 420.0)];
+    let expected = both_levels([0.14, 0.11, 0.4, 0.35], [0.08, 0.07, 0.25, 0.05]);
+    for (machine, pmu) in
+        [("sapphirerapids", "cpu"), ("emeraldrapids", "cpu"), ("graniterapids", "cpu"), ("alderlake", "cpu_core")]
+    {
+        assert_shares(&Tree::machine(machine), pmu, &[&counts[..], &more].concat(), &expected);
+    }
+}
+
+#[test]
+fn topdown_on_intels_small_cores_is_intels() {
+    let counts = [
+        (0x3c, 1000.0),
+        (0x71, 600.0),
+        (0x74, 1900.0),
+        (0x7271, 350.0),
+        (0x8d71, 240.0),
+        (0x473, 130.0),
+        (0x373, 20.0),
+        (0x174, 500.0),
+    ];
+    for (machine, pmu, slots, own) in [
+        ("snowridgex", "cpu", 4000.0, [(0xc2, 1200.0), (0x673, 170.0)]),
+        ("alderlake", "cpu_atom", 5000.0, [(0xc2, 1200.0), (0, 5000.0 - 600.0 - 1900.0 - 1200.0)]),
+        ("alderlaken", "cpu", 5000.0, [(0xc2, 1200.0), (0, 5000.0 - 600.0 - 1900.0 - 1200.0)]),
+        ("sierraforest", "cpu", 6000.0, [(0x72, 1200.0), (0x73, 170.0)]),
+    ] {
+        let mut expected = first_level([600.0, own[1].1, 1900.0, 1200.0].map(|count| count / slots));
+        let parts = [
+            ("fetch_latency", 350.0),
+            ("fetch_bandwidth", 240.0),
+            ("branch_mispredicts", 130.0),
+            ("machine_clears", 20.0),
+        ];
+        let parts = parts.into_iter().chain([("core_bound", 500.0), ("resource_bound", 1400.0)]);
+        expected.extend(parts.filter(|_| machine != "snowridgex").map(|(name, count)| (name, count / slots)));
+        assert_shares(&Tree::machine(machine), pmu, &[&counts[..], &own].concat(), &expected);
+    }
+}
+
+#[test]
+fn topdown_on_zen_is_amds() {
+    let counts = [
+        (0x76, 1000.0),
+        (0x1_0000_01a0, 900.0),
+        (0x1_0000_1ea0, 2000.0),
+        (0x1_0000_60a0, 500.0),
+        (0xc1, 2200.0),
+        (0x7aa, 2600.0),
+    ];
+    let more = [(0xa2d6, 300.0), (0x2d6, 400.0), (0xc3, 9.0), (0x1_0000_00c2, 110.0)];
+    for (machine, width, own) in
+        [("zen4", 6.0, [(0x1_0600_01a0, 80.0), (0x96, 3.0)]), ("zen5", 8.0, [(0x1_0800_01a0, 80.0), (0x19f, 3.0)])]
+    {
+        let level @ [_, speculation, backend, retiring] =
+            [900.0, 2600.0 - 2200.0, 2000.0, 2200.0].map(|count| count / (width * 1000.0));
+        let mut expected =
+            both_levels(level, [0.08, speculation * 9.0 / 12.0, backend * 300.0 / 400.0, retiring * 110.0 / 2200.0]);
+        expected.push(("smt_contention", 0.5 / width));
+        assert_shares(&Tree::machine(machine), "cpu", &[&counts[..], &more, &own].concat(), &expected);
+    }
+}
+
+#[test]
+fn topdown_on_arm_is_arms_and_amperes() {
+    let counts =
+        [(0x11, 1000.0), (0x3f, 3300.0), (0x3e, 1400.0), (0x3d, 1900.0), (0x3a, 1500.0), (0x3b, 1700.0), (0x10, 6.0)];
+    let counts = [&counts[..], &[(0x23, 120.0), (0x24, 340.0)]].concat();
+    let assert = |tree: &Tree, expected: &[(&str, f64)]| assert_shares(tree, "armv8_pmuv3_0", &counts, expected);
+    // The width, what the erratum adds, and the cycles of a mispredict that go to the front end and to the back end.
+    let arms = |width: f64, extra: f64, [front, back]: [f64; 2]| {
+        let (slots, kept, mispredicts) = (width * 1000.0, 1500.0 / 1700.0, 6.0 / 1000.0);
+        let used = 1.0 - (3300.0 - extra) / slots;
+        let (frontend, backend) = ((1400.0 - extra) / slots - front * mispredicts, 1900.0 / slots - back * mispredicts);
+        first_level([frontend, used * (1.0 - kept) + (front + back) * mispredicts, backend, used * kept])
+    };
+    assert(&Tree::machine("neoverse-v1"), &arms(8.0, 0.0, [4.0, 0.0]));
+    assert(&Tree::machine("neoverse-v2"), &arms(8.0, 0.0, [1.0, 3.0]));
+    assert(&Tree::machine("neoverse-n2"), &arms(5.0, 0.0, [1.0, 3.0]));
+    assert(&Tree::machine("neoverse-n2-r0p2"), &arms(5.0, 1000.0, [1.0, 3.0]));
+    let unknown = Tree::machine("neoverse-n1")
+        .with_id("0x00000000410fdff0")
+        .source("armv8_pmuv3_0", &[("caps/slots", "0x0000000a")]);
+    assert(&unknown, &arms(10.0, 0.0, [0.0, 0.0]));
+    for machine in ["neoverse-n1", "thunderx2"] {
+        assert(&Tree::machine(machine), &[("frontend_bound", 0.12), ("backend_bound", 0.34)]);
+    }
+    for machine in ["ampereone", "ampereonex"] {
+        assert(&Tree::machine(machine), &first_level([0.1, 0.05, 0.475, 0.375]));
+    }
+}

@@ -1,0 +1,150 @@
+//! A synthetic tree for each CPU that has a table. The formats are those of Linux 6.12's drivers.
+
+use crate::sysfs::Tree;
+
+/// Each CPU's name, and an id of it as perf writes one.
+pub const MACHINES: [(&str, &str); 22] = [
+    ("skylakex", "GenuineIntel-6-55-4"),
+    ("cascadelakex", "GenuineIntel-6-55-7"),
+    ("icelakex", "GenuineIntel-6-6A-6"),
+    ("sapphirerapids", "GenuineIntel-6-8F-8"),
+    ("emeraldrapids", "GenuineIntel-6-CF-2"),
+    ("graniterapids", "GenuineIntel-6-AD-1"),
+    ("sierraforest", "GenuineIntel-6-AF-3"),
+    ("snowridgex", "GenuineIntel-6-86-5"),
+    ("alderlake", "GenuineIntel-6-97-2"),
+    ("alderlaken", "GenuineIntel-6-BE-0"),
+    ("zen2", "AuthenticAMD-23-31-0"),
+    ("zen3", "AuthenticAMD-25-1-1"),
+    ("zen4", "AuthenticAMD-25-11-1"),
+    ("zen5", "AuthenticAMD-26-2-1"),
+    ("neoverse-n1", "0x00000000413fd0c1"),
+    ("neoverse-n2-r0p2", "0x00000000410fd490"),
+    ("neoverse-n2", "0x00000000410fd493"),
+    ("neoverse-v1", "0x00000000411fd401"),
+    ("neoverse-v2", "0x00000000410fd4f1"),
+    ("thunderx2", "0x00000000431f0af1"),
+    ("ampereone", "0x00000000c00fac30"),
+    ("ampereonex", "0x00000000c00fac40"),
+];
+
+const X86: &str = "event config:0-7 umask config:8-15 edge config:18 inv config:23 cmask config:24-31";
+const INTEL: &str = "ldlat config1:0-15 offcore_rsp config1:0-63 frontend config1:0-23";
+
+/// A source's name, how many instances it has, and its terms with their formats.
+type Uncore = (&'static str, usize, &'static str);
+
+impl Tree {
+    /// A machine of two CPUs, each in a socket of its own.
+    pub fn machine(name: &str) -> Self {
+        // No real PMU has a type this high, so perf can be let loose on them.
+        let mut types = 1000..;
+        uncore(name).into_iter().fold(Self::cores(name), |tree, (family, count, formats)| {
+            instances(family, count).fold(tree, |tree, instance| {
+                let type_id = types.next().unwrap_or(0).to_string();
+                tree.source(&instance, &[("type", &type_id), ("cpumask", "0-1")]).formats(&instance, formats)
+            })
+        })
+    }
+
+    /// The same, but each uncore event is the kernel's CPU clock, and so counts a billion a second on each of `cpus`.
+    pub fn simulated_machine(name: &str, cpus: &str) -> Self {
+        uncore(name).into_iter().fold(Self::cores(name), |tree, (family, count, formats)| {
+            // No field is in `config`, which leaves it 0.
+            let formats = formats.replace("config:", "config2:");
+            instances(family, count).fold(tree, |tree, instance| {
+                tree.source(&instance, &[("type", "1"), ("cpumask", cpus)]).formats(&instance, &formats)
+            })
+        })
+    }
+
+    /// Gives it a CPU of this id.
+    #[must_use]
+    pub fn with_id(self, id: &str) -> Self {
+        for cpu in 0..2 {
+            self.write(&format!("sys/devices/system/cpu/cpu{cpu}/topology/physical_package_id"), &cpu.to_string());
+            if id.starts_with("0x") {
+                self.write(&format!("sys/devices/system/cpu/cpu{cpu}/regs/identification/midr_el1"), id);
+            }
+        }
+        if let [vendor, family, model, stepping] = id.split('-').collect::<Vec<_>>()[..] {
+            let [model, stepping] = [model, stepping].map(|hex| u32::from_str_radix(hex, 16).expect("a number in hex"));
+            let fields = format!(
+                "vendor_id\t: {vendor}\ncpu family\t: {family}\nmodel\t\t: {model}\nmodel name\t: synthetic\nstepping\t: {stepping}\n"
+            );
+            self.write("proc/cpuinfo", &format!("processor\t: 0\n{fields}\nprocessor\t: 1\n{fields}"));
+        }
+        self
+    }
+
+    /// Adds terms to a source, from their names and formats with spaces between.
+    #[must_use]
+    pub fn formats(self, source: &str, formats: &str) -> Self {
+        let words: Vec<&str> = formats.split(' ').collect();
+        words.chunks(2).fold(self, |tree, term| tree.source(source, &[(&format!("format/{}", term[0]), term[1])]))
+    }
+
+    fn cores(name: &str) -> Self {
+        let (_, id) = MACHINES.iter().find(|(known, _)| *known == name).expect("a machine's name");
+        let tree = Self::without_pmu().with_id(id);
+        let intel =
+            |tree: Self, pmu, files: &[(&str, &str)]| tree.source(pmu, files).formats(pmu, X86).formats(pmu, INTEL);
+        match name {
+            "alderlake" => {
+                let tree = intel(tree, "cpu_core", &[("type", "4"), ("cpus", "0")]);
+                intel(tree, "cpu_atom", &[("type", "10"), ("cpus", "1")])
+            }
+            "skylakex" | "cascadelakex" => intel(tree, "cpu", &[("type", "4")]).formats("cpu", "any config:21"),
+            _ if id.starts_with("GenuineIntel") => intel(tree, "cpu", &[("type", "4")]),
+            _ if id.starts_with("AuthenticAMD") => {
+                tree.source("cpu", &[("type", "4")]).formats("cpu", X86).formats("cpu", "event config:0-7,32-35")
+            }
+            _ => tree
+                .source("armv8_pmuv3_0", &[("type", "8"), ("cpus", "0-1")])
+                .formats("armv8_pmuv3_0", "event config:0-15 long config1:0 rdpmc config1:1"),
+        }
+        .with_aliases(name)
+    }
+
+    fn with_aliases(self, name: &str) -> Self {
+        let dmc = [("events/read_txns", "event=0xf"), ("events/write_txns", "event=0xb")];
+        let l3c = [("events/read_request", "event=0xd"), ("events/read_hit", "event=0x17")];
+        let sockets = (0..2).filter(|_| name == "thunderx2");
+        sockets.fold(self, |tree, n| {
+            tree.source(&format!("uncore_dmc_{n}"), &dmc).source(&format!("uncore_l3c_{n}"), &l3c)
+        })
+    }
+}
+
+fn instances(family: &str, count: usize) -> impl Iterator<Item = String> {
+    (0..count).map(move |number| if count == 1 { family.to_owned() } else { format!("{family}_{number}") })
+}
+
+fn uncore(name: &str) -> Vec<Uncore> {
+    const PLAIN: &str = "event config:0-7 umask config:8-15";
+    const IIO: &str = "event config:0-7 umask config:8-15 ch_mask config:36-47 fc_mask config:48-50";
+    const UPI: &str = "event config:0-7 umask config:8-15,32-55";
+    let xeon = |cha, iio, upi| {
+        vec![("uncore_imc", 3, PLAIN), ("uncore_cha", 2, cha), ("uncore_iio", 2, iio), ("uncore_upi", 2, upi)]
+    };
+    match name {
+        "skylakex" | "cascadelakex" => xeon(
+            PLAIN,
+            "event config:0-7 umask config:8-15 ch_mask config:36-43 fc_mask config:44-46",
+            "event config:0-7 umask config:8-15,32-43,45-55",
+        ),
+        "icelakex" => xeon("event config:0-7 umask config:8-15,32-57", IIO, UPI),
+        "snowridgex" => xeon("event config:0-7 umask config:8-15,32-57", IIO, UPI)[..3].to_vec(),
+        "sapphirerapids" | "emeraldrapids" | "graniterapids" | "sierraforest" => {
+            xeon("event config:0-7 umask config:8-15,32-63", IIO, UPI)
+        }
+        "zen2" | "zen3" => vec![("amd_l3", 1, PLAIN), ("amd_df", 1, "event config:0-7,32-35,59-60 umask config:8-15")],
+        "zen4" | "zen5" => vec![
+            ("amd_l3", 1, PLAIN),
+            ("amd_df", 1, "event config:0-7,32-37 umask config:8-15,24-27"),
+            ("amd_umc", 3, "event config:0-7 rdwrmask config:8-9"),
+        ],
+        "thunderx2" => vec![("uncore_dmc", 2, "event config:0-4"), ("uncore_l3c", 2, "event config:0-4")],
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,259 @@
+//! From two readings to a snapshot.
+
+use std::sync::{Arc, LazyLock};
+
+use indexmap::IndexMap;
+use pmuscope_counter::Subject;
+use pmuscope_events::{EventSet, Problem, Use, members};
+use pmuscope_record::{Bound, Formulas, Key, NO_INTERFACE, NO_NODES, Note, Packets, Row, Snapshot, Stat};
+use pmuscope_record::{SystemRow, TOTAL, ThreadRow, Value, Values};
+
+use crate::estimate::{Measured, sum};
+use crate::run::{Modes, Reading, Run};
+use crate::target::Target;
+
+static APART: LazyLock<Arc<Problem>> = LazyLock::new(|| {
+    Problem::new("its events are in different rows: a thread's and the system's, or two core types'")
+        .fix("count the whole system with -a, or one core type with -C")
+        .into()
+});
+
+/// Which rows to have besides the totals. Each uncore instance always has its own.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rows {
+    /// One for each CPU or thread.
+    pub each: bool,
+    /// One for each socket.
+    pub per_socket: bool,
+}
+
+/// What every row is made with.
+struct Maker<'a> {
+    run: &'a Run,
+    keys: Vec<Arc<str>>,
+    formulas: Formulas,
+    ticks_per_second: f64,
+    packets: Value<u64>,
+    /// Why each event that no unit counts is absent.
+    unresolved: IndexMap<usize, Arc<Problem>>,
+}
+
+impl Run {
+    /// What was counted between two readings.
+    pub fn snapshot(&self, earlier: &Reading, later: &Reading, rows: Rows) -> Snapshot {
+        let (seconds, ticks_per_second) =
+            ((later.time() - earlier.time()).as_secs_f64(), self.stopwatch.ticks_per_second());
+        let keys: Vec<Arc<str>> = self.plan.events.keys().map(|key| key.as_str().into()).collect();
+        let packets = self.packets(earlier, later);
+        let maker = Maker {
+            run: self,
+            formulas: Formulas::new(&keys, &self.plan.metrics, ticks_per_second, seconds),
+            keys,
+            ticks_per_second,
+            packets: packets.as_ref().map_or_else(|| Value::absent(&NO_INTERFACE), |packets| packets.count.clone()),
+            unresolved: self.unresolved(),
+        };
+        let rows = maker.rows(&self.measured(earlier, later), rows);
+        let modes = self.modes.map(|modes| match modes {
+            Modes::User => "user",
+            Modes::Kernel => "kernel",
+            Modes::Both | Modes::Permitted => "user and kernel",
+        });
+        let snapshot = Snapshot {
+            app: self.title.clone(),
+            pid: self.identity.as_ref().map_or(0, |(_, pid)| *pid),
+            host: self.host.describe(ticks_per_second),
+            bundle: self.plan.bundle.clone(),
+            epoch: 1,
+            seconds,
+            counting: true,
+            clock: (0..maker.keys.len())
+                .find(|event| self.is_ticks(*event))
+                .map(|event| Arc::clone(&maker.keys[event])),
+            notes: self.notes(&rows, packets.as_ref()),
+            stat: Some(Stat { target: self.title.clone(), modes: modes.map(str::to_owned), elapsed: None, packets }),
+            rows,
+            ..Snapshot::of_metrics(&self.plan.metrics)
+        };
+        snapshot.with_bottlenecks()
+    }
+
+    fn packets(&self, earlier: &Reading, later: &Reading) -> Option<Packets> {
+        let (interface, then, now) = (self.interface.as_ref()?, earlier.packets.clone()?, later.packets.clone()?);
+        let count = then.and_then(|then| interface.between(&then, &now?));
+        let count = count.map_or_else(|problem| Value::Absent(problem.into()), Value::Exact);
+        Some(Packets { interface: interface.name.clone(), counter: interface.counters.join(" + "), count })
+    }
+
+    fn unresolved(&self) -> IndexMap<usize, Arc<Problem>> {
+        let counted = self.units.iter().fold(0, |set, unit| set | unit.events);
+        let nowhere = || Problem::new("none of these CPUs has it, or its source lists no CPU to reach it through");
+        let events = self.plan.events.values().enumerate().filter(|(event, _)| counted >> event & 1 == 0);
+        events.map(|(position, event)| (position, event.clone().err().unwrap_or_else(nowhere).into())).collect()
+    }
+
+    fn notes(&self, rows: &[Row], packets: Option<&Packets>) -> Vec<Note> {
+        let mut notes: Vec<Note> = self.notes.iter().cloned().map(Note::from).collect();
+        for events in rows.iter().map(Row::events) {
+            let absent =
+                events.keys().iter().zip(events.values()).filter_map(|(key, value)| Some((key, value.problem()?)));
+            absent.for_each(|(key, problem)| Note::add(&mut notes, problem, Some(&key.name)));
+        }
+        let Some(Packets { interface, count, .. }) = packets else {
+            let metrics = || rows.iter().flat_map(|row| row.metrics().values()).filter_map(Value::problem);
+            let has_some = rows.iter().flat_map(|row| row.metrics().values()).any(|value| value.get().is_some());
+            notes.extend(
+                (!has_some && metrics().any(|problem| *problem == *NO_INTERFACE))
+                    .then(|| Problem::clone(&NO_INTERFACE).into()),
+            );
+            return notes;
+        };
+        let none = (count.get() == Some(0)).then(|| {
+            Problem::new(format!("{interface} had no packets"))
+                .fix("for those that it sends, add --packet-counter tx_packets")
+        });
+        let has_time =
+            (0..self.encodings.len()).any(|event| self.encodings[event].iter().any(|e| e.is_kernels_clock()));
+        let idle = (has_time && matches!(self.target, Target::Cpus(_) | Target::System)).then(|| {
+            Problem::new("a CPU's time includes its idle time, so time per packet is a cost only under full load")
+        });
+        notes.extend(count.problem().map(|problem| Problem::clone(problem)).or(none).or(idle).map(Note::from));
+        notes
+    }
+}
+
+impl Maker<'_> {
+    fn rows(&self, units: &[Measured<'_>], wanted: Rows) -> Vec<Row> {
+        // A total adds neither core types together, nor threads to the system.
+        let mut totals: IndexMap<(bool, Option<&Arc<str>>), Vec<&Measured<'_>>> = IndexMap::new();
+        for unit in units {
+            let key = (matches!(unit.unit.subject, Subject::Cpu(_)), unit.unit.core_type.as_ref());
+            totals.entry(key).or_default().push(unit);
+        }
+        if totals.is_empty() {
+            totals.insert((matches!(self.run.target, Target::Cpus(_) | Target::System), None), Vec::new());
+        }
+        let mut rows = Vec::new();
+        for ((is_system, core_type), mut units) in totals {
+            units.sort_by_key(|unit| (unit.unit.uncore.is_some(), unit.unit.uncore.as_ref().map(|_| unit.unit.socket)));
+            let has_uncore = units.iter().any(|unit| unit.unit.uncore.is_some());
+            if let [only] = units.as_slice()
+                && is_system
+                && !has_uncore
+            {
+                rows.push(self.row_of_one(only, true));
+                continue;
+            }
+            let is_listed = |unit: &&&Measured<'_>| {
+                unit.unit.uncore.is_some() || wanted.each && unit.unit.subject != Subject::Command
+            };
+            let listed: Vec<Row> = units.iter().filter(is_listed).map(|unit| self.row_of_one(unit, false)).collect();
+            let identity = self.run.identity.clone().filter(|_| listed.is_empty());
+            rows.extend(listed);
+            if !is_system {
+                rows.push(self.thread_row(&units, identity.unwrap_or_else(|| (TOTAL.to_owned(), 0)), true));
+                continue;
+            }
+            let instance = core_type.map_or(TOTAL, AsRef::as_ref);
+            let mut sockets: IndexMap<Option<u32>, Vec<&Measured<'_>>> = IndexMap::new();
+            units.iter().for_each(|unit| sockets.entry(unit.unit.socket).or_default().push(unit));
+            if !sockets.contains_key(&None) && (wanted.per_socket || has_uncore && sockets.len() > 1) {
+                sockets.sort_keys();
+                rows.extend(
+                    sockets.iter().map(|(socket, units)| self.system_row(units, instance, None, *socket, true)),
+                );
+            }
+            rows.push(self.system_row(&units, instance, None, None, true));
+        }
+        rows
+    }
+
+    fn row_of_one(&self, unit: &Measured<'_>, is_whole: bool) -> Row {
+        match unit.unit.subject {
+            Subject::Cpu(cpu) => self.system_row(&[unit], unit.unit.instance(), Some(cpu), unit.unit.socket, is_whole),
+            Subject::Thread(tid) => self.thread_row(&[unit], (unit.unit.name.clone(), tid), is_whole),
+            Subject::Command => self.thread_row(&[unit], self.run.identity.clone().unwrap_or_default(), is_whole),
+        }
+    }
+
+    fn system_row(
+        &self,
+        units: &[&Measured<'_>],
+        instance: &str,
+        cpu: Option<usize>,
+        socket: Option<u32>,
+        is_whole: bool,
+    ) -> Row {
+        let (events, metrics) = self.values(units, is_whole);
+        Row::System(SystemRow { instance: instance.into(), cpu, socket, packets: self.packets.get(), events, metrics })
+    }
+
+    fn thread_row(&self, units: &[&Measured<'_>], (name, tid): (String, u32), is_whole: bool) -> Row {
+        let (events, metrics) = self.values(units, is_whole);
+        Row::Thread(ThreadRow {
+            thread: name.into(),
+            tid,
+            probe: 0,
+            instance: units.first().and_then(|unit| unit.unit.core_type.clone()),
+            packets: self.packets.get(),
+            events: events.map(|count| count as u64),
+            metrics,
+            busy: Value::absent(&NO_NODES),
+        })
+    }
+
+    /// A row that `is_whole` also has what is absent everywhere, and the metrics of which it has only some events.
+    fn values(&self, units: &[&Measured<'_>], is_whole: bool) -> (Values<f64>, Values<f64>) {
+        let unresolved = self.unresolved.keys().filter(|_| is_whole).fold(0, |set, event| set | 1 << event);
+        let own: EventSet = units.iter().fold(unresolved, |set, unit| set | unit.unit.events);
+        let count = |place: &Use| match self.unresolved.get(&place.event) {
+            Some(problem) => Value::absent(problem),
+            None if own >> place.event & 1 == 0 => Value::absent(&APART),
+            None if self.run.is_ticks(place.event) => self.sum(units, place).map(f64::round),
+            None => self.sum(units, place),
+        };
+        let event = |event: usize| {
+            let key = Key { name: Arc::clone(&self.keys[event]), unit: self.run.unit_of(event).map(Arc::from) };
+            (key, count(&Use { event, scopes: vec![1 << event] }))
+        };
+        let events: Values<f64> = members(own).map(event).collect();
+
+        let belongs = |metric: &Bound| match metric.uses.first().map(|place| place.scopes[0]) {
+            Some(needed) => needed & !own == 0 || is_whole && needed & own != 0,
+            None => is_whole,
+        };
+        let value = |metric: &Bound| match self.packets.problem() {
+            _ if metric.needs_calls() => Value::absent(&NO_NODES),
+            Some(problem) if metric.needs_packets() => Value::absent(problem),
+            _ => metric.evaluate(0, self.packets.get().unwrap_or(0), |_, place| count(place)),
+        };
+        let bound = self.formulas.on(units.first().and_then(|unit| unit.unit.core_type.as_deref()));
+        let metrics = self.formulas.metric_keys().iter().zip(bound).filter(|(_, metric)| belongs(metric));
+        let metrics =
+            metrics.map(|(key, metric)| (key.clone(), value(metric))).chain(self.per_packet(&events)).collect();
+        (events, metrics)
+    }
+
+    fn sum(&self, units: &[&Measured<'_>], place: &Use) -> Value<f64> {
+        sum(units, place, |unit| self.run.scale(place.event, unit, self.ticks_per_second))
+    }
+
+    /// Given an interface, a plan that has no metric per packet gets one for each event.
+    fn per_packet<'v>(&'v self, events: &'v Values<f64>) -> impl Iterator<Item = (Key, Value<f64>)> {
+        let is_wanted = self.run.interface.is_some() && !self.formulas.on(None).iter().any(Bound::needs_packets);
+        events.keys().iter().zip(events.values()).filter(move |_| is_wanted).map(|(key, count)| {
+            let key = Key {
+                name: format!("{}_per_packet", key.name).into(),
+                unit: Some(key.unit.clone().unwrap_or_default()),
+            };
+            let value = match &self.packets {
+                Value::Absent(problem) => Value::absent(problem),
+                packets => packets.get().filter(|packets| *packets > 0).map_or_else(
+                    || Value::Absent(Problem::new("no packets were handled").into()),
+                    |packets| count.map(|count| count / packets as f64),
+                ),
+            };
+            (key, value)
+        })
+    }
+}

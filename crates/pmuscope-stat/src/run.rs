@@ -1,0 +1,250 @@
+//! Opening a plan for a target, and reading it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use pmuscope_counter::{Stopwatch, Subject, Tally, Watch};
+use pmuscope_events::{Encoding, Event, Host, Plan, Problem, SourceKind, members, resolve};
+use rustix::io::Errno;
+
+use crate::interface::Interface;
+use crate::open::{self, Unit};
+use crate::target::Target;
+
+/// Which modes the events that have no modifier count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Modes {
+    /// As perf has it: both, or user mode alone where the kernel's is not permitted.
+    Permitted,
+    /// Both, or nothing.
+    Both,
+    /// User mode.
+    User,
+    /// Kernel mode.
+    Kernel,
+}
+
+/// A plan that is being counted.
+#[derive(Debug)]
+pub struct Run {
+    pub(crate) host: Host,
+    pub(crate) plan: Plan,
+    pub(crate) target: Target,
+    pub(crate) title: String,
+    /// What a row of the whole target goes by, if that is one command, process or thread.
+    pub(crate) identity: Option<(String, u32)>,
+    pub(crate) interface: Option<Interface>,
+    /// Of each event, as they were opened.
+    pub(crate) encodings: Vec<Vec<Encoding>>,
+    pub(crate) units: Vec<Unit>,
+    /// `None` if no event has modes to choose.
+    pub(crate) modes: Option<Modes>,
+    pub(crate) notes: Vec<Problem>,
+    pub(crate) stopwatch: Stopwatch,
+}
+
+/// The totals at one moment.
+#[derive(Clone, Debug)]
+pub struct Reading {
+    pub(crate) began: Instant,
+    pub(crate) ended: Instant,
+    /// Of each unit's groups.
+    pub(crate) tallies: Vec<Result<Vec<Tally>, Arc<Problem>>>,
+    pub(crate) packets: Option<Result<Vec<u64>, Problem>>,
+}
+
+/// What one CPU or uncore instance has measured of one event since the start. None of it ever goes down.
+#[derive(Clone, Debug)]
+pub struct Total<'a> {
+    /// The source.
+    pub instance: &'a str,
+    /// The CPU, or the one that the instance is reached through.
+    pub cpu: usize,
+    /// Its socket.
+    pub socket: Option<u32>,
+    /// The event's key.
+    pub event: &'a str,
+    /// What `count` is in.
+    pub unit: &'a str,
+    /// Not scaled up to the time in which it had no counter.
+    pub count: f64,
+    /// For how long it had one.
+    pub seconds: f64,
+}
+
+impl Run {
+    /// Opens everything that can be counted. The rest is absent from the snapshots.
+    pub fn open(
+        host: Host,
+        plan: Plan,
+        target: Target,
+        modes: Modes,
+        interface: Option<Interface>,
+    ) -> Result<Self, Problem> {
+        let (stopwatch, subjects) = (Stopwatch::start(), target.subjects(&host)?);
+        // From outside, the clock is the time for which the subject has run.
+        let clock = software(
+            &host,
+            if matches!(target, Target::Cpus(_) | Target::System) { "cpu-clock" } else { "task-clock" },
+        );
+        let encodings_of = |event: &Result<Event, Problem>| match event {
+            Ok(Event::Ticks) => clock.clone(),
+            event => event.iter().flat_map(Event::encodings).cloned().collect(),
+        };
+        let mut encodings: Vec<Vec<Encoding>> = plan.events.values().map(encodings_of).collect();
+
+        let mut notes: Vec<Problem> = plan.unsupported.iter().cloned().collect();
+        let mut free: Vec<&mut Encoding> =
+            encodings.iter_mut().flatten().filter(|e| e.takes_modes() && !e.is_kernels_clock()).collect();
+        let modes = (!free.is_empty()).then(|| match modes {
+            Modes::Permitted => kernel_refusal(&host).map_or(Modes::Both, |why| {
+                notes.push(why.context("only user mode is counted"));
+                Modes::User
+            }),
+            chosen => chosen,
+        });
+        free.iter_mut().for_each(|e| (e.user, e.kernel) = (modes != Some(Modes::Kernel), modes != Some(Modes::User)));
+
+        let units = open::units(&host, &plan, &encodings, &subjects)?;
+        let has_own_events = units.iter().any(|unit| unit.uncore.is_none());
+        if let Some(interface) = &interface {
+            notes.extend(interface.doubt.clone());
+            notes.extend((has_own_events && matches!(target, Target::Command(_))).then(|| {
+                Problem::new("only the command is counted, and a driver's and XDP's work is done outside it")
+                    .fix("add -C with the CPUs of the interface's interrupts, or -a")
+            }));
+        }
+        let identity = match &target {
+            Target::Command(program) => Some((program.clone(), 0)),
+            Target::Processes(ids) | Target::Threads(ids) if ids.len() == 1 => {
+                Some((crate::target::name_of(ids[0]), ids[0]))
+            }
+            _ => None,
+        };
+        let title = if has_own_events || units.is_empty() { target.title() } else { Target::System.title() };
+        Ok(Self { host, plan, target, title, identity, interface, encodings, units, modes, notes, stopwatch })
+    }
+
+    /// Why it has no event open, if it has none.
+    pub fn why_nothing(&self) -> Option<Problem> {
+        if self.units.iter().any(|unit| !unit.groups.is_empty()) {
+            return None;
+        }
+        let refused =
+            |event: usize| self.units.iter().find_map(|unit| unit.absent.get(&event)).map(|p| Problem::clone(p));
+        let first = self.plan.events.iter().enumerate().find_map(|(position, (key, event))| {
+            Some(event.clone().err().or_else(|| refused(position))?.context(format!("cannot count `{key}`")))
+        });
+        Some(self.plan.unsupported.clone().or(first).unwrap_or_else(|| Problem::new("there is nothing left to count")))
+    }
+
+    /// Whether reading it interrupts the CPUs that it counts, and not only one for each uncore instance.
+    pub fn counts_cores(&self) -> bool {
+        self.units.iter().any(|unit| unit.uncore.is_none() && !unit.groups.is_empty())
+    }
+
+    /// Starts counting, and takes the first reading.
+    pub fn start(&mut self) -> Reading {
+        // There must be descriptors left to start a command with, and to serve.
+        if self.units.iter().flat_map(|unit| &unit.groups).map(|group| group.watch.slots.len()).sum::<usize>() > 512 {
+            open::raise_descriptor_limit();
+        }
+        for Unit { groups, absent, .. } in &mut self.units {
+            for (group, errno) in groups.iter().filter_map(|group| Some((group, group.watch.start().err()?))) {
+                let problem = Arc::new(Problem::new(format!("the kernel did not start it: {errno}")));
+                absent.extend(members(group.events).map(|event| (event, Arc::clone(&problem))));
+            }
+        }
+        self.read()
+    }
+
+    /// Names the process of a [`Target::Command`], once it has one.
+    pub fn set_pid(&mut self, pid: u32) {
+        self.identity.iter_mut().filter(|(_, own)| *own == 0).for_each(|(_, own)| *own = pid);
+    }
+
+    /// Reads everything.
+    pub fn read(&self) -> Reading {
+        let (packets, began) = (self.interface.as_ref().map(Interface::read), Instant::now());
+        let cannot_read = |errno: Errno| Arc::new(Problem::new(format!("the kernel did not give its count: {errno}")));
+        let tallies = |unit: &Unit| unit.groups.iter().map(|group| group.watch.read().map_err(cannot_read)).collect();
+        Reading { tallies: self.units.iter().map(tallies).collect(), packets, began, ended: Instant::now() }
+    }
+
+    /// The totals in a reading, of its CPUs and uncore instances. It leaves out gauges.
+    pub fn totals<'a>(&'a self, reading: &'a Reading) -> Vec<Total<'a>> {
+        let (mut totals, rate) = (Vec::new(), self.stopwatch.ticks_per_second());
+        for (unit, tallies) in self.units.iter().zip(&reading.tallies) {
+            let (Subject::Cpu(cpu), Ok(tallies)) = (unit.subject, tallies) else { continue };
+            let is_counted =
+                |event: &usize| !unit.absent.contains_key(event) && !self.is_gauge(*event) && !self.is_ticks(*event);
+            for (event, key) in
+                members(unit.events).filter(is_counted).filter_map(|e| Some((e, self.plan.events.get_index(e)?.0)))
+            {
+                let own = unit.groups.iter().zip(tallies).filter_map(|(group, tally)| {
+                    Some((tally.counts[group.watch.slots.iter().position(|slot| *slot == event)?], tally.running))
+                });
+                let (count, running) = own.fold((0.0, 0.0), |sum, own| (sum.0 + own.0 as f64, sum.1 + own.1 as f64));
+                totals.push(Total {
+                    instance: unit.instance(),
+                    cpu,
+                    socket: unit.socket,
+                    event: key,
+                    unit: self.unit_of(event).unwrap_or_default(),
+                    count: count * self.scale(event, unit, rate),
+                    seconds: running / 1e9,
+                });
+            }
+        }
+        totals
+    }
+
+    /// What one count is worth in a unit.
+    pub(crate) fn scale(&self, event: usize, unit: &Unit, ticks_per_second: f64) -> f64 {
+        let own = || self.encodings[event].iter().find(|encoding| Some(&*encoding.instance) == unit.uncore.as_deref());
+        if self.is_ticks(event) {
+            ticks_per_second / 1e9
+        } else {
+            own().and_then(|encoding| encoding.scale).unwrap_or(1.0)
+        }
+    }
+
+    pub(crate) fn unit_of(&self, event: usize) -> Option<&str> {
+        let first = self.encodings[event].first().filter(|_| !self.is_ticks(event))?;
+        if first.is_kernels_clock() { Some("ns") } else { first.unit.as_deref() }
+    }
+
+    pub(crate) fn is_ticks(&self, event: usize) -> bool {
+        matches!(self.plan.events[event], Ok(Event::Ticks))
+    }
+
+    pub(crate) fn is_gauge(&self, event: usize) -> bool {
+        self.encodings[event].first().is_some_and(|encoding| encoding.is_gauge)
+    }
+}
+
+impl Reading {
+    /// When it was taken.
+    pub fn time(&self) -> Instant {
+        self.began + (self.ended - self.began) / 2
+    }
+}
+
+impl Unit {
+    /// What a row of it alone is listed under.
+    pub(crate) fn instance(&self) -> &str {
+        self.uncore.as_deref().or(self.core_type.as_deref()).unwrap_or("cpu")
+    }
+}
+
+fn software(host: &Host, name: &str) -> Vec<Encoding> {
+    resolve(host, name).iter().flat_map(Event::encodings).filter(|e| e.kind == SourceKind::Software).cloned().collect()
+}
+
+/// Why user mode can be counted and kernel mode cannot, if that is so.
+fn kernel_refusal(host: &Host) -> Option<Problem> {
+    let [user, both] = ["dummy:u", "dummy:uk"].map(|name| software(host, name).pop());
+    let open = |encoding: &Encoding| Watch::open(Subject::Command, vec![(0, encoding)]);
+    let errno = open(both.as_ref()?).err()?;
+    open(&user?).ok().map(|_| ()).and(both).map(|both| Watch::diagnose(host, Subject::Command, &both, errno))
+}
