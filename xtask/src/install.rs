@@ -26,7 +26,8 @@ pub(crate) fn packages(shell: &Shell, needs: &[(&str, &str)]) -> Result<()> {
 
 /// Gets the programs that tests and benchmarks take a second opinion from.
 pub(crate) fn peers(shell: &Shell) -> Result<()> {
-    packages(shell, &[("/usr/bin/perf", "linux-perf"), ("/usr/bin/python3", "python3"), ("/usr/bin/tmux", "tmux")])?;
+    let programs = [("/usr/bin/perf", "linux-perf"), ("/usr/bin/python3", "python3"), ("/usr/bin/tmux", "tmux")];
+    packages(shell, &[programs.as_slice(), &[("/bin/ip", "iproute2")]].concat())?;
     // These are only unpacked: installing would start a Prometheus server, and pull in all of DPDK.
     let dir = shell.current_dir().join("target/peers");
     for (program, package) in [("dpdk-telemetry.py", "dpdk-dev"), ("promtool", "prometheus")] {

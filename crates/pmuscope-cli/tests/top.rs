@@ -78,7 +78,7 @@ fn it_shows_rates_and_its_keys_steer_the_application() {
     terminal.showing(&["mine  epoch 2", "burst", "32.00"]);
     terminal.press(&["e", "cylces", "Enter"]);
     terminal.showing(&["mine  epoch 2", "cannot count `cylces`", "`cycles`"]);
-    terminal.press(&["b", "Down", "Enter"]);
+    terminal.press(&["b", "inst-and-clock", "Down", "Up", "Enter"]);
     terminal.showing(&["inst-and-clock  epoch 3"]);
     terminal.press(&["s"]);
     terminal.showing(&["not counting", "s start"]);

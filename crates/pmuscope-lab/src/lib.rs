@@ -11,6 +11,7 @@ pub mod interruptions;
 pub mod kernel;
 pub mod machines;
 pub mod needs;
+pub mod network;
 pub mod oracle;
 pub mod sysfs;
 pub mod telemetry;

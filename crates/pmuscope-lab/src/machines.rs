@@ -62,7 +62,9 @@ impl Tree {
     #[must_use]
     pub fn with_id(self, id: &str) -> Self {
         for cpu in 0..2 {
-            self.write(&format!("sys/devices/system/cpu/cpu{cpu}/topology/physical_package_id"), &cpu.to_string());
+            for (file, id) in [("physical_package_id", cpu), ("die_id", 0)] {
+                self.write(&format!("sys/devices/system/cpu/cpu{cpu}/topology/{file}"), &id.to_string());
+            }
             if id.starts_with("0x") {
                 self.write(&format!("sys/devices/system/cpu/cpu{cpu}/regs/identification/midr_el1"), id);
             }

@@ -27,11 +27,14 @@ pub fn in_lab() -> bool {
 pub fn or_skip(met: bool, what: &str) -> bool {
     if !met {
         assert!(!in_lab(), "the lab never skips, and this test needs {what}");
-        // Not `eprintln!`, which the harness would hide.
-        let test = std::thread::current().name().unwrap_or("a test").to_owned();
-        let _ = std::io::stderr().write_all(format!("SKIPPED {test}: needs {what}\n").as_bytes());
+        say(&format!("SKIPPED {}: needs {what}", std::thread::current().name().unwrap_or("a test")));
     }
     met
+}
+
+/// Prints a line. The harness would hide one from `eprintln!`.
+pub fn say(line: &str) {
+    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
 /// The lab, where a test may change sysctls and knows the PMU.

@@ -12,7 +12,7 @@ pub(crate) static NOT_ON_THIS_CPU: LazyLock<Arc<Problem>> = LazyLock::new(|| {
     Problem::new("the bundle has no way to measure it on this CPU").fix("see `pmuscope explain BUNDLE`").into()
 });
 static NO_PACKETS: LazyLock<Arc<Problem>> =
-    LazyLock::new(|| Problem::new("no packets were handled").fix("read the events, which are totals").into());
+    LazyLock::new(|| Problem::new("the node has handled no packets").fix("read its events, which are totals").into());
 static NOT_A_NUMBER: LazyLock<Arc<Problem>> = LazyLock::new(|| {
     Problem::new("the formula divides by zero or overflows").fix("check the counts of the events that it uses").into()
 });

@@ -18,6 +18,9 @@ static APART: LazyLock<Arc<Problem>> = LazyLock::new(|| {
         .into()
 });
 
+static NO_PACKETS: LazyLock<Arc<Problem>> =
+    LazyLock::new(|| Problem::new("the interface had no packets").fix("read the events, which are totals").into());
+
 /// Which rows to have besides the totals. Each uncore instance always has its own.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Rows {
@@ -225,6 +228,7 @@ impl Maker<'_> {
         let value = |metric: &Bound| match self.packets.problem() {
             _ if metric.needs_calls() => Value::absent(&NO_NODES),
             Some(problem) if metric.needs_packets() => Value::absent(problem),
+            None if metric.needs_packets() && self.packets.get() == Some(0) => Value::absent(&NO_PACKETS),
             _ => metric.evaluate(0, self.packets.get().unwrap_or(0), |_, place| count(place)),
         };
         let bound = self.formulas.on(units.first().and_then(|unit| unit.unit.core_type.as_deref()));
@@ -248,10 +252,10 @@ impl Maker<'_> {
             };
             let value = match &self.packets {
                 Value::Absent(problem) => Value::absent(problem),
-                packets => packets.get().filter(|packets| *packets > 0).map_or_else(
-                    || Value::Absent(Problem::new("no packets were handled").into()),
-                    |packets| count.map(|count| count / packets as f64),
-                ),
+                packets => packets
+                    .get()
+                    .filter(|packets| *packets > 0)
+                    .map_or_else(|| Value::absent(&NO_PACKETS), |packets| count.map(|count| count / packets as f64)),
             };
             (key, value)
         })

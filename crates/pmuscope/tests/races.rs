@@ -200,9 +200,11 @@ fn groups_that_rotate_under_a_running_worker_lose_no_lap_and_mix_nothing_up() {
             });
             let row = row(&snapshot, "w", "n");
             assert_eq!(row.packets(), 2 * row.calls());
-            for (key, value) in row.events() {
-                let range = if key.starts_with("still") { 0..1 } else { 1..1 << 40 };
-                assert!(range.contains(&value.get().unwrap()), "{snapshot}");
+            for group in json(&snapshot)["rows"][0]["groups"].as_array().unwrap() {
+                for (key, count) in group["raw"].as_object().unwrap() {
+                    let range = if key.starts_with("still") { 0..1 } else { 1..1 << 40 };
+                    assert!(range.contains(&count.as_u64().unwrap()), "{group}");
+                }
             }
         }
     });

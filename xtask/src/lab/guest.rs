@@ -52,7 +52,7 @@ impl Purpose {
         match file {
             "migration" => Some(Self::Migration),
             "races" => Some(Self::Races),
-            "loom" | "peers" | "top" | "undisturbed" => None,
+            "loom" | "peers" | "per_packet" | "top" | "undisturbed" => None,
             _ => Some(Self::Exact),
         }
     }

@@ -75,6 +75,7 @@ impl Host {
     pub(crate) fn command(&self, args: &str) -> Command {
         let mut command = Command::new(&self.program);
         command.args(shlex::split(args).unwrap()).envs(self.variables()).env_remove("PMUSCOPE");
+        command.env("XDG_CONFIG_HOME", self.path("config"));
         command.current_dir(self.dir.path()).stdin(Stdio::null());
         command
     }

@@ -13,7 +13,7 @@ use crate::plan::Metric;
 use crate::problem::Problem;
 use crate::syntax;
 
-const MAX_METRICS: usize = 256;
+const MAX_METRICS: usize = 1024;
 
 type Text = Spanned<String>;
 type Texts = IndexMap<String, Text>;

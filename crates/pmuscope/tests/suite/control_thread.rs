@@ -90,6 +90,6 @@ fn a_session_that_may_have_no_socket_counts_all_the_same() {
         guard::deny(libc::SYS_socket, libc::EPERM);
         let snapshot = ten_laps("-e ticks");
         assert_eq!(row(&snapshot, "w", "n").calls(), 10);
-        assert_mentions(notes(&snapshot), &["cannot be steered", "not permitted"]);
+        assert_mentions(notes(&snapshot), &["neither be steered", "not permitted"]);
     });
 }

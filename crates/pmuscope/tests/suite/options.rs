@@ -44,7 +44,7 @@ fn bad_options_name_the_cause() {
         ("-b /nowhere/mine.toml", &["/nowhere/mine.toml", "No such file"]),
         ("-e cylces", &["`cylces`", "did you mean `cycles`"]),
         ("--off -e cylces", &["`cylces`"]),
-        ("-e r1,r2,r3,r4,r5,r6,r7,r8,r9,ra,rb,rc,rd", &["13 events", "limit is 12"]),
+        (&format!("-e {}", raw_events(49)), &["49 events", "limit is 48"]),
         ("--output /nowhere/last.json", &["/nowhere/last.json", "No such file"]),
         ("--output /tmp", &["directory"]),
     ] {

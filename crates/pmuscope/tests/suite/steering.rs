@@ -80,7 +80,7 @@ fn a_bad_start_leaves_the_running_plan_as_it_was() {
         ("-e 'ticks", "quote"),
         ("--output /tmp/x", "fixed when the session opens"),
         ("--off", "fixed when the session opens"),
-        ("-e r1,r2,r3,r4,r5,r6,r7,r8,r9,ra,rb,rc,rd", "limit is 12"),
+        (&format!("-e {}", raw_events(49)), "limit is 48"),
     ];
     for (options, cause) in mistakes {
         let reply = client.ask(&format!("/pmu/start,{options}"));

@@ -43,7 +43,8 @@ fn it_answers_the_commands_that_every_dpdk_application_has() {
         assert!(client.ask(&format!("/help,{name}"))[&name].is_string());
     }
     assert!(client.ask("/help").is_string() && client.ask("/help,/none").is_null() && client.ask("/none,x").is_null());
-    assert_eq!(client.list("/pmu/bundles", "bundles").0[0]["name"], "inst-and-clock");
+    let bundles = client.list("/pmu/bundles", "bundles").0;
+    assert!(["inst-and-clock", "topdown"].iter().all(|name| bundles.iter().any(|bundle| bundle["name"] == *name)));
     assert_mentions(text(&client.ask("/pmu/trace_save"), "error"), &["does not trace"]);
 }
 

@@ -15,6 +15,11 @@ pub(crate) fn open(options: &str) -> Session {
     Session::open(options.parse().unwrap()).unwrap()
 }
 
+/// A list of so many different events.
+pub(crate) fn raw_events(count: usize) -> String {
+    (1..=count).map(|number| format!("r{number:x}")).collect::<Vec<_>>().join(",")
+}
+
 pub(crate) fn refusal(options: &str) -> pmuscope::Error {
     options.parse().and_then(Session::open).expect_err(options)
 }

@@ -111,7 +111,10 @@ pub(super) unsafe fn worker<'a>(shared: *mut Shared) -> &'a mut Worker {
 pub(super) unsafe fn turn(shared: *mut Shared) -> u64 {
     // SAFETY: `begin` has the worker exclusively. The reference is taken anew after each call, which makes its own.
     let worker = unsafe {
-        if let Some(lap) = worker(shared).lap {
+        // Totals stand still once a stop has returned.
+        let is_stopped =
+            (*shared).mailbox.has_mail() && worker(shared).assignment().is_some_and(Assignment::is_revoked);
+        if let Some(lap) = worker(shared).lap.filter(|_| !is_stopped) {
             lap(shared, worker(shared).between, 0);
         }
         if (*shared).mailbox.has_mail() && worker(shared).trial.is_none() {

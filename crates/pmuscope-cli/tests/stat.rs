@@ -1,0 +1,228 @@
+//! `stat` on commands, processes and CPUs. perf and work of a known size are the judges.
+
+mod support;
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Command, Stdio};
+
+use pmuscope_lab::kernel::{Sysctl, unprivileged};
+use pmuscope_lab::needs::{eventually, program};
+use pmuscope_lab::oracle::Oracle;
+use pmuscope_lab::require;
+use pmuscope_lab::workload::{FreshPages, spin};
+use rustix::process::Signal;
+use serde_json::Value;
+use support::*;
+
+const PAGES: usize = 20_000;
+const INSTRUCTIONS: u64 = 200_000_000;
+
+/// Not a test: it is what the others count. It does what each line of its input says.
+#[test]
+#[ignore = "other tests run it"]
+fn workload() {
+    for order in std::io::stdin().lines() {
+        match order.unwrap().as_str() {
+            "fault" => FreshPages::new(PAGES).touch(PAGES),
+            "fault on a new thread" => std::thread::spawn(|| FreshPages::new(PAGES).touch(PAGES)).join().unwrap(),
+            "spin" => spin(INSTRUCTIONS / 2),
+            _ => println!("\ntid {}", pmuscope_lab::kernel::tid()),
+        }
+    }
+}
+
+fn workload_words() -> Vec<String> {
+    let program = std::env::current_exe().unwrap().to_str().unwrap().to_owned();
+    [program].into_iter().chain(["--ignored", "--exact", "workload", "--nocapture"].map(String::from)).collect()
+}
+
+/// Runs `command`, with the workload's words after it, on one order.
+fn run_workload(command: &mut Command, order: &str) {
+    let mut child =
+        command.arg("--").args(workload_words()).stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
+    writeln!(child.stdin.take().unwrap(), "{order}").unwrap();
+    assert!(child.wait().unwrap().success());
+}
+
+fn stat(host: &Host, flags: &str, order: &str) -> Value {
+    run_workload(&mut host.command(&format!("stat {flags} --json -o out")), order);
+    serde_json::from_str(&std::fs::read_to_string(host.path("out")).unwrap()).unwrap()
+}
+
+fn perf_stat(host: &Host, event: &str, order: &str) -> Option<f64> {
+    run_workload(Command::new(program("perf")?).args(["stat", "-x,", "-e", event, "-o"]).arg(host.path("out")), order);
+    let text = std::fs::read_to_string(host.path("out")).unwrap();
+    Some(text.lines().last().unwrap().split(',').next().unwrap().parse().expect(&text))
+}
+
+/// Starts the workload, and returns it and the thread that takes its orders.
+fn waiting_workload() -> (Running, String) {
+    let words = workload_words();
+    let child = Command::new(&words[0]).args(&words[1..]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+    let mut child = Running(child.unwrap());
+    writeln!(child.0.stdin.as_ref().unwrap(), "who").unwrap();
+    let mut lines = BufReader::new(child.0.stdout.as_mut().unwrap()).lines();
+    let tid = lines.find_map(|line| Some(line.unwrap().strip_prefix("tid ")?.to_owned())).unwrap();
+    (child, tid)
+}
+
+fn count(row: &Value, event: &str) -> f64 {
+    row["events"][event]["value"].as_f64().unwrap_or_else(|| panic!("{event} in {row}"))
+}
+
+#[track_caller]
+fn assert_within_one_percent(found: f64, expected: f64) {
+    assert!((found / expected - 1.0).abs() < 0.01, "{found} is not within 1% of {expected}");
+}
+
+#[test]
+fn a_commands_page_faults_are_perfs() {
+    require!(perf_events);
+    let host = Host::new();
+    let Some(perfs) = perf_stat(&host, "page-faults", "fault on a new thread") else { return };
+    let row = &stat(&host, "-e page-faults", "fault on a new thread")["rows"][0];
+    assert!(perfs > PAGES as f64 && row["events"]["page-faults"]["status"] == "exact", "{perfs}, {row}");
+    assert_within_one_percent(count(row, "page-faults"), perfs);
+}
+
+#[test]
+fn a_commands_instructions_are_perfs_in_each_mode() {
+    require!(lab);
+    let host = Host::new();
+    let [both, user] = [("instructions", ""), ("instructions:u", "--all-user")].map(|(event, flag)| {
+        let (perfs, ours) = (perf_stat(&host, event, "spin").unwrap(), stat(&host, flag, "spin"));
+        assert_within_one_percent(count(&ours["rows"][0], "instructions"), perfs);
+        count(&ours["rows"][0], "instructions")
+    });
+    assert_within_one_percent(user, INSTRUCTIONS as f64);
+    let kernel = count(&stat(&host, "--all-kernel", "spin")["rows"][0], "instructions");
+    assert!((kernel / (both - user) - 1.0).abs() < 0.5, "{kernel} is not {both} less {user}");
+}
+
+#[test]
+fn more_events_than_free_counters_are_estimates_that_agree_with_perf() {
+    require!(lab);
+    let host = Host::new();
+    let events = (0..6).map(|n| format!("moving{n} = 'instructions'\nstill{n} = 'stall_backend'\n"));
+    std::fs::write(host.path("b.toml"), format!("summary = ''\n[events]\n{}", events.collect::<String>())).unwrap();
+    let perfs = perf_stat(&host, "instructions", "spin").unwrap();
+    // With its rivals, a group of six would open and never run.
+    for rivals in [0, 2] {
+        let _rivals = Oracle::rivals(0, rivals);
+        let row = &stat(&host, "-b b.toml", "spin")["rows"][0];
+        for n in 0..6 {
+            assert_within_one_percent(count(row, &format!("moving{n}")), perfs);
+            assert_eq!(count(row, &format!("still{n}")), 0.0);
+            assert_eq!(row["events"][format!("moving{n}")]["status"], "estimated");
+        }
+    }
+}
+
+#[test]
+fn a_process_or_thread_that_exits_leaves_what_it_counted() {
+    require!(perf_events);
+    let host = Host::new();
+    for flag in ["-p", "-t"] {
+        let (mut workload, tid) = waiting_workload();
+        let id = if flag == "-p" { workload.pid() } else { tid.clone() };
+        let mut command = host.command(&format!("stat {flag} {id} --per-thread -e page-faults -I 20 --json"));
+        let mut stat = Running(command.stdout(Stdio::piped()).spawn().unwrap());
+        let mut lines = BufReader::new(stat.0.stdout.take().unwrap()).lines();
+        lines.next().expect("the first interval").unwrap();
+        writeln!(workload.0.stdin.take().unwrap(), "fault\nfault on a new thread").unwrap();
+
+        let snapshots: Vec<Value> = lines.map(|line| serde_json::from_str(&line.unwrap()).unwrap()).collect();
+        let rows = snapshots.iter().flat_map(|snapshot| snapshot["rows"].as_array().unwrap());
+        let own = rows.filter(|row| row["tid"] == tid.parse::<u64>().unwrap());
+        assert_within_one_percent(own.map(|row| count(row, "page-faults")).sum(), 2.0 * PAGES as f64);
+        assert!(stat.0.wait().unwrap().success());
+    }
+}
+
+#[test]
+fn the_commands_status_is_passed_on_and_its_counts_are_printed_all_the_same() {
+    require!(perf_events);
+    let host = Host::new();
+    for (script, status) in [("exit 7", 7), ("kill -KILL $$", 137)] {
+        let outcome = host.run(&format!("stat -e page-faults -- sh -c '{script}'"));
+        assert_eq!(outcome.status, Some(status));
+        let faults = outcome.stdout.lines().find_map(|line| line.strip_prefix("page-faults")?.trim().parse().ok());
+        assert!(faults > Some(10_u64), "{}", outcome.stdout);
+    }
+}
+
+#[test]
+fn ctrl_c_ends_the_command_and_prints_the_counts() {
+    require!(perf_events);
+    let host = Host::new();
+    let mut stat = host.command("stat -e page-faults -x, -o out -- sh -c 'touch started; exec sleep 600'");
+    let mut stat = Running(stat.spawn().unwrap());
+    eventually("the command", || host.path("started").exists().then_some(()));
+    stat.signal(Signal::INT);
+    assert_eq!(stat.0.wait().unwrap().code(), Some(128 + 15));
+    assert_mentions(std::fs::read_to_string(host.path("out")).unwrap(), &[",,page-faults,", ",100.00"]);
+}
+
+#[test]
+fn each_cpu_has_a_row_in_each_interval_and_they_add_up() {
+    require!(root);
+    let csv = Host::new().run("stat -a -A -e cpu-clock,page-faults -I 50 --interval-count 3 --csv").success();
+    let mut lines = csv.lines().map(|line| line.split(',').collect::<Vec<_>>());
+    let (header, lines) = (lines.next().unwrap(), lines.collect::<Vec<_>>());
+    assert_eq!(
+        header.join(" "),
+        "elapsed seconds instance socket cpu thread tid packets coverage cpu-clock page-faults"
+    );
+    let cpus = std::fs::read_to_string("/proc/stat").unwrap().matches("\ncpu").count();
+    let per_interval = if cpus == 1 { 1 } else { cpus + 1 };
+    assert_eq!(lines.len(), 3 * per_interval, "{csv}");
+    for interval in lines.chunks(per_interval) {
+        let clocks: Vec<u64> = interval.iter().map(|line| line[9].parse().unwrap()).collect();
+        assert!(clocks[0] > 0 && clocks[..cpus].iter().sum::<u64>() == clocks[per_interval - 1], "{csv}");
+    }
+}
+
+#[test]
+fn a_cpu_counts_whatever_runs_on_it() {
+    require!(lab);
+    let snapshot = stat(&Host::new(), "-C 0 --all-user", "spin");
+    assert_eq!((&snapshot["rows"][0]["level"], &snapshot["rows"][0]["cpu"]), (&"system".into(), &0.into()));
+    assert_within_one_percent(count(&snapshot["rows"][0], "instructions"), INSTRUCTIONS as f64);
+}
+
+#[test]
+fn without_the_right_to_kernel_mode_it_says_so_and_per_packet_refuses() {
+    require!(lab);
+    let (_paranoid, bin) = (Sysctl::set("perf_event_paranoid", "2"), tempfile::tempdir().unwrap());
+    let host = Host::shared(&bin);
+    unprivileged(false, || {
+        let text = host.run("stat -e instructions true").success();
+        assert_mentions(text, &["in user mode", "only user mode is counted", "perf_event_paranoid"]);
+        let snapshot: Value = serde_json::from_str(&host.run("stat -j --per-packet lo true").success()).unwrap();
+        assert_eq!(snapshot["rows"][0]["events"]["instructions"]["status"], "absent");
+        host.run("stat -a --timeout 10").assert_fails(1, &["perf_event_paranoid", "fix"]);
+    });
+}
+
+#[test]
+fn a_mistake_is_named_and_runs_nothing() {
+    let host = Host::new();
+    std::fs::write(host.path("bad.toml"), "summary = ''\n[metrics.m]\nformula = '1 +'\n").unwrap();
+    for (flags, status, parts) in [
+        ("-e page-fault", 2, &["did you mean `page-faults`"][..]),
+        ("-b topdwn", 2, &["did you mean `topdown`"]),
+        ("-b bad.toml", 2, &["bad.toml", "3"]),
+        ("-C 1000", 1, &["CPU 1000 is not online"]),
+        ("-C 2-1", 2, &["such as 0-3,8"]),
+        ("-p 4194305", 1, &["no process 4194305"]),
+        ("-p 1 -a", 2, &["cannot be used with"]),
+        ("-I 0", 2, &["--interval-print"]),
+        ("--per-packet nothing0", 1, &["no interface named `nothing0`", "lo"]),
+        ("--per-packet lo --packet-counter rx_packet", 1, &["did you mean `rx_packets`"]),
+        ("-o no/such/dir", 1, &["cannot write no/such/dir"]),
+    ] {
+        host.run(&format!("stat {flags} -- touch ran")).assert_fails(status, parts);
+        assert!(!host.path("ran").exists(), "{flags}");
+    }
+    host.run("stat -- /no/such/program").assert_fails(1, &["cannot run /no/such/program"]);
+}
