@@ -8,7 +8,8 @@ use crate::lab::{GUESTS, Image, Purpose, Toolchain};
 pub(crate) fn run(shell: &Shell) -> Result<()> {
     crate::install::peers(shell)?;
     let programs = Toolchain::install(shell)?.build(shell, "build", &["--release", "--package=pmuscope-bench"])?;
-    cmd!(shell, "cargo run --release --locked --package=pmuscope-bench").run()?;
+    cmd!(shell, "cargo build --release --locked --package=pmuscope-bench --package=pmuscope-cli").run()?;
+    cmd!(shell, "target/release/pmuscope-bench").run()?;
     cmd!(shell, "cargo test --quiet --release --locked --package=pmuscope-cli --test=undisturbed -- --nocapture")
         .run()?;
 

@@ -2,10 +2,16 @@
 
 mod instructions;
 mod scale;
+mod start_up;
 mod time;
 
 use anyhow::Result;
 
 fn main() -> Result<()> {
-    if pmuscope_lab::needs::in_lab() { instructions::print() } else { scale::print().and_then(|()| time::print()) }
+    if pmuscope_lab::needs::in_lab() {
+        return instructions::print();
+    }
+    start_up::print()?;
+    scale::print()?;
+    time::print()
 }
