@@ -167,6 +167,15 @@ fn the_sample_snapshots_open_whole_and_unknown_fields_are_ignored() {
 }
 
 #[test]
+fn the_sample_of_a_stat_run_opens_whole() {
+    // Some of the rows of a run on simulated instances.
+    let stored = include_str!("samples/snapshot-1-stat.json");
+    let snapshot = Snapshot::from_json(stored).unwrap();
+    assert_eq!(serde_json::from_str::<Json>(&snapshot.to_json()).unwrap(), serde_json::from_str::<Json>(stored).unwrap());
+    assert!(snapshot.to_string().contains("0 packets on lo, by rx_packets"));
+}
+
+#[test]
 fn an_interval_is_derived_from_what_was_measured_in_it() {
     let dir = tempfile::tempdir().unwrap();
     let (segment, block) = sample_segment(dir.path());
