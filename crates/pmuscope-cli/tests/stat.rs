@@ -9,8 +9,10 @@ use pmuscope_lab::kernel::{Sysctl, unprivileged};
 use pmuscope_lab::needs::{eventually, program};
 use pmuscope_lab::oracle::Oracle;
 use pmuscope_lab::require;
+use pmuscope_lab::sysfs::Tree;
 use pmuscope_lab::workload::{FreshPages, spin};
 use rustix::process::Signal;
+use rustix::time::ClockId;
 use serde_json::Value;
 use support::*;
 
@@ -25,6 +27,7 @@ fn workload() {
         match order.unwrap().as_str() {
             "fault" => FreshPages::new(PAGES).touch(PAGES),
             "fault on a new thread" => std::thread::spawn(|| FreshPages::new(PAGES).touch(PAGES)).join().unwrap(),
+            "run for a while" => while rustix::time::clock_gettime(ClockId::ProcessCPUTime).tv_nsec < 200_000_000 {},
             "spin" => spin(INSTRUCTIONS / 2),
             _ => println!("\ntid {}", pmuscope_lab::kernel::tid()),
         }
@@ -188,6 +191,38 @@ fn a_cpu_counts_whatever_runs_on_it() {
     let snapshot = stat(&Host::new(), "-C 0 --all-user", "spin");
     assert_eq!((&snapshot["rows"][0]["level"], &snapshot["rows"][0]["cpu"]), (&"system".into(), &0.into()));
     assert_within_one_percent(count(&snapshot["rows"][0], "instructions"), INSTRUCTIONS as f64);
+}
+
+#[test]
+fn a_core_type_is_scaled_only_to_the_time_spent_on_it() {
+    require!(perf_events);
+    // These cores' events are software ones, which run on either. 13 of them make two groups, and both always run.
+    let online = std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap();
+    let core = |tree: Tree, (name, cpus)| {
+        tree.source(name, &[("type", "1"), ("cpus", cpus)]).formats(name, "event config:0-7")
+    };
+    let tree = [("cpu_core", &*online), ("cpu_atom", "1023")].into_iter().fold(Tree::without_pmu(), core);
+    let (host, events) = (Host::new(), (0..13).map(|n| format!("e{n} = 'cpu_core/event=2/'\n")));
+    std::fs::write(host.path("b.toml"), format!("[events]\n{}", events.collect::<String>())).unwrap();
+    run_workload(&mut host.command(&format!("--root {} stat -b b.toml -j -o out", tree.root().display())), "fault");
+    let snapshot: Value = serde_json::from_str(&std::fs::read_to_string(host.path("out")).unwrap()).unwrap();
+    assert_eq!(snapshot["rows"][0]["instance"], "cpu_core");
+    (0..13).for_each(|n| assert!((1.0..1.1).contains(&(count(&snapshot["rows"][0], &format!("e{n}")) / PAGES as f64))));
+}
+
+#[test]
+fn a_command_that_gains_privileges_has_absent_counts_and_not_low_ones() {
+    require!(root, perf_events);
+    let (host, bin) = (Host::new(), tempfile::tempdir().unwrap());
+    let (mut words, copy) = (workload_words(), bin.path().join("setuid").to_str().unwrap().to_owned());
+    let script = format!("cp {} {copy} && chown 65534 {copy} && chmod 4755 {copy}", words[0]);
+    assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success());
+    words[0] = copy;
+    std::fs::write(host.path("orders"), "run for a while\n").unwrap();
+    let mut stat = host.command("stat -e page-faults -j -o out --");
+    Outcome::of(stat.args(words).stdin(std::fs::File::open(host.path("orders")).unwrap())).success();
+    let snapshot: Value = serde_json::from_str(&std::fs::read_to_string(host.path("out")).unwrap()).unwrap();
+    assert_mentions(&snapshot["rows"][0]["events"]["page-faults"], &["absent", "setuid"]);
 }
 
 #[test]

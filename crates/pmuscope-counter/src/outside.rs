@@ -46,13 +46,18 @@ pub struct Tally {
 impl Watch {
     /// Opens up to [`MAX_EVENTS`], and does not start them.
     pub fn open(subject: Subject, request: Vec<(usize, &Encoding)>) -> Result<Self, Errno> {
+        Self::open_on(subject, None, request)
+    }
+
+    /// The same, to run only while the subject is on `cpu`, if one is given.
+    pub fn open_on(subject: Subject, cpu: Option<usize>, request: Vec<(usize, &Encoding)>) -> Result<Self, Errno> {
         let (slots, encodings) = in_slot_order(request);
         let mut events: Vec<OwnedFd> = Vec::new();
         for encoding in encodings {
             // The kernel refuses to read a whole group while a child's copy of it is being taken apart.
             let leading = if matches!(subject, Subject::Cpu(_)) { Place::Leader } else { Place::Alone };
             let place = events.first().map_or(leading, Place::Sibling);
-            events.push(sys::open(encoding, encoding.config, Whose::Outside(subject), place)?);
+            events.push(sys::open(encoding, encoding.config, Whose::Outside(subject, cpu), place)?);
         }
         Ok(Self { subject, events, slots })
     }

@@ -16,7 +16,8 @@ pub(crate) enum Whose {
     /// A thread of this process, where 0 is the caller. Multiplexing drops long laps more often than short ones, which
     /// would bias a node whose cost is skewed, so its groups are pinned.
     Pinned(i32),
-    Outside(Subject),
+    /// With the one CPU on which a thread or a command is counted, if it is not on all.
+    Outside(Subject, Option<usize>),
 }
 
 /// An event's place in its group.
@@ -55,15 +56,16 @@ pub(crate) fn open(encoding: &Encoding, config: Config, whose: Whose, place: Pla
     attr.set_exclude_hv((!(encoding.user && encoding.kernel)).into());
     attr.set_disabled(leader.is_none().into());
     attr.set_pinned((leader.is_none() && matches!(whose, Whose::Pinned(_))).into());
-    attr.set_inherit(matches!(whose, Whose::Outside(Subject::Thread(_) | Subject::Command)).into());
-    attr.set_enable_on_exec((leader.is_none() && matches!(whose, Whose::Outside(Subject::Command))).into());
+    attr.set_inherit(matches!(whose, Whose::Outside(Subject::Thread(_) | Subject::Command, _)).into());
+    attr.set_enable_on_exec((leader.is_none() && matches!(whose, Whose::Outside(Subject::Command, _))).into());
 
     let (tid, cpu) = match whose {
-        Whose::Pinned(tid) => (tid, -1),
-        Whose::Outside(Subject::Command) => (0, -1),
-        Whose::Outside(Subject::Thread(tid)) => (tid.try_into().map_err(|_| Errno::SRCH)?, -1),
-        Whose::Outside(Subject::Cpu(cpu)) => (-1, cpu.try_into().map_err(|_| Errno::NODEV)?),
+        Whose::Pinned(tid) => (tid, None),
+        Whose::Outside(Subject::Command, cpu) => (0, cpu),
+        Whose::Outside(Subject::Thread(tid), cpu) => (tid.try_into().map_err(|_| Errno::SRCH)?, cpu),
+        Whose::Outside(Subject::Cpu(cpu), _) => (-1, Some(cpu)),
     };
+    let cpu = cpu.map_or(Ok(-1), i32::try_from).map_err(|_| Errno::NODEV)?;
     let leader = leader.map_or(-1, AsRawFd::as_raw_fd);
     let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
     // SAFETY: `attr` is initialised and states its own size.

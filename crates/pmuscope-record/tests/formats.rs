@@ -171,7 +171,10 @@ fn the_sample_of_a_stat_run_opens_whole() {
     // Some of the rows of a run on simulated instances.
     let stored = include_str!("samples/snapshot-1-stat.json");
     let snapshot = Snapshot::from_json(stored).unwrap();
-    assert_eq!(serde_json::from_str::<Json>(&snapshot.to_json()).unwrap(), serde_json::from_str::<Json>(stored).unwrap());
+    assert_eq!(
+        serde_json::from_str::<Json>(&snapshot.to_json()).unwrap(),
+        serde_json::from_str::<Json>(stored).unwrap()
+    );
     assert!(snapshot.to_string().contains("0 packets on lo, by rx_packets"));
 }
 

@@ -1,7 +1,7 @@
 //! From what groups counted in their turns to a count for the whole time, and the sum of that over units.
 
-use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use pmuscope_counter::{Subject, Tally};
 use pmuscope_events::{EventSet, Problem, Use};
@@ -18,8 +18,16 @@ static NEVER_RAN: LazyLock<Arc<Problem>> = LazyLock::new(|| {
 static WENT_OFFLINE: LazyLock<Arc<Problem>> = LazyLock::new(|| {
     Problem::new("the kernel stopped counting, as it does when a CPU goes offline").fix("start again").into()
 });
+static SHED: LazyLock<Arc<Problem>> = LazyLock::new(|| {
+    Problem::new(
+        "the kernel stopped counting the command, as it does when a program gains privileges: sudo, setuid or setcap",
+    )
+    .fix("run pmuscope itself with those privileges, and the program without sudo")
+    .into()
+});
 
-/// A sum may leave out units whose group never ran, as long as they ran for no more than this share of the time.
+/// A sum may leave out threads whose group never ran, as long as they ran for no more than this share of the time. It
+/// leaves out no CPU, whose time says nothing of how busy it was.
 const NEGLIGIBLE: f64 = 0.01;
 
 /// One unit between two readings.
@@ -51,12 +59,15 @@ impl Run {
         };
         let measured = self.units.iter().zip(earlier.tallies.iter().zip(&later.tallies)).map(|(unit, (then, now))| {
             let tallies = then.as_ref().and_then(|then| Ok(then.iter().zip(now.as_ref()?))).map_err(Arc::clone);
-            let tallies = tallies
+            let mut tallies: Result<Vec<Tally>, _> = tallies
                 .map(|pairs| unit.groups.iter().zip(pairs).map(|(g, (then, now))| since(g, then, now)).collect());
+            tallies.iter_mut().for_each(|tallies| limit_to_its_core_type(&unit.groups, tallies));
+            if unit.subject == Subject::Command && self.has_shed_its_counters(later) {
+                tallies = Err(Arc::clone(&SHED));
+            }
             Measured { unit, tallies }
         });
         let mut measured: Vec<Measured<'_>> = measured.collect();
-        divide_between_core_types(&mut measured, self.host.core_pmus().count());
         // A CPU's events are enabled all the time. The readings' own times are sure only to within their length.
         let least = later.began.saturating_duration_since(earlier.ended).as_nanos() as u64 / 100 * 99;
         for unit in measured.iter_mut().filter(|unit| matches!(unit.unit.subject, Subject::Cpu(_))) {
@@ -66,31 +77,23 @@ impl Run {
         }
         measured
     }
+
+    /// The kernel takes the counters off a command that runs a setuid program, or one with file capabilities. The only
+    /// sign is that they have been enabled for less time than the command has run.
+    fn has_shed_its_counters(&self, reading: &Reading) -> bool {
+        let own = self.units.iter().zip(&reading.tallies).filter(|(unit, _)| unit.subject == Subject::Command);
+        let enabled = own.flat_map(|(_, tallies)| tallies.iter().flatten()).map(|tally| tally.enabled).max();
+        // /proc counts in ticks of 10 ms, and the counters miss the first exec and part of each exit.
+        let least = reading.command_time.saturating_sub(Duration::from_millis(30)) / 2;
+        enabled.is_some_and(|enabled| Duration::from_nanos(enabled) < least)
+    }
 }
 
-/// A thread's group is enabled on every core type, and runs only on its own. Scaling it to all of that time would
-/// extrapolate one type into another. The groups of a type take turns, so their times add up to the time spent there.
-fn divide_between_core_types(units: &mut [Measured<'_>], core_types: usize) {
-    let is_of_a_type =
-        |unit: &&mut Measured<'_>| unit.unit.core_type.is_some() && !matches!(unit.unit.subject, Subject::Cpu(_));
-    let mut by_subject: HashMap<Subject, Vec<&mut Vec<Tally>>> = HashMap::new();
-    for unit in units.iter_mut().filter(is_of_a_type) {
-        by_subject
-            .entry(unit.unit.subject)
-            .or_default()
-            .extend(unit.tallies.as_mut().ok().filter(|groups| !groups.is_empty()));
-    }
-    let running = |groups: &[Tally]| groups.iter().map(|group| group.running).sum::<u64>();
-    for types in by_subject.into_values() {
-        let on_any: u64 = types.iter().map(|groups| running(groups)).sum();
-        let enabled = types.first().map_or(0, |groups| groups[0].enabled);
-        // Time that no type accounts for went to somebody else's events, and is shared out in proportion.
-        let is_short = types.len() == core_types && (on_any as f64) < (1.0 - NEGLIGIBLE) * enabled as f64;
-        for groups in types.into_iter().filter(|_| !is_short || on_any > 0) {
-            let here = running(groups);
-            let here = if is_short { (here as f64 * enabled as f64 / on_any as f64) as u64 } else { here };
-            groups.iter_mut().for_each(|group| group.enabled = here);
-        }
+/// Scaling a thread's count to all of its time would extrapolate one core type into another.
+fn limit_to_its_core_type(groups: &[Group], tallies: &mut [Tally]) {
+    let stays = groups.iter().zip(&*tallies).filter(|(group, _)| group.events == 0);
+    if let Some(there) = stays.map(|(_, tally)| tally.running).reduce(u64::saturating_add) {
+        tallies.iter_mut().for_each(|tally| tally.enabled = there);
     }
 }
 
@@ -138,6 +141,9 @@ pub(crate) fn sum(units: &[&Measured<'_>], place: &Use, scale: impl Fn(&Unit) ->
             Ok(estimate) => estimate,
             Err(problem) => return Value::absent(problem),
         };
+        if estimate.count.is_none() && matches!(unit.unit.subject, Subject::Cpu(_)) {
+            return Value::absent(&NEVER_RAN);
+        }
         value += estimate.count.unwrap_or(0.0) * scale(unit.unit);
         (time, measured) = (time + estimate.time, measured + estimate.measured);
         left_out += estimate.count.map_or(estimate.time, |_| 0.0);

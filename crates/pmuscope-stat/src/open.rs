@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use pmuscope_counter::{Subject, Watch, fits_here, keep_in_use};
-use pmuscope_events::{Encoding, EventSet, Host, MAX_EVENTS, Plan, Problem, SourceKind, members, split};
+use pmuscope_events::{Encoding, EventSet, Host, MAX_EVENTS, Plan, Problem, Source, SourceKind, members, split};
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
+use crate::run::software;
 use crate::target::name_of;
 
 /// The least that a row can describe: a thread or a CPU on one core type, or an uncore instance on one socket.
@@ -30,6 +32,7 @@ pub(crate) struct Unit {
 #[derive(Debug)]
 pub(crate) struct Group {
     pub(crate) watch: Watch,
+    /// None, in a group that only times a thread's stay on one CPU of its unit's core type.
     pub(crate) events: EventSet,
     /// The events that compete for the same counters, its own included.
     pub(crate) rivals: EventSet,
@@ -37,7 +40,8 @@ pub(crate) struct Group {
 
 type Request<'a> = Vec<(usize, &'a Encoding)>;
 
-/// How one source's events are divided. Instances of a source are alike, so it is worked out on the first.
+/// How one source's events are divided. Instances of a source are alike, but one CPU may have fewer counters free than
+/// the next.
 #[derive(Clone, Default)]
 struct Division {
     groups: Vec<EventSet>,
@@ -47,7 +51,9 @@ struct Division {
 struct Opener<'a> {
     host: &'a Host,
     plan: &'a Plan,
-    divisions: HashMap<(String, EventSet), Division>,
+    /// An event that needs no counter.
+    dummy: Option<Encoding>,
+    divisions: HashMap<(String, EventSet), Vec<Division>>,
 }
 
 /// `encodings` has those of each of the plan's events.
@@ -87,7 +93,7 @@ pub(crate) fn units(
     wanted.retain(|(.., request)| !request.is_empty());
 
     let _in_use = keep_in_use(all().map(|(_, encoding)| encoding));
-    let mut opener = Opener { host, plan, divisions: HashMap::new() };
+    let mut opener = Opener { host, plan, dummy: software(host, "dummy:u").pop(), divisions: HashMap::new() };
     let mut units = Vec::new();
     for (subject, core_type, uncore, request) in wanted {
         let mut unit = Unit {
@@ -123,58 +129,121 @@ impl Opener<'_> {
         for (instance, request) in by_source {
             let source = self.host.sources().iter().find(|source| source.name == instance);
             let key = (source.map_or(instance, |source| source.family()).to_owned(), set_of(&request));
-            let division = match self.divisions.get(&key) {
-                Some(division) => division.clone(),
-                None => self.divide(unit, &request)?,
-            };
+            let division = self.division(key, unit, &request)?;
             unit.absent.extend(division.refused.iter().cloned());
             for &events in &division.groups {
                 let some = subset(&request, events);
-                match self.watch(unit.subject, &some)? {
+                match self.watch(unit.subject, None, &some)? {
                     Ok(watch) => unit.groups.push(Group { watch, events, rivals: set_of(&request) }),
                     Err(problem) => unit.absent.extend(members(events).map(|event| (event, Arc::clone(&problem)))),
                 }
             }
-            // A refusal may be of this subject alone, such as another user's process.
-            if !division.groups.is_empty() {
-                self.divisions.insert(key, division);
+        }
+        self.time_its_stays(unit)
+    }
+
+    /// A thread's groups are enabled on every core type, and run only on their own. So their own times cannot tell a
+    /// stay on another type from a stay without counters.
+    fn time_its_stays(&self, unit: &mut Unit) -> Result<(), Errno> {
+        let pmu = self.host.core_pmus().find(|pmu| Some(&*pmu.name) == unit.core_type.as_deref());
+        let Some(pmu) = pmu.filter(|_| !matches!(unit.subject, Subject::Cpu(_)) && !unit.groups.is_empty()) else {
+            return Ok(());
+        };
+        for (cpu, dummy) in pmu.cpus().flat_map(|cpu| self.dummy.iter().map(move |dummy| (cpu, dummy))) {
+            match self.watch(unit.subject, Some(cpu), &vec![(0, dummy)])? {
+                Ok(watch) => unit.groups.push(Group { watch, events: 0, rivals: 0 }),
+                Err(problem) => unit.absent.extend(members(unit.events).map(|event| (event, Arc::clone(&problem)))),
             }
         }
         Ok(())
     }
 
-    fn divide(&self, unit: &Unit, request: &Request<'_>) -> Result<Division, Errno> {
+    /// One that is known already, if that holds for this unit too.
+    fn division(&mut self, key: (String, EventSet), unit: &Unit, request: &Request<'_>) -> Result<Division, Errno> {
+        let (subject, is_of_cores) = (unit.subject, request[0].1.kind == SourceKind::Core);
+        let is_on_cpu = matches!(subject, Subject::Cpu(_));
+        let runs_there = |some: Request<'_>| {
+            let tally = Watch::open(subject, some).and_then(|watch| watch.start().and_then(|()| watch.read()));
+            tally.is_ok_and(|tally| tally.running > 0)
+        };
+        let mut known = self.divisions.remove(&key).unwrap_or_default();
+        // Each trial on a CPU interrupts it, so the caller stands in, and a CPU only confirms what came of that.
+        if known.is_empty() && (is_of_cores || !is_on_cpu) {
+            let _moved = self.host.core_pmus().find(|pmu| pmu.name == request[0].1.instance).map(Visit::to);
+            let fits = |some: Request<'_>| fits_here(&Vec::from_iter(some.into_iter().map(|(_, encoding)| encoding)));
+            known.push(self.divide(unit, request, fits)?);
+        }
+        let holds = |division: &&Division| {
+            let mut groups = division.groups.iter().filter(|events| events.count_ones() > 1);
+            !(is_on_cpu && is_of_cores) || groups.all(|events| runs_there(subset(request, *events)))
+        };
+        let division = match known.iter().find(holds) {
+            Some(division) => division.clone(),
+            None => {
+                known.push(self.divide(unit, request, runs_there)?);
+                known[known.len() - 1].clone()
+            }
+        };
+        // A refusal may be of this subject alone, such as another user's process.
+        known.retain(|division| !division.groups.is_empty());
+        self.divisions.insert(key, known);
+        Ok(division)
+    }
+
+    /// The kernel takes a group that would fit an idle PMU, and never runs it if something holds a counter. So `runs`
+    /// has to try it.
+    fn divide(
+        &self,
+        unit: &Unit,
+        request: &Request<'_>,
+        runs: impl Fn(Request<'_>) -> bool,
+    ) -> Result<Division, Errno> {
         // The kernel's own events need no counter, and in a group they would count only in its turns.
         if request.len() == 1 || matches!(request[0].1.kind, SourceKind::Software | SourceKind::Other) {
             return Ok(Division { groups: request.iter().map(|(event, _)| 1 << event).collect(), refused: Vec::new() });
         }
         let (mut countable, mut refused) = (0, Vec::new());
         for &(event, encoding) in request {
-            match self.watch(unit.subject, &vec![(event, encoding)])? {
+            match self.watch(unit.subject, None, &vec![(event, encoding)])? {
                 Ok(_) => countable |= 1 << event,
                 Err(problem) => refused.push((event, problem)),
             }
         }
-        // The kernel takes a group that would fit an idle PMU, and never runs it if something holds a counter.
-        let fits = |events: EventSet| match (subset(request, events), unit.subject) {
-            (some, _) if some.len() > MAX_EVENTS => false,
-            (some, Subject::Cpu(_)) => Watch::open(unit.subject, some)
-                .and_then(|watch| watch.start().and_then(|()| watch.read()))
-                .is_ok_and(|tally| tally.running > 0),
-            (some, _) => fits_here(&some.into_iter().map(|(_, encoding)| encoding).collect::<Vec<_>>()),
-        };
+        let fits = |events: EventSet| events.count_ones() as usize <= MAX_EVENTS && runs(subset(request, events));
         let uses = self.plan.uses(unit.core_type.as_deref(), countable | !set_of(request));
         Ok(Division { groups: split(countable, &uses, fits), refused })
     }
 
-    fn watch(&self, subject: Subject, request: &Request<'_>) -> Result<Result<Watch, Arc<Problem>>, Errno> {
-        let open = || Watch::open(subject, request.clone());
+    fn watch(
+        &self,
+        subject: Subject,
+        cpu: Option<usize>,
+        request: &Request<'_>,
+    ) -> Result<Result<Watch, Arc<Problem>>, Errno> {
+        let open = || Watch::open_on(subject, cpu, request.clone());
         let opened =
             open().or_else(|errno| if errno == Errno::MFILE && raise_descriptor_limit() { open() } else { Err(errno) });
         match opened {
             Err(errno @ (Errno::SRCH | Errno::MFILE | Errno::NFILE)) => Err(errno),
             opened => Ok(opened.map_err(|errno| Watch::diagnose(self.host, subject, request[0].1, errno).into())),
         }
+    }
+}
+
+/// Keeps the caller on one core type, as a trial of another type's events says nothing. It has the CPUs to go back to.
+struct Visit(Option<CpuSet>);
+
+impl Visit {
+    fn to(pmu: &Source) -> Self {
+        let (before, mut there) = (sched_getaffinity(None).ok(), CpuSet::new());
+        pmu.cpus().filter(|cpu| *cpu < CpuSet::MAX_CPU).for_each(|cpu| there.set(cpu));
+        Self(before.filter(|_| !pmu.covers(sched_getcpu()) && sched_setaffinity(None, &there).is_ok()))
+    }
+}
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        self.0.inspect(|before| _ = sched_setaffinity(None, before));
     }
 }
 

@@ -1,7 +1,7 @@
 //! Opening a plan for a target, and reading it.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use pmuscope_counter::{Stopwatch, Subject, Tally, Watch};
 use pmuscope_events::{Encoding, Event, Host, Plan, Problem, SourceKind, members, resolve};
@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use crate::interface::Interface;
 use crate::open::{self, Unit};
-use crate::target::Target;
+use crate::target::{Target, time_of_children};
 
 /// Which modes the events that have no modifier count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +41,8 @@ pub struct Run {
     pub(crate) modes: Option<Modes>,
     pub(crate) notes: Vec<Problem>,
     pub(crate) stopwatch: Stopwatch,
+    /// What the children of whatever this process was before its exec had run for.
+    earlier_children: Duration,
 }
 
 /// The totals at one moment.
@@ -51,6 +53,8 @@ pub struct Reading {
     /// Of each unit's groups.
     pub(crate) tallies: Vec<Result<Vec<Tally>, Arc<Problem>>>,
     pub(crate) packets: Option<Result<Vec<u64>, Problem>>,
+    /// The least that a command and its children have run for, by /proc.
+    pub(crate) command_time: Duration,
 }
 
 /// What one CPU or uncore instance has measured of one event since the start. None of it ever goes down.
@@ -109,9 +113,9 @@ impl Run {
         let has_own_events = units.iter().any(|unit| unit.uncore.is_none());
         if let Some(interface) = &interface {
             notes.extend(interface.doubt.clone());
-            notes.extend((has_own_events && matches!(target, Target::Command(_))).then(|| {
-                Problem::new("only the command is counted, and a driver's and XDP's work is done outside it")
-                    .fix("add -C with the CPUs of the interface's interrupts, or -a")
+            notes.extend((has_own_events && !matches!(target, Target::Cpus(_) | Target::System)).then(|| {
+                Problem::new("only these threads are counted, and a driver's and XDP's work may be done outside them")
+                    .fix("use -C with the CPUs of the interface's interrupts, or -a")
             }));
         }
         let identity = match &target {
@@ -122,7 +126,21 @@ impl Run {
             _ => None,
         };
         let title = if has_own_events || units.is_empty() { target.title() } else { Target::System.title() };
-        Ok(Self { host, plan, target, title, identity, interface, encodings, units, modes, notes, stopwatch })
+        let earlier_children = time_of_children(None);
+        Ok(Self {
+            host,
+            plan,
+            target,
+            title,
+            identity,
+            interface,
+            encodings,
+            units,
+            modes,
+            notes,
+            stopwatch,
+            earlier_children,
+        })
     }
 
     /// Why it has no event open, if it has none.
@@ -165,10 +183,19 @@ impl Run {
 
     /// Reads everything.
     pub fn read(&self) -> Reading {
+        let command = self.identity.as_ref().filter(|(_, pid)| *pid != 0 && matches!(self.target, Target::Command(_)));
+        let command_time = command
+            .map_or(Duration::ZERO, |(_, pid)| time_of_children(Some(*pid)).saturating_sub(self.earlier_children));
         let (packets, began) = (self.interface.as_ref().map(Interface::read), Instant::now());
         let cannot_read = |errno: Errno| Arc::new(Problem::new(format!("the kernel did not give its count: {errno}")));
         let tallies = |unit: &Unit| unit.groups.iter().map(|group| group.watch.read().map_err(cannot_read)).collect();
-        Reading { tallies: self.units.iter().map(tallies).collect(), packets, began, ended: Instant::now() }
+        Reading {
+            tallies: self.units.iter().map(tallies).collect(),
+            packets,
+            command_time,
+            began,
+            ended: Instant::now(),
+        }
     }
 
     /// The totals in a reading, of its CPUs and uncore instances. It leaves out gauges.
@@ -237,7 +264,7 @@ impl Unit {
     }
 }
 
-fn software(host: &Host, name: &str) -> Vec<Encoding> {
+pub(crate) fn software(host: &Host, name: &str) -> Vec<Encoding> {
     resolve(host, name).iter().flat_map(Event::encodings).filter(|e| e.kind == SourceKind::Software).cloned().collect()
 }
 

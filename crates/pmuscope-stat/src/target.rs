@@ -1,6 +1,7 @@
 //! What a run counts. Uncore events are counted for the whole system, whatever it is.
 
 use std::fs;
+use std::time::Duration;
 
 use pmuscope_counter::Subject;
 use pmuscope_events::{Host, Problem, cpu_list};
@@ -89,8 +90,24 @@ fn threads_of(pid: u32) -> impl Iterator<Item = u32> {
         .filter_map(|task| task.ok()?.file_name().to_str()?.parse().ok())
 }
 
+/// The CPU time of the children that this process has waited for, and of one that it has not.
+pub(crate) fn time_of_children(running: Option<u32>) -> Duration {
+    // `utime` and `stime`, and then the same for its children.
+    let ticks = |process: &str, fields: std::ops::Range<usize>| -> u64 {
+        let all = fields_of(&format!("/proc/{process}/stat"));
+        all.get(fields).into_iter().flatten().filter_map(|field| field.parse::<u64>().ok()).sum()
+    };
+    let ticks = ticks("self", 13..15) + running.map_or(0, |pid| ticks(&pid.to_string(), 11..15));
+    Duration::from_secs(ticks) / rustix::param::clock_ticks_per_second().max(1) as u32
+}
+
 fn is_alive(tid: u32) -> bool {
-    // The state follows the name, which may itself have a `)` in it.
-    let stat = fs::read(format!("/proc/{tid}/task/{tid}/stat")).unwrap_or_default();
-    stat.rsplit(|byte| *byte == b')').next().and_then(|rest| rest.get(1)).is_some_and(|state| !b"ZX".contains(state))
+    fields_of(&format!("/proc/{tid}/task/{tid}/stat")).first().is_some_and(|state| !["Z", "X"].contains(&&**state))
+}
+
+/// Those of a `stat` file from the state on. That follows the name, which may itself have a `)` in it.
+fn fields_of(file: &str) -> Vec<String> {
+    let stat = fs::read(file).unwrap_or_default();
+    let stat = String::from_utf8_lossy(&stat);
+    stat.rsplit(')').next().unwrap_or_default().split_whitespace().map(str::to_owned).collect()
 }
