@@ -127,8 +127,7 @@ fn a_process_or_thread_that_exits_leaves_what_it_counted() {
     let host = Host::new();
     for flag in ["-p", "-t"] {
         let (mut workload, tid) = waiting_workload();
-        let id = if flag == "-p" { workload.pid() } else { tid.clone() };
-        let mut command = host.command(&format!("stat {flag} {id} --per-thread -e page-faults -I 20 --json"));
+        let mut command = host.command(&format!("stat {flag} {tid} --per-thread -e page-faults -I 20 --json"));
         let mut stat = Running(command.stdout(Stdio::piped()).spawn().unwrap());
         let mut lines = BufReader::new(stat.0.stdout.take().unwrap()).lines();
         lines.next().expect("the first interval").unwrap();
@@ -243,6 +242,9 @@ fn without_the_right_to_kernel_mode_it_says_so_and_per_packet_refuses() {
 fn a_mistake_is_named_and_runs_nothing() {
     let host = Host::new();
     std::fs::write(host.path("bad.toml"), "summary = ''\n[metrics.m]\nformula = '1 +'\n").unwrap();
+    let unused =
+        "[events]\nfaults = 'faults'\n[metrics.m]\nformula = 'faults'\n[[on]]\nsmt = true\nevents.fault = 'cs'";
+    std::fs::write(host.path("unused.toml"), unused).unwrap();
     for (flags, status, parts) in [
         ("-e page-fault", 2, &["did you mean `page-faults`"][..]),
         ("-b topdwn", 2, &["did you mean `topdown`"]),
@@ -254,10 +256,23 @@ fn a_mistake_is_named_and_runs_nothing() {
         ("-I 0", 2, &["--interval-print"]),
         ("--per-packet nothing0", 1, &["no interface named `nothing0`", "lo"]),
         ("--per-packet lo --packet-counter rx_packet", 1, &["did you mean `rx_packets`"]),
+        ("--per-packet lo --packet-counter rx_packets+rx_packets", 1, &["twice"]),
+        ("-b unused.toml", 2, &["unused.toml:7", "did you mean `faults`"]),
         ("-o no/such/dir", 1, &["cannot write no/such/dir"]),
     ] {
         host.run(&format!("stat {flags} -- touch ran")).assert_fails(status, parts);
         assert!(!host.path("ran").exists(), "{flags}");
     }
-    host.run("stat -- /no/such/program").assert_fails(1, &["cannot run /no/such/program"]);
+    host.run("stat -o unused.toml -- /no/such/program").assert_fails(1, &["cannot run /no/such/program"]);
+    assert_eq!(std::fs::read_to_string(host.path("unused.toml")).unwrap(), unused);
+}
+
+#[test]
+fn a_metric_that_has_no_value_and_an_event_that_has_no_modes_get_a_note() {
+    require!(root);
+    let host = Host::new();
+    let text = "[events]\nf = 'faults'\nt = 'task-clock'\n[metrics]\nzero.formula = 'f / (f - f)'\neach.formula = 'f / packets'";
+    std::fs::write(host.path("b.toml"), text).unwrap();
+    let table = host.run("stat -b b.toml --all-kernel true").success();
+    assert_mentions(table, &["zero absent: the formula divides by zero", "each absent", "every mode all the same: t"]);
 }

@@ -19,14 +19,14 @@ const KNOWN: &[&str] = if cfg!(target_arch = "aarch64") {
 struct Perf {
     program: std::path::PathBuf,
     tree: Tree,
-    id: &'static str,
+    id: String,
 }
 
 impl Perf {
     fn run(&self, args: &[&str]) -> String {
         let mut perf = Command::new(&self.program);
         let output =
-            perf.args(args).env("SYSFS_PATH", self.tree.root().join("sys")).env("PERF_CPUID", self.id).output();
+            perf.args(args).env("SYSFS_PATH", self.tree.root().join("sys")).env("PERF_CPUID", &self.id).output();
         output.map(|output| String::from_utf8([output.stdout, output.stderr].concat()).unwrap()).unwrap()
     }
 
@@ -73,6 +73,9 @@ fn every_event_that_perf_knows_has_its_encoding_or_a_later_correction() {
     let Some(program) = program("perf") else { return };
     let (mut unexplained, mut total) = (Vec::new(), [0, 0]);
     for (machine, id) in MACHINES.into_iter().filter(|(_, id)| id.starts_with("0x") == cfg!(target_arch = "aarch64")) {
+        // perf knows an Arm core by its MIDR without the variant and the revision.
+        let midr = id.strip_prefix("0x").map(|hex| u64::from_str_radix(hex, 16).unwrap() & !0xf0_000f);
+        let id = midr.map_or_else(|| id.to_owned(), |midr| format!("{midr:#018x}"));
         let perf = Perf { program: program.clone(), tree: Tree::machine(machine), id };
         // An older perf takes a later Zen for the last one that it knows.
         let newest = [("zen4", "resyncs_or_nc_redirects"), ("zen5", "bp_redirects.resync")];

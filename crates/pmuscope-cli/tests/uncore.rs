@@ -105,7 +105,8 @@ fn bandwidths_are_the_counts_times_what_the_vendor_says_each_is_worth() {
 fn each_event_of_a_system_bundle_counts_what_perf_counts() {
     require!(root);
     let (host, Some(perf)) = (Host::new(), program("perf")) else { return };
-    let machines = if cfg!(target_arch = "aarch64") { ["thunderx2"].as_slice() } else { &["icelakex", "zen3"] };
+    let machines =
+        if cfg!(target_arch = "aarch64") { ["thunderx2"].as_slice() } else { &["icelakex", "zen3", "thunderx2"] };
     for (machine, id) in MACHINES.into_iter().filter(|(machine, _)| machines.contains(machine)) {
         let tree = Tree::simulated_machine(machine, "0");
         for bundle in &SYSTEM_BUNDLES[..if machine == "icelakex" { 6 } else { 2 }] {

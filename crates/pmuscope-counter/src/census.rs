@@ -4,7 +4,7 @@ use pmuscope_events::{Encoding, Host, resolve};
 
 use crate::arch;
 use crate::fit::try_out;
-use crate::group::Refusal;
+use crate::outside::{Subject, Watch};
 use crate::target::Target;
 use crate::turns::keep_in_use;
 
@@ -28,10 +28,11 @@ impl Census {
             let event = resolve(host, name).ok()?;
             let encoding: &Encoding = event.on_cpu(host, rustix::thread::sched_getcpu())?.ok()?;
             let _in_use = keep_in_use([encoding].into_iter());
-            let outcomes = (1..=MOST).map(|count| try_out(Target::CALLER, vec![(0, encoding); count]));
-            let fits: Vec<bool> =
-                outcomes.take_while(|o| !matches!(o, Err(Refusal::Open(_)))).map(|o| o.is_ok()).collect();
-            (!fits.is_empty()).then(|| Self { all: fits.len(), free: fits.iter().take_while(|fits| **fits).count() })
+            let so_many = |count| vec![(0, encoding); count];
+            // Arm's driver leaves a disabled leader out of its check, unless an exec is to enable it.
+            let all = (1..=MOST).take_while(|count| Watch::open(Subject::Command, so_many(*count)).is_ok()).count();
+            let free = (1..=all).take_while(|count| try_out(Target::CALLER, so_many(*count)).is_ok()).count();
+            (all > 0).then_some(Self { all, free })
         })
     }
 }

@@ -165,7 +165,12 @@ impl TryFrom<String> for Formula {
         let mut reader = Reader { text: &text, rest: &text, steps: Vec::new() };
         reader.sum(0)?;
         if !reader.rest.trim().is_empty() {
-            return Err(reader.expected("an operator"));
+            let problem = reader.expected("an operator");
+            return Err(if reader.rest.starts_with('(') {
+                problem.fix("the only functions are min and max")
+            } else {
+                problem
+            });
         }
         Ok(Self { steps: reader.steps, text })
     }

@@ -12,6 +12,11 @@ use crate::value::{Value, Values};
 pub(crate) static NOT_SAMPLED: LazyLock<Arc<Problem>> = LazyLock::new(|| {
     Problem::new("no call of this node has been sampled yet").fix("run for longer, or lower --sample").into()
 });
+pub(crate) static NO_TURN: LazyLock<Arc<Problem>> = LazyLock::new(|| {
+    Problem::new("the events take turns, and for some no call has been sampled in its group's turn yet")
+        .fix("run for longer, or count fewer events")
+        .into()
+});
 
 /// The busy or the idle side of a row.
 pub(crate) struct Measured<'a> {
@@ -54,6 +59,7 @@ impl<'a> Measured<'a> {
             let missed_some = cover.included.count_ones() as usize != self.groups.len();
             match self.off_pmu {
                 Some(problem) if missed_some && (self.hybrid || cover.calls == 0) => Value::absent(problem),
+                _ if cover.calls == 0 && missed_some => Value::absent(&NO_TURN),
                 _ if cover.calls == 0 && self.calls > 0 => Value::absent(&NOT_SAMPLED),
                 _ => cover.value(cover.count(key)),
             }

@@ -8,7 +8,8 @@ use pmuscope_events::{Formula, Metric, Problem, RowVariable, Use};
 use crate::snapshot::Snapshot;
 use crate::value::{Key, Keys, Value, Values, shared};
 
-pub(crate) static NOT_ON_THIS_CPU: LazyLock<Arc<Problem>> = LazyLock::new(|| {
+/// Why a metric is absent that has no formula for a core type.
+pub static NOT_ON_THIS_CPU: LazyLock<Arc<Problem>> = LazyLock::new(|| {
     Problem::new("the bundle has no way to measure it on this CPU").fix("see `pmuscope explain BUNDLE`").into()
 });
 static NO_PACKETS: LazyLock<Arc<Problem>> =

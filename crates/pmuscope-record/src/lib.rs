@@ -29,7 +29,7 @@ mod value;
 pub use app::{App, Unreadable};
 pub use columns::{ABSENT, Cell, Columns, percent, short};
 pub use description::{GroupDescription, Role, SessionDescription, ThreadDescription, is_label_key, now};
-pub use formulas::{Bound, Formulas};
+pub use formulas::{Bound, Formulas, NOT_ON_THIS_CPU};
 pub use hints::Bottleneck;
 pub use histogram::Histogram;
 pub use process::{Process, Task, Usage};

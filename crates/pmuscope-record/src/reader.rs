@@ -8,7 +8,7 @@ use pmuscope_events::Problem;
 use crate::description::{SessionDescription, now};
 use crate::formulas::Formulas;
 use crate::process::Process;
-use crate::row::{NodeRow, Row};
+use crate::row::{NodeRow, Row, ThreadRow};
 use crate::segment::layout::{Extent, Head, damaged};
 use crate::segment::{MAX_NODES, MAX_THREADS, Patience, RowId, UNATTRIBUTED};
 use crate::snapshot::{Note, Snapshot, State};
@@ -188,7 +188,11 @@ impl Contents<'_> {
             let mut sum = thread.sum();
             let nodes = names.iter().filter_map(|(position, name)| thread.row(*position, || Arc::clone(name)));
             rows.extend(nodes.inspect(|row: &NodeRow| sum.add(row)).map(Row::Node));
-            rows.extend(thread.own_row(&sum).map(Row::Thread));
+            let own = thread.own_row(&sum);
+            own.iter()
+                .filter_map(|row| self.overestimate(row))
+                .for_each(|problem| Note::add(&mut notes, &problem, None));
+            rows.extend(own.map(Row::Thread));
             if threads.is_empty() {
                 // Threads tend to be alike, and growing by steps would copy every row again.
                 rows.reserve(rows.len() * self.blocks.len());
@@ -216,6 +220,16 @@ impl Contents<'_> {
             ..Snapshot::of_metrics(&description.metrics)
         };
         Ok(snapshot.with_bottlenecks())
+    }
+
+    /// Estimates that add up to more time than has passed are known to be wrong.
+    fn overestimate(&self, row: &ThreadRow) -> Option<Problem> {
+        let ticks = row.events.get(self.description.clock.as_ref()?).filter(|ticks| !ticks.is_exact())?.get()?;
+        let has_passed = self.seconds * self.description.host.ticks_per_second;
+        (ticks as f64 > 1.05 * has_passed).then(|| {
+            Problem::new("the estimates are too high: a thread's add up to more time than has passed, as its few sampled bursts were cold or interrupted")
+                .fix("sample more often, or run for longer")
+        })
     }
 
     fn session_notes(&self) -> Vec<Note> {

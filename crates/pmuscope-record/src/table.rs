@@ -169,7 +169,10 @@ pub(crate) fn wrapped(lines: &[Vec<String>]) -> String {
     let (widths, mut tables, mut start) = (widths(lines), Vec::new(), 1);
     while start < widths.len() || tables.is_empty() {
         let width = |end: &usize| widths[0] + widths[start..*end].iter().map(|width| width + 2).sum::<usize>();
-        let end = (start + 2..=widths.len()).take_while(|end| width(end) <= MAX_WIDTH).last().unwrap_or(start + 1);
+        // A title such as `/pkt` is about the column before it.
+        let may_end = |end: &usize| lines[0].get(*end).is_none_or(|title| !title.starts_with('/'));
+        let ends = (start + 2..=widths.len()).take_while(|end| width(end) <= MAX_WIDTH);
+        let end = ends.filter(may_end).last().unwrap_or(start + 1);
         let part = |line: &Vec<String>| -> Vec<String> {
             line.iter().take(1).chain(line.iter().take(end).skip(start)).cloned().collect()
         };

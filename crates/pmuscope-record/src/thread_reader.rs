@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use indexmap::IndexMap;
 use pmuscope_events::{MAX_EVENTS, MAX_PLAN_EVENTS, Problem};
 
-use crate::derive::{Measured, sum};
+use crate::derive::{Measured, NO_TURN, sum};
 use crate::description::{GroupDescription, Role, ThreadDescription};
 use crate::histogram::Histogram;
 use crate::process::Usage;
@@ -40,6 +40,7 @@ pub struct ThreadReader<'a> {
     /// What the rows that have been read call for a note on.
     off_pmu: OnceCell<Arc<Problem>>,
     has_foreign_laps: Cell<bool>,
+    awaits_a_turn: Cell<bool>,
 }
 
 type Cost = Arc<Named<f64>>;
@@ -95,6 +96,7 @@ impl<'a> ThreadReader<'a> {
             histograms: body.histograms,
             off_pmu: OnceCell::new(),
             has_foreign_laps: Cell::new(false),
+            awaits_a_turn: Cell::new(false),
         })
     }
 
@@ -147,6 +149,8 @@ impl<'a> ThreadReader<'a> {
 
         let (measured, formulas) = (self.measured(&busy), &self.contents.formulas);
         let events = measured.events(formulas);
+        let is_awaited = |value: &Value<u64>| value.problem() == Some(&NO_TURN);
+        self.awaits_a_turn.update(|awaits| awaits || self.has_turns() && events.values().iter().any(is_awaited));
         let event = self.description.histogram.as_ref().filter(|key| !self.description.absent.contains_key(*key));
         Some(NodeRow {
             thread: Arc::clone(&self.description.name),
@@ -222,6 +226,9 @@ impl<'a> ThreadReader<'a> {
         }
         if let Some(problem) = self.off_pmu.get() {
             Note::add(notes, problem, None);
+        }
+        if self.awaits_a_turn.get() {
+            Note::add(notes, &NO_TURN, None);
         }
         if self.has_foreign_laps.get() {
             let problem = Problem::new("a probe was given a node that belongs to another session");

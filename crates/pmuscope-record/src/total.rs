@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use indexmap::IndexMap;
 use pmuscope_events::{Problem, Use};
 
-use crate::derive::{Measured, NOT_SAMPLED, sum};
+use crate::derive::{Measured, NO_TURN, NOT_SAMPLED, sum};
 use crate::formulas::{Bound, Formulas};
 use crate::histogram::Histogram;
 use crate::row::{Group, Idle, NodeRow};
@@ -65,7 +65,7 @@ impl Sum {
         self.measured_calls += value.coverage().unwrap_or(0.0) * calls as f64;
         self.is_estimate |= !value.is_exact();
         match value.problem().filter(|_| self.problem.is_none()) {
-            Some(problem) if *problem == *NOT_SAMPLED => self.unsampled_calls += calls as f64,
+            Some(problem) if *problem == *NOT_SAMPLED || *problem == *NO_TURN => self.unsampled_calls += calls as f64,
             Some(problem) => self.problem = Some(Arc::clone(problem)),
             None => {}
         }

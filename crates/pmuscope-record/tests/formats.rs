@@ -228,6 +228,17 @@ fn threads_are_scaled_each_by_itself_before_they_are_summed() {
 }
 
 #[test]
+fn estimates_that_add_up_to_more_time_than_has_passed_get_a_note() {
+    let dir = tempfile::tempdir().unwrap();
+    let (segment, block) = sample_segment(dir.path());
+    let has_note = || snapshot(&segment).to_string().contains("the estimates are too high");
+    assert!(!has_note());
+    // The sample's epoch began at boot, and this is a century.
+    add(block.groups[1], RowId::of_node(1), 1, 32, &[0, 1 << 59]);
+    assert!(has_note());
+}
+
+#[test]
 fn a_newer_or_foreign_file_is_named_as_such() {
     assert!(Snapshot::from_json(r#"{"schema": 2}"#).unwrap_err().reason.contains("schema 2"));
     assert!(Snapshot::from_json("[]").unwrap_err().reason.contains("not a pmuscope snapshot"));

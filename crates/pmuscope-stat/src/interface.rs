@@ -44,6 +44,10 @@ impl Interface {
                     Some(problem.fix(format!("check `ethtool -S {name}`, and choose with --packet-counter")));
             }
         }
+        let named = |counter: &&String| interface.counters.iter().filter(|other| other == counter).count();
+        if let Some(counter) = interface.counters.iter().find(|counter| named(counter) > 1) {
+            return Err(Problem::new(format!("--packet-counter has `{counter}` twice")));
+        }
         interface.read()?;
         Ok(interface)
     }

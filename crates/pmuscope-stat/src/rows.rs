@@ -5,7 +5,9 @@ use std::sync::{Arc, LazyLock};
 use indexmap::IndexMap;
 use pmuscope_counter::Subject;
 use pmuscope_events::{EventSet, Problem, Use, members};
-use pmuscope_record::{Bound, Formulas, Key, NO_INTERFACE, NO_NODES, Note, Packets, Row, Snapshot, Stat};
+use pmuscope_record::{
+    Bound, Formulas, Key, NO_INTERFACE, NO_NODES, NOT_ON_THIS_CPU, Note, Packets, Row, Snapshot, Stat,
+};
 use pmuscope_record::{SystemRow, TOTAL, ThreadRow, Value, Values};
 
 use crate::estimate::{Measured, sum};
@@ -102,15 +104,17 @@ impl Run {
                 events.keys().iter().zip(events.values()).filter_map(|(key, value)| Some((key, value.problem()?)));
             absent.for_each(|(key, problem)| Note::add(&mut notes, problem, Some(&key.name)));
         }
-        let Some(Packets { interface, count, .. }) = packets else {
-            let metrics = || rows.iter().flat_map(|row| row.metrics().values()).filter_map(Value::problem);
-            let has_some = rows.iter().flat_map(|row| row.metrics().values()).any(|value| value.get().is_some());
-            notes.extend(
-                (!has_some && metrics().any(|problem| *problem == *NO_INTERFACE))
-                    .then(|| Problem::clone(&NO_INTERFACE).into()),
-            );
-            return notes;
-        };
+        // A metric that no row has a value for, and for a reason that no event gives.
+        let metrics = || rows.iter().flat_map(|row| row.metrics().keys().iter().zip(row.metrics().values()));
+        let of_events = notes.len();
+        for (key, problem) in metrics().filter_map(|(key, value)| Some((key, value.problem()?))) {
+            let has_value = rows.iter().any(|row| row.metrics().get(&key.name).is_some_and(|v| v.get().is_some()));
+            let is_told = *problem == *NO_PACKETS || notes[..of_events].iter().any(|note| note.problem == **problem);
+            if !has_value && !is_told && *problem != *NOT_ON_THIS_CPU {
+                Note::add(&mut notes, problem, Some(&key.name));
+            }
+        }
+        let Some(Packets { interface, count, .. }) = packets else { return notes };
         let none = (count.get() == Some(0)).then(|| {
             Problem::new(format!("{interface} had no packets"))
                 .fix("for those that it sends, add --packet-counter tx_packets")

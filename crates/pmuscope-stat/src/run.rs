@@ -98,6 +98,13 @@ impl Run {
         let mut encodings: Vec<Vec<Encoding>> = plan.events.values().map(encodings_of).collect();
 
         let mut notes: Vec<Problem> = plan.unsupported.iter().cloned().collect();
+        let is_fixed = |e: &Encoding| !e.has_modifier && (!e.takes_modes() || e.is_kernels_clock());
+        let fixed = plan.events.iter().filter(|(_, event)| event.iter().flat_map(Event::encodings).any(is_fixed));
+        let fixed = fixed.map(|(key, _)| key.as_str()).collect::<Vec<_>>().join(", ");
+        notes.extend(
+            (matches!(modes, Modes::User | Modes::Kernel) && !fixed.is_empty())
+                .then(|| Problem::new(format!("these count in every mode all the same: {fixed}"))),
+        );
         let mut free: Vec<&mut Encoding> =
             encodings.iter_mut().flatten().filter(|e| e.takes_modes() && !e.is_kernels_clock()).collect();
         let modes = (!free.is_empty()).then(|| match modes {

@@ -22,6 +22,12 @@ pub enum Target {
 }
 
 impl Target {
+    /// The processes that have these ids, or a thread that does.
+    pub fn processes_of(ids: &[u32]) -> Self {
+        let pid = |id: &u32| Host::live().proc_field(&format!("{id}/status"), "Tgid")?.parse().ok();
+        Self::Processes(ids.iter().map(|id| pid(id).unwrap_or(*id)).collect())
+    }
+
     /// Whether it is processes or threads, none of which is left.
     pub fn has_ended(&self) -> bool {
         match self {

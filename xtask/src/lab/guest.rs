@@ -52,7 +52,7 @@ impl Purpose {
         match file {
             "migration" => Some(Self::Migration),
             "races" => Some(Self::Races),
-            "loom" | "peers" | "per_packet" | "top" | "undisturbed" => None,
+            "loom" | "peers" | "per_packet" | "top" | "uncore" | "undisturbed" => None,
             _ => Some(Self::Exact),
         }
     }

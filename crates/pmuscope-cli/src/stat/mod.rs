@@ -1,4 +1,4 @@
-//! `pmuscope stat`: counting from outside. Its flags are perf stat's.
+//! `pmuscope stat`: counting from outside. Its flags are some of perf stat's.
 
 mod output;
 mod wait;
@@ -20,6 +20,9 @@ pub(crate) struct Args {
     /// What to count [default: inst-and-clock].
     #[arg(short, long, value_name = "NAME|FILE", conflicts_with = "events")]
     bundle: Option<String>,
+    /// The same as `-b topdown`.
+    #[arg(long, conflicts_with_all = ["events", "bundle"])]
+    topdown: bool,
     /// Count these events instead, in perf's syntax. Repeatable.
     #[arg(short, long, alias = "event", value_name = "LIST")]
     events: Vec<String>,
@@ -129,6 +132,7 @@ impl Args {
         let events: Vec<&str> = self.events.iter().flat_map(|list| split_list(list)).collect();
         match &self.bundle {
             Some(name) => Bundle::load(name),
+            None if self.topdown => Bundle::load("topdown"),
             None if events.is_empty() => Bundle::built_in(DEFAULT_BUNDLE),
             None => Ok(Bundle::of_events(&events)),
         }
@@ -137,7 +141,7 @@ impl Args {
 
     fn target(&self) -> Target {
         match (&self.cpu, self.command.first()) {
-            _ if !self.pid.is_empty() => Target::Processes(self.pid.clone()),
+            _ if !self.pid.is_empty() => Target::processes_of(&self.pid),
             _ if !self.tid.is_empty() => Target::Threads(self.tid.clone()),
             (Some(Cpus(cpus)), _) => Target::Cpus(cpus.clone()),
             (None, Some(program)) if !self.all_cpus => Target::Command(program.to_string_lossy().into_owned()),

@@ -22,7 +22,7 @@ pub(super) struct Flags {
     /// Print the rows as CSV, with a header. An absent value is empty, and the notes go to standard error.
     #[arg(long, group = "format")]
     csv: bool,
-    /// Print a line for each event and metric, with perf's fields and this between them.
+    /// Print a line for each event and metric, with its fields in perf's order and this between them.
     #[arg(short = 'x', long, value_name = "SEP", group = "format", value_parser = separator)]
     field_separator: Option<u8>,
     /// Write to this file, and not to standard output, where the command writes too.
@@ -32,7 +32,8 @@ pub(super) struct Flags {
 
 pub(super) struct Output<'a> {
     flags: &'a Flags,
-    out: Box<dyn Write>,
+    /// `None` for standard output.
+    file: Option<File>,
     /// The CSV's, once its header has been printed.
     columns: Option<[IndexSet<Arc<str>>; 2]>,
     /// Each is said once, and not at every interval.
@@ -40,16 +41,26 @@ pub(super) struct Output<'a> {
     is_first: bool,
 }
 
+impl Flags {
+    fn cannot_write(&self) -> String {
+        format!("cannot write {}", self.output.clone().unwrap_or_default().display())
+    }
+}
+
 impl<'a> Output<'a> {
     pub(super) fn open(flags: &'a Flags) -> Result<Self> {
-        let out: Box<dyn Write> = match &flags.output {
-            Some(path) => Box::new(File::create(path).with_context(|| format!("cannot write {}", path.display()))?),
-            None => Box::new(io::stdout()),
-        };
-        Ok(Self { flags, out, columns: None, said: Vec::new(), is_first: true })
+        // What is in it is kept until there is something to put in its place.
+        let open = |path| File::options().write(true).create(true).truncate(false).open(path);
+        let file = flags.output.as_ref().map(open).transpose().with_context(|| flags.cannot_write())?;
+        Ok(Self { flags, file, columns: None, said: Vec::new(), is_first: true })
     }
 
-    pub(super) fn print(&mut self, snapshot: &Snapshot) -> io::Result<()> {
+    pub(super) fn print(&mut self, snapshot: &Snapshot) -> Result<()> {
+        if let Some(file) =
+            self.file.as_ref().filter(|file| self.is_first && file.metadata().is_ok_and(|m| m.is_file()))
+        {
+            file.set_len(0).with_context(|| self.flags.cannot_write())?;
+        }
         let notes: Vec<Note> = snapshot.notes.iter().filter(|note| !self.said.contains(note)).cloned().collect();
         self.said.extend(notes.iter().cloned());
         let gap = if std::mem::take(&mut self.is_first) { "" } else { "\n" };
@@ -60,11 +71,14 @@ impl<'a> Output<'a> {
             _ => return self.write(format!("{gap}{}\n", Snapshot { notes, ..snapshot.clone() }).as_bytes()),
         };
         self.write(&text)?;
-        notes.iter().try_for_each(|note| writeln!(io::stderr(), "{note}"))
+        Ok(notes.iter().try_for_each(|note| writeln!(io::stderr(), "{note}"))?)
     }
 
-    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.out.write_all(bytes).and_then(|()| self.out.flush())
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        match &mut self.file {
+            Some(file) => file.write_all(bytes).with_context(|| self.flags.cannot_write()),
+            None => Ok(io::stdout().write_all(bytes).and_then(|()| io::stdout().flush())?),
+        }
     }
 
     fn records(&mut self, snapshot: &Snapshot) -> Vec<Vec<String>> {
@@ -114,9 +128,13 @@ fn perfs_records(snapshot: &Snapshot) -> Vec<Vec<String>> {
         for values in [&row.events(), row.metrics()] {
             records.extend(values.keys().iter().zip(values.values()).map(|(Key { name, unit }, value)| {
                 let coverage = value.coverage().unwrap_or(0.0);
+                let (value, unit) = match (&**name, unit.as_deref()) {
+                    ("task-clock" | "cpu-clock", Some("ns")) => (value.get().map(|ns| ns / 1e6), Some("msec")),
+                    (_, unit) => (value.get(), unit),
+                };
                 let fields = [
-                    value.get().map_or_else(|| "<not counted>".to_owned(), |value| value.to_string()),
-                    cell(unit.as_deref().unwrap_or_default()),
+                    value.map_or_else(|| "<not counted>".to_owned(), |value| value.to_string()),
+                    cell(unit.unwrap_or_default()),
                     cell(name),
                     format!("{:.0}", snapshot.seconds * 1e9 * coverage),
                     format!("{:.2}", 100.0 * coverage),

@@ -1,7 +1,7 @@
 //! Waiting for whichever comes first: a time, the end of what is counted, or Ctrl-C.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitCode, ExitStatus};
@@ -55,6 +55,7 @@ impl Waiter {
         loop {
             let _ = self.signals.read(&mut [0; 64]);
             if let Some(status) = self.child.as_mut().map(Child::try_wait).transpose()?.flatten() {
+                status.signal().into_iter().for_each(|_| _ = writeln!(io::stderr(), "the command ended with {status}"));
                 return Ok(Some(Ended::ByItself(exit_code(status))));
             }
             if self.is_interrupted.load(SeqCst) {

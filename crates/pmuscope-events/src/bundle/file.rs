@@ -8,6 +8,7 @@ use toml::Spanned;
 
 use super::{Bundle, Definition, Hint, Section};
 use crate::cpu::Cpu;
+use crate::event::TICKS;
 use crate::formula::{self, CORE_WIDTH, Formula, RowVariable};
 use crate::plan::Metric;
 use crate::problem::Problem;
@@ -101,6 +102,8 @@ pub(super) fn parse(path: &str, text: &str) -> Result<Bundle, Problem> {
     }
     let definitions = reader.definitions(&bundle, file.events, formulas)?;
     bundle.sections.push(Section { is_kept_whole: true, definitions, ..Section::default() });
+    let varying: Vec<(String, Range<usize>)> =
+        file.on.iter().flat_map(|on| &on.get_ref().events).map(|(key, event)| (key.clone(), event.span())).collect();
     for section in file.on {
         bundle.sections.push(reader.section(&bundle, section)?);
     }
@@ -109,6 +112,11 @@ pub(super) fn parse(path: &str, text: &str) -> Result<Bundle, Problem> {
         return Err(reader.at(&(0..0), Problem::new("the bundle has no events").fix("name some under `events`")));
     }
     check_uses(&bundle)?;
+    // A misspelt name would otherwise leave the event that it was meant to replace.
+    if let Some((key, span)) = varying.iter().find(|(key, _)| !bundle.has_use_for(key)) {
+        let problem = Problem::new(format!("no formula uses `{key}`, so it would not be counted"));
+        return Err(reader.at(span, problem.suggest(key, bundle.sections[0].definitions.keys())));
+    }
     if let Some(name) = names.iter().find(|name| !bundle.defines(name.get_ref())) {
         return Err(reader.at(&name.span(), Problem::new(format!("the metric `{name}` has no `formula`"))));
     }
@@ -202,6 +210,14 @@ impl Bundle {
     fn defines(&self, name: &str) -> bool {
         self.sections.iter().any(|section| section.definitions.contains_key(name))
     }
+
+    fn has_use_for(&self, key: &str) -> bool {
+        let uses =
+            |definition: &Definition| matches!(definition, Definition::Formula(f, _) if f.names().any(|n| n == key));
+        self.sections.iter().any(|section| {
+            section.is_kept_whole && section.definitions.contains_key(key) || section.definitions.values().any(uses)
+        })
+    }
 }
 
 /// A name that no section defines is a mistake on any host.
@@ -214,7 +230,8 @@ fn check_uses(bundle: &Bundle) -> Result<(), Problem> {
             && let Some(name) = formula.names().find(|name| !known.contains(name))
         {
             let problem = Problem::new(format!("the formula uses `{name}`, which is no event, formula or metric"));
-            return Err(problem.suggest(name, &known).context(place));
+            let problem = problem.fix("give each event a name under [events], as in `ticks = \"ticks\"`, and use that");
+            return Err(if name == TICKS { problem } else { problem.suggest(name, &known) }.context(place));
         }
     }
     Ok(())

@@ -111,7 +111,7 @@ fn without_perf_user_access_it_uses_read_and_the_default_bundle_samples() {
 }
 
 #[test]
-fn too_few_counters_says_how_many_fit_and_a_session_counts_those() {
+fn too_few_counters_says_how_many_fit_and_a_session_takes_turns() {
     require!(lab);
     assert!(Counters::open(&["instructions"; 6]).is_ok());
     for wanted in [7, 12] {
@@ -121,9 +121,7 @@ fn too_few_counters_says_how_many_fit_and_a_session_counts_those() {
     let _rivals = Oracle::rivals(0, 5);
     assert_mentions(Counters::open(&["r08", "cycles", "r23"]).unwrap_err(), &["`r23`", "need 3, and only 2 fit"]);
     let snapshot = ten_laps("-e r08,instructions,cycles");
-    assert_near(exact(row(&snapshot, "w", "n"), "r08"), 10_000, 10 * PER_CALL);
-    assert_near(exact(row(&snapshot, "w", "n"), "cycles"), 10_000, 10 * PER_CALL);
-    assert_mentions(absent(row(&snapshot, "w", "n"), "instructions"), &["too few counters"]);
+    assert_eq!(json(&snapshot)["threads"][0]["groups"], serde_json::json!([["cycles", "r08"], ["instructions"]]));
 }
 
 #[test]

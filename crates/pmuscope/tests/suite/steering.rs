@@ -160,15 +160,16 @@ fn a_reset_wins_back_counters_that_were_evicted() {
 }
 
 #[test]
-fn a_sleeping_worker_keeps_the_events_that_fit() {
+fn a_sleeping_worker_gets_groups_that_fit() {
     require!(lab);
     let (session, _rivals) = (open("-e r08,instructions,cycles"), Oracle::rivals(0, 5));
     let (node, mut probe) = (session.node("n").unwrap(), session.probe("w").unwrap());
     client(&session).order("/pmu/reset");
-    bursts(&mut probe, node, 100);
+    bursts(&mut probe, node, 20_000);
     let snapshot = session.snapshot();
-    assert_near(exact(row(&snapshot, "w", "n"), "r08"), 100_000, 100 * PER_CALL);
-    assert_mentions(absent(row(&snapshot, "w", "n"), "instructions"), &["too few counters"]);
+    for event in ["r08", "instructions", "cycles"] {
+        assert_near(estimated(row(&snapshot, "w", "n"), event).0, 20_000_000, 200_000);
+    }
 }
 
 #[test]

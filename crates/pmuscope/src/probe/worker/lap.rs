@@ -19,6 +19,9 @@ use super::{Assignment, Lap, Laps, PerEvent, Shared, Worker};
 /// The lap of a thread that counts only the clock.
 pub(super) const LAP_CLOCK: Lap = lap_fast::<0, NoCounters, true>;
 
+/// From this sampling on, a sampled burst starts with a lap that only warms the caches.
+const COLD_SAMPLE: u32 = 64;
+
 /// Picks what this way into the general lap costs beyond a fast one.
 type Excess = fn(&Worker) -> &PerEvent;
 
@@ -129,11 +132,18 @@ pub(super) unsafe fn turn(shared: *mut Shared) -> u64 {
         worker.lap = Some(if gap == 0 { worker.sampled_lap() } else { lap_unsampled });
         worker.countdown = if worker.sample == 1 && worker.budget.is_none() { u64::MAX } else { gap.max(1).into() };
         worker.between = worker.node(worker.trial.unwrap_or(RowId::UNATTRIBUTED));
-        if let Some(budget) = worker.budget.as_mut().filter(|_| gap == 0) {
+        if gap == 0 && worker.sample >= COLD_SAMPLE {
+            // The end of a lap that has gone cold would be charged to the burst's first node.
+            // SAFETY: as above.
+            unsafe { (worker.measure)(shared, worker.node(RowId::BURST_START), 0) };
+        }
+        // SAFETY: as above.
+        if let Some(budget) = unsafe { self::worker(shared) }.budget.as_mut().filter(|_| gap == 0) {
             budget.begin_burst(ticks());
         }
     }
-    worker.node(RowId::BURST_START)
+    // SAFETY: as above.
+    unsafe { self::worker(shared) }.node(RowId::BURST_START)
 }
 
 pub(super) unsafe fn lap_unsampled(shared: *mut Shared, node: u64, packets: u32) {
