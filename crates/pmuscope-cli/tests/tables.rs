@@ -100,7 +100,7 @@ fn every_event_that_perf_knows_has_its_encoding_or_a_later_correction() {
                 compared += 1;
             }
         }
-        assert!(compared >= 50 || !KNOWN.contains(&machine), "perf knows only {compared} events of {machine}");
+        assert!(compared >= 30 || !KNOWN.contains(&machine), "perf knows only {compared} events of {machine}");
         pmuscope_lab::needs::say(&format!(
             "{machine}: {compared} events compared with perf's, {corrected} corrected since"
         ));

@@ -12,7 +12,6 @@ use crate::cpu::Cpu;
 use crate::format::ranges;
 use crate::problem::Problem;
 use crate::source::{MAX_CPUS, Source, SourceKind, file_names, read_trimmed};
-use crate::syntax;
 use crate::table::EventsDir;
 
 /// A host's sources and settings. Whatever cannot be read is missing, never an error.
@@ -106,12 +105,6 @@ impl Host {
 
     pub(crate) fn events_dir(&self) -> &EventsDir {
         &self.events_dir
-    }
-
-    /// False if the event names a source that is not here, which is quicker to find out than why.
-    pub(crate) fn may_have(&self, event: &str) -> bool {
-        let source = syntax::parse(event).ok().and_then(|spec| spec.source).filter(|source| *source != "cpu");
-        source.is_none_or(|name| self.sources().iter().any(|source| source.is_instance_of(name)))
     }
 
     /// One CPU's paragraph of `proc/cpuinfo`. It reads no further, as each paragraph costs the kernel some work.

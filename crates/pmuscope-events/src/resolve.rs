@@ -53,6 +53,25 @@ pub fn resolve(host: &Host, text: &str) -> Result<Event, Unresolved> {
     Ok(Event::Perf(encodings))
 }
 
+/// Whether an event resolves. An uncore's `SOURCE/ALIAS/` is ruled out without the search for similar names.
+pub(crate) fn exists(host: &Host, text: &str) -> bool {
+    if let Ok(spec) = syntax::parse(text)
+        && let Some(family) = spec.source.filter(|family| *family != "cpu")
+        && !spec.body.contains(['=', ','])
+        && syntax::raw(spec.body).is_none()
+    {
+        let name = Name::look_up(host, spec.body);
+        let knows = |source: &Source| {
+            let has_alias = matches!(name.on(source), Ok(Some(_)));
+            has_alias || source.kind == SourceKind::Core || field(source, spec.body).is_some()
+        };
+        if !host.sources().iter().any(|source| source.is_instance_of(family) && knows(source)) {
+            return false;
+        }
+    }
+    resolve(host, text).is_ok()
+}
+
 fn by_name(host: &Host, text: &str) -> Result<Vec<Encoding>, Unresolved> {
     match generic::lookup(text) {
         Some((TYPE_SOFTWARE, config)) => {

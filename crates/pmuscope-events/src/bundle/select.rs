@@ -9,7 +9,7 @@ use crate::cpu::Cpu;
 use crate::formula::{CORE_WIDTH, Formula, RowVariable};
 use crate::host::Host;
 use crate::problem::Problem;
-use crate::resolve::resolve;
+use crate::resolve::exists;
 
 /// How many formulas may stand between a metric and an event.
 const MAX_DEPTH: usize = 32;
@@ -57,7 +57,7 @@ impl Section {
     fn applies(&self, host: &Host, core_type: usize) -> bool {
         (self.cpus.is_empty() || self.cpus.iter().any(|name| host.cpus()[core_type].is(name)))
             && self.smt.is_none_or(|smt| smt == host.has_smt())
-            && self.has.as_ref().is_none_or(|event| host.may_have(event) && resolve(host, event).is_ok())
+            && self.has.as_ref().is_none_or(|event| exists(host, event))
     }
 }
 
