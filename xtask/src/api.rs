@@ -10,9 +10,13 @@ use syn::{Attribute, Fields, ImplItem, Item, ItemImpl, Type, Visibility, parse_q
 
 pub(crate) const LISTING: &str = "crates/pmuscope/public-api.txt";
 
+/// What is `pub` in these is for `pmuscope-c` alone, through the hidden module `embed`.
+const INTERNAL: [&str; 3] = ["embed.rs", "worker/foreign.rs", "worker/nest.rs"];
+
 pub(crate) fn listing() -> Result<String> {
     let mut items = Vec::new();
-    for file in sources(&crate::root().join("crates/pmuscope/src"))? {
+    let is_internal = |file: &PathBuf| INTERNAL.iter().any(|name| file.ends_with(name));
+    for file in sources(&crate::root().join("crates/pmuscope/src"))?.iter().filter(|file| !is_internal(file)) {
         items.extend(syn::parse_file(&fs::read_to_string(file)?)?.items);
     }
     let types: Vec<String> = items.iter().filter_map(public_type).collect();
@@ -71,7 +75,7 @@ fn outline(mut item: Item, types: &[String]) -> Option<Item> {
         }
         Item::Impl(item) => outline_impl(item, types),
         Item::Const(item) => is_public(&item.vis),
-        Item::Mod(item) => is_public(&item.vis),
+        Item::Mod(item) => is_public(&item.vis) && item.ident != "embed",
         Item::Static(item) => is_public(&item.vis),
         Item::Trait(item) => is_public(&item.vis),
         Item::Type(item) => is_public(&item.vis),

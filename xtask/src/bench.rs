@@ -3,17 +3,25 @@
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
+use crate::cargo::Built;
+use crate::dist::{self, Platform};
 use crate::lab::{GUESTS, Image, Purpose, Toolchain};
+use crate::native::STAGE;
 
 pub(crate) fn run(shell: &Shell) -> Result<()> {
     crate::install::peers(shell)?;
-    let programs = Toolchain::install(shell)?.build(shell, "build", &["--release", "--package=pmuscope-bench"])?;
-    cmd!(shell, "cargo build --release --locked --package=pmuscope-bench --package=pmuscope-cli").run()?;
-    cmd!(shell, "target/release/pmuscope-bench").run()?;
+    let cargo = Toolchain::install(shell)?.cargo(shell, "build");
+    let built = Built::by(cargo.args(["--release", "--package=pmuscope-bench"]))?;
+    let packages = ["--package=pmuscope-bench", "--package=pmuscope-cli", "--package=pmuscope-c"];
+    let (native, stage) = (Built::by(cmd!(shell, "cargo build --release --locked {packages...}"))?, "target/stage");
+    let stage = shell.current_dir().join(stage);
+    dist::stage(shell, &Platform::native(shell, true, true)?, &native, &stage)?;
+    shell.cmd(native.program("pmuscope-bench")?).env(STAGE, stage).run()?;
     cmd!(shell, "cargo test --quiet --release --locked --package=pmuscope-cli --test=undisturbed -- --nocapture")
+        .env("PMUSCOPE_BENCH", "1")
         .run()?;
 
-    let image = Image::new(shell, &programs)?;
+    let (image, programs) = (Image::new(shell, &built)?, &built.programs);
     for guest in GUESTS.iter().filter(|guest| guest.purpose == Purpose::Exact) {
         ensure!(
             guest.boot(shell, &image, programs.iter().map(|program| vec![program.path.as_str()]))?.follow()?,
@@ -21,6 +29,7 @@ pub(crate) fn run(shell: &Shell) -> Result<()> {
         );
     }
     crate::lab::test(shell, "exact", "a_budget_of_two_percent")?;
+    crate::lab::test(shell, "exact", "costs::")?;
     programs.iter().try_for_each(|program| print_barriers(shell, &program.path))
 }
 

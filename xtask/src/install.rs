@@ -26,27 +26,37 @@ pub(crate) fn packages(shell: &Shell, needs: &[(&str, &str)]) -> Result<()> {
 
 /// Gets the programs that tests and benchmarks take a second opinion from.
 pub(crate) fn peers(shell: &Shell) -> Result<()> {
-    let programs = [("/usr/bin/perf", "linux-perf"), ("/usr/bin/python3", "python3"), ("/usr/bin/tmux", "tmux")];
-    packages(shell, &[programs.as_slice(), &[("/bin/ip", "iproute2")]].concat())?;
-    // These are only unpacked: installing would start a Prometheus server, and pull in all of DPDK.
+    let programs = [
+        ("/usr/bin/perf", "linux-perf"),
+        ("/usr/bin/python3", "python3"),
+        ("/usr/bin/tmux", "tmux"),
+        ("/bin/ip", "iproute2"),
+        ("/usr/bin/g++", "g++"),
+        ("/usr/bin/valgrind", "valgrind"),
+        ("/usr/bin/pkg-config", "pkgconf"),
+        ("/usr/bin/dpdk-testpmd", "dpdk-dev"),
+        ("/usr/include/dpdk/rte_eal.h", "libdpdk-dev"),
+        ("/usr/share/dpdk/examples/l3fwd-graph", "dpdk-doc"),
+    ];
+    packages(shell, &programs)?;
+    // It is only unpacked, as installing it would start a server.
     let dir = shell.current_dir().join("target/peers");
-    for (program, package) in [("dpdk-telemetry.py", "dpdk-dev"), ("promtool", "prometheus")] {
-        if dir.join("usr/bin").join(program).exists() {
-            continue;
-        }
-        eprintln!("xtask: downloading {package} into {}", dir.display());
-        let scratch = shell.create_temp_dir()?;
-        let _in_scratch = shell.push_dir(scratch.path());
-        let lists = shell.create_dir("lists/partial").map(|_| scratch.path().join("lists"))?;
-        let (state, cache) =
-            (format!("-oDir::State::Lists={}", lists.display()), format!("-oDir::Cache={}", lists.display()));
-        let apt = || cmd!(shell, "apt-get -qq {state} {cache} -oAPT::Sandbox::User=root").quiet();
-        apt().arg("update").ignore_status().run()?;
-        apt().args(["download", package]).run().with_context(|| format!("cannot download {package}"))?;
-        let deb = shell.read_dir(".")?.into_iter().find(|file| file.extension().is_some_and(|kind| kind == "deb"));
-        shell.create_dir(&dir)?;
-        cmd!(shell, "dpkg-deb -x").arg(deb.context("apt-get left no package")?).arg(&dir).quiet().run()?;
+    let (program, package) = ("promtool", "prometheus");
+    if dir.join("usr/bin").join(program).exists() {
+        return Ok(());
     }
+    eprintln!("xtask: downloading {package} into {}", dir.display());
+    let scratch = shell.create_temp_dir()?;
+    let _in_scratch = shell.push_dir(scratch.path());
+    let lists = shell.create_dir("lists/partial").map(|_| scratch.path().join("lists"))?;
+    let (state, cache) =
+        (format!("-oDir::State::Lists={}", lists.display()), format!("-oDir::Cache={}", lists.display()));
+    let apt = || cmd!(shell, "apt-get -qq {state} {cache} -oAPT::Sandbox::User=root").quiet();
+    apt().arg("update").ignore_status().run()?;
+    apt().args(["download", package]).run().with_context(|| format!("cannot download {package}"))?;
+    let deb = shell.read_dir(".")?.into_iter().find(|file| file.extension().is_some_and(|kind| kind == "deb"));
+    shell.create_dir(&dir)?;
+    cmd!(shell, "dpkg-deb -x").arg(deb.context("apt-get left no package")?).arg(&dir).quiet().run()?;
     Ok(())
 }
 

@@ -4,11 +4,14 @@
 
 mod api;
 mod bench;
+mod cargo;
+mod dist;
 mod install;
 mod lab;
+mod native;
 mod tables;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -21,6 +24,12 @@ use xshell::{Shell, cmd};
 enum Task {
     /// Run every test: on this machine, and then in the lab.
     Test,
+    /// Run the tests on this machine alone.
+    Native {
+        /// For `cargo test`.
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
     /// Run the tests in QEMU arm64 guests, against the kernel's real PMU driver.
     Lab {
         /// Boot only the guests whose name contains this.
@@ -32,6 +41,15 @@ enum Task {
     },
     /// Print what reads and laps cost, beside the peers: on this machine, and in the lab.
     Bench,
+    /// Build and install the command, the C library, its headers, pmuscope.pc and the DPDK plug-in.
+    Dist {
+        /// They go to bin, lib and include in this directory.
+        #[arg(long, value_name = "DIR", default_value = "target/dist")]
+        prefix: PathBuf,
+        /// Leave out the plug-in, which is built for the DPDK that pkg-config finds.
+        #[arg(long)]
+        no_dpdk: bool,
+    },
     /// Rewrite the built-in event tables, from Debian's Linux source.
     Tables,
     /// Rewrite the listing of the public API.
@@ -50,11 +68,9 @@ fn run(task: Task) -> Result<()> {
     let shell = Shell::new()?;
     shell.change_dir(root());
     match task {
-        Task::Test => {
-            install::peers(&shell)?;
-            cmd!(shell, "cargo test --workspace --locked").run()?;
-            lab::test(&shell, "", "")
-        }
+        Task::Test => native::test(&shell, &[]).and_then(|()| lab::test(&shell, "", "")),
+        Task::Native { args } => native::test(&shell, &args),
+        Task::Dist { prefix, no_dpdk } => dist::run(&shell, &std::path::absolute(prefix)?, !no_dpdk),
         Task::Lab { guest, filter } => lab::test(&shell, &guest, &filter),
         Task::Bench => bench::run(&shell),
         Task::Tables => tables::run(&shell),

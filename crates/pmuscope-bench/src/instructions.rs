@@ -44,6 +44,9 @@ fn measure() -> Result<Vec<Cost>> {
     add("lap, inst-and-clock and --histogram", lap("--histogram")?, None);
     add("lap, inst-and-clock, sampled under --budget", lap("--budget 2")?, None);
     add("lap, ticks only", lap("-e ticks")?, None);
+    add("a scope", scope(&four)?, None);
+    add("a scope, unsampled burst", scope(&format!("{four} --sample 1000000"))?, None);
+    add("a scope, counting off", scope("--off")?, None);
     add("begin", begin(&four)?, None);
     add("begin, unsampled burst", begin(&format!("{four} --sample 1000000"))?, None);
     add("the begin that switches to inst-and-clock", switch()?, None);
@@ -85,6 +88,16 @@ fn lap(options: &str) -> Result<u64> {
     // `clobber` stops the compiler from lifting the check for "off" out of the loop.
     Ok(cost(|| {
         probe.lap(node, 32);
+        clobber();
+    }))
+}
+
+fn scope(options: &str) -> Result<u64> {
+    let session = Session::open(options.parse()?)?;
+    let (node, mut probe) = (session.node("node")?, session.probe("worker")?);
+    probe.begin();
+    Ok(cost(|| {
+        let _scope = probe.scope(node, 32);
         clobber();
     }))
 }

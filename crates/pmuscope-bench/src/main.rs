@@ -1,6 +1,7 @@
 //! What pmuscope's reads and laps cost, beside its peers: in instructions in the lab, and in time on the host.
 
 mod instructions;
+mod plugin;
 mod scale;
 mod start_up;
 mod time;
@@ -12,6 +13,7 @@ fn main() -> Result<()> {
         return instructions::print();
     }
     start_up::print()?;
+    pmuscope_lab::needs::stage().map_or(Ok(()), |stage| plugin::print(&stage))?;
     scale::print()?;
     time::print()
 }

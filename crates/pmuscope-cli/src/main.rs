@@ -1,5 +1,5 @@
-//! The `pmuscope` command. It exits with 0 when done, 1 when it failed, and 2 on bad usage. `stat` passes on its
-//! command's status.
+//! The `pmuscope` command. It exits with 0 when done, 1 when it failed, and 2 on bad usage. `stat` and `run`
+//! pass on their command's status.
 
 #![forbid(unsafe_code)]
 
@@ -15,6 +15,7 @@ mod list;
 mod options;
 mod print;
 mod record;
+mod run;
 mod stat;
 mod steer;
 mod top;
@@ -46,6 +47,8 @@ struct Cli {
 enum Command {
     /// Run a built-in packet pipeline and print its table.
     Demo(demo::Args),
+    /// Start an unmodified DPDK application, with nodes for its queues and its graph.
+    Run(run::Args),
     /// Say what can be counted here, at what cost, and what to change.
     Doctor(Format),
     /// Say what an event or a bundle resolves to on this host.
@@ -79,7 +82,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let error = match run(Cli::parse()) {
+    let error = match run(Cli::try_parse().unwrap_or_else(|error| run::despite(&error))) {
         Ok(status) => return status,
         Err(error) => error,
     };
@@ -108,6 +111,7 @@ fn run(Cli { root, command }: Cli) -> anyhow::Result<ExitCode> {
     };
     match command {
         Command::Stat(args) => return stat::run(host()?, &args),
+        Command::Run(args) => return Ok(run::run(&args)),
         Command::Doctor(format) => doctor::run(&host()?, root.is_none(), &format),
         Command::Explain(args) => explain::run(host()?, &args),
         Command::Capture(args) => capture::run(&host()?, &args),

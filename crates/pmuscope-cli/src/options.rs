@@ -92,15 +92,18 @@ impl CountingFlags {
 
 impl SessionFlags {
     pub(crate) fn to_options(&self, default_name: &str) -> Result<Options, pmuscope::Error> {
-        let name = [self.name.clone().unwrap_or_else(|| default_name.into())];
+        Options::from_args([vec!["--name".into(), default_name.into()], self.words()].concat())
+    }
+
+    pub(crate) fn words(&self) -> Vec<OsString> {
         let valued = [
-            ("--name", name.as_slice()),
+            ("--name", self.name.as_slice()),
             ("--label", &self.label),
             ("--output", self.output.as_slice()),
             ("--control-cpus", self.control_cpus.as_slice()),
             ("--read-group", self.read_group.as_slice()),
         ];
-        Options::from_args([words(&valued, &[("--off", self.off)]), self.counting.words()].concat())
+        [words(&valued, &[("--off", self.off)]), self.counting.words()].concat()
     }
 }
 

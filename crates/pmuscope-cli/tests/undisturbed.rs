@@ -1,5 +1,5 @@
 //! Watching a worker takes nothing from its CPU. This is alone in its file, so that no other test runs beside it, and
-//! `cargo xtask bench` prints its table.
+//! `cargo xtask bench` prints its table, from 10,000 reads by each route.
 
 mod support;
 
@@ -57,7 +57,7 @@ fn in_shell(command: &str) -> impl FnMut() + use<> {
 }
 
 #[test]
-fn ten_thousand_reads_of_a_thousand_rows_by_each_route_interrupt_nobody() {
+fn reads_of_a_thousand_rows_by_each_route_interrupt_nobody() {
     require!(two_cpus, perf_events);
     let Some(perf) = program("perf") else { return };
     isolated_in_host(|| {
@@ -110,8 +110,10 @@ fn ten_thousand_reads_of_a_thousand_rows_by_each_route_interrupt_nobody() {
         let stat =
             |what| in_shell(&format!("{} stat -e page-faults:u {what} -I 10 --interval-count {READS}", perf.display()));
 
-        ours.push(added("export", &worker, ROUNDS, || (0..READS).for_each(&mut scrape)));
-        ours.push(added("show", &worker, ROUNDS, || (0..READS).for_each(|_| show())));
+        // Each of these reads makes every row.
+        let rounds = if std::env::var_os("PMUSCOPE_BENCH").is_some() { ROUNDS } else { ROUNDS / 10 };
+        ours.push(added("export", &worker, rounds, || (0..READS).for_each(&mut scrape)));
+        ours.push(added("show", &worker, rounds, || (0..READS).for_each(|_| show())));
         let [interrupts, _] = added("perf stat -t -I 10", &worker, 3, stat(format!("-t {tid}")));
         let may_watch_cpus = rustix::process::geteuid().is_root();
         let by_cpu = may_watch_cpus.then(|| added("perf stat -C -I 10", &worker, 3, stat(format!("-C {cpu}"))));

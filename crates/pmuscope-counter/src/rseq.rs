@@ -42,7 +42,7 @@ thread_local! {
 impl Rseq {
     /// `None` before Linux 4.18, or if something other than the C library has the thread's one registration.
     pub(crate) fn of_this_thread() -> Option<Self> {
-        Self::of_libc().or_else(Self::own)
+        Self::area_of_libc().map(Self::OfLibc).or_else(Self::own)
     }
 
     pub(crate) fn unguarded() -> Self {
@@ -57,7 +57,7 @@ impl Rseq {
         }
     }
 
-    fn of_libc() -> Option<Self> {
+    fn area_of_libc() -> Option<*mut u64> {
         let (thread_pointer, offset, size) = arch::rseq_symbols();
         // SAFETY: the symbols are glibc's `__rseq_offset` and `__rseq_size`, or null. When the size is not 0 the area
         // lies at that offset from the thread pointer, and its `cpu_id` is negative if registering it failed.
@@ -66,26 +66,36 @@ impl Rseq {
                 return None;
             }
             let area = thread_pointer.offset(*offset).cast::<Area>();
-            ((&raw const (*area).cpu_id).read_volatile() >= 0).then(|| Self::OfLibc(&raw mut (*area).rseq_cs))
+            ((&raw const (*area).cpu_id).read_volatile() >= 0).then_some(&raw mut (*area).rseq_cs)
         }
     }
 
     fn own() -> Option<Self> {
         (OWN_USERS.get() > 0 || register(0)).then(|| {
             OWN_USERS.set(OWN_USERS.get() + 1);
-            // SAFETY: an offset within the area.
-            Self::Own(unsafe { &raw mut (*OWN_AREA.with(UnsafeCell::get)).rseq_cs })
+            Self::Own(Self::own_area())
         })
+    }
+
+    fn own_area() -> *mut u64 {
+        // SAFETY: an offset within the area.
+        unsafe { &raw mut (*OWN_AREA.with(UnsafeCell::get)).rseq_cs }
     }
 }
 
 impl Drop for Rseq {
     fn drop(&mut self) {
-        if matches!(self, Self::Lent(_)) {
+        // A C program can close on another thread, and the area may have gone with its own.
+        let here = match self {
+            Self::OfLibc(_) => Self::area_of_libc(),
+            Self::Own(_) => Some(Self::own_area()),
+            Self::Lent(_) | Self::Unguarded(_) => None,
+        };
+        if here != Some(self.section_address()) || matches!(self, Self::Own(_)) && OWN_USERS.get() == 0 {
             return;
         }
         // The kernel kills a thread whose descriptor has been unmapped, as ours is by a dlclose.
-        // SAFETY: `Self` is not `Send`, so this is the area's own thread, and it is in no sequence now.
+        // SAFETY: this is the area's own thread, and it is in no sequence now.
         unsafe { self.section_address().write_volatile(0) };
         if matches!(self, Self::Own(_)) && OWN_USERS.replace(OWN_USERS.get() - 1) == 1 {
             register(UNREGISTER);

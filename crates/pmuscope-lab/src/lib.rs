@@ -15,4 +15,5 @@ pub mod network;
 pub mod oracle;
 pub mod sysfs;
 pub mod telemetry;
+pub mod testpmd;
 pub mod workload;

@@ -86,6 +86,13 @@ pub fn program(name: &str) -> Option<PathBuf> {
     found
 }
 
+/// Where `cargo xtask` has installed the C library and the plug-in, with the tests' C programs in `tests/`.
+pub fn stage() -> Option<PathBuf> {
+    let stage = std::env::var_os("PMUSCOPE_STAGE").map(PathBuf::from);
+    or_skip(stage.is_some(), "the C library (cargo xtask native)");
+    stage
+}
+
 /// Waits for something that is bound to happen. The limit only keeps a broken test from hanging.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {

@@ -18,6 +18,13 @@ impl Oracle {
         Self::open(attr, 0, -1)
     }
 
+    /// Any thread's instructions, in user mode.
+    pub fn instructions_of(tid: i32) -> Option<Self> {
+        let mut attr = attr(bindings::PERF_TYPE_HARDWARE, bindings::PERF_COUNT_HW_INSTRUCTIONS);
+        attr.set_exclude_kernel(1);
+        Self::open(attr, tid, -1)
+    }
+
     /// The instructions of the calling thread and of every thread and process that it starts, in user mode.
     pub fn instructions_with_children() -> Option<Self> {
         let mut attr = attr(bindings::PERF_TYPE_HARDWARE, bindings::PERF_COUNT_HW_INSTRUCTIONS);

@@ -36,8 +36,8 @@ pub use process::{Process, Task, Usage};
 pub use reader::{Contents, Position, read_segment};
 pub use row::{Group, Idle, Named, NodeRow, Row, SystemRow, TOTAL, ThreadRow, Weighted};
 pub use segment::{
-    Block, Buckets, Cells, Holder, MAX_NAME_BYTES, MAX_NODES, MAX_THREADS, Pace, Place, RowId, Segment, Totals,
-    UNATTRIBUTED, check_file_size, remove_if_crashed, segment_dir,
+    Block, Buckets, Cells, Holder, MAX_DEPTH, MAX_NAME_BYTES, MAX_NODES, MAX_THREADS, Pace, Place, RowId, Segment,
+    Totals, UNATTRIBUTED, check_file_size, remove_if_crashed, segment_dir,
 };
 pub use snapshot::{Budget, Control, NO_INTERFACE, NO_NODES, Note, Packets, Snapshot, Stat, State, Thread, json};
 pub use table::aligned;

@@ -14,7 +14,7 @@ use crate::process::Usage;
 use crate::reader::{Contents, Position};
 use crate::row::{Group, Idle, Named, NodeRow, ThreadRow, Weighted};
 use crate::segment::layout::Extent;
-use crate::segment::{Holder, Pace, Patience, RowId, Totals, read_buckets};
+use crate::segment::{Holder, MAX_DEPTH, Pace, Patience, RowId, Totals, read_buckets};
 use crate::snapshot::{Budget, Note, Thread};
 use crate::total::ThreadSum;
 use crate::value::{Key, Value};
@@ -231,8 +231,14 @@ impl<'a> ThreadReader<'a> {
             Note::add(notes, &NO_TURN, None);
         }
         if self.has_foreign_laps.get() {
-            let problem = Problem::new("a probe was given a node that belongs to another session");
+            let problem = Problem::new("a probe was given a node that belongs to another session, or to none");
             Note::add(notes, &problem.fix("take a probe and its nodes from the same session"), None);
+        }
+        if self.is_calibrated && self.side(RowId::UNBALANCED).calls > 0 {
+            let problem = Problem::new(format!(
+                "some scopes were not left in order or lay more than {MAX_DEPTH} deep, so their packets are missing"
+            ));
+            Note::add(notes, &problem.fix("leave each scope that is entered, before the next `begin`"), None);
         }
         if let Some((budget, pace)) = self.description.budget_percent.zip(self.pace) {
             let problem = |what: &str| {

@@ -12,7 +12,7 @@ use pmuscope_events::{Bundle, Host, HostDescription, Plan, Problem};
 use pmuscope_record::*;
 use serde_json::{Value as Json, json};
 
-const SEGMENT: &[u8] = include_bytes!("samples/segment-2.bin");
+const SEGMENT: &[u8] = include_bytes!("samples/segment-3.bin");
 const SNAPSHOT: &str = include_str!("samples/snapshot-1-threads.json");
 const TABLE: &str = include_str!("samples/table.txt");
 /// Every snapshot that must still open.
@@ -243,8 +243,8 @@ fn a_newer_or_foreign_file_is_named_as_such() {
     assert!(Snapshot::from_json(r#"{"schema": 2}"#).unwrap_err().reason.contains("schema 2"));
     assert!(Snapshot::from_json("[]").unwrap_err().reason.contains("not a pmuscope snapshot"));
     let newer = words(SEGMENT);
-    newer[1].store(3, Relaxed);
-    assert!(read_segment(&newer).unwrap_err().reason.contains("version 3"));
+    newer[1].store(4, Relaxed);
+    assert!(read_segment(&newer).unwrap_err().reason.contains("version 4"));
     assert!(read_segment(&words(SNAPSHOT.as_bytes())).unwrap_err().reason.contains("not a pmuscope segment"));
 }
 

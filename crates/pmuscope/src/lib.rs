@@ -29,6 +29,7 @@
 //! # Ok::<(), pmuscope::Error>(())
 //! ```
 //!
+//! Code that is not a flat loop can nest its nodes, with [`Probe::scope`].
 //! [`Counters`] gives raw counts on the calling thread, without a session.
 //!
 //! The library does not panic, print, install signal handlers, or change a sysctl or a limit.
@@ -36,6 +37,8 @@
 mod bell;
 mod control;
 mod counters;
+#[doc(hidden)]
+pub mod embed;
 mod error;
 mod name;
 mod options;
@@ -50,7 +53,7 @@ mod telemetry;
 pub use counters::{Counters, Status};
 pub use error::{Error, ErrorKind};
 pub use options::Options;
-pub use probe::{Node, Probe};
+pub use probe::{Node, Probe, Scope};
 pub use session::Session;
 pub use snapshot::{NodeRow, Snapshot, Value};
 

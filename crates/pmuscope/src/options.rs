@@ -31,7 +31,8 @@ const FLAGS: [&str; 14] = [
     "--read-group",
 ];
 const MAX_SAMPLE: u32 = 1_000_000;
-const VARIABLE: &str = "PMUSCOPE";
+/// Each overrides the one before. `pmuscope run` sets the first.
+const VARIABLES: [&str; 2] = ["PMUSCOPE_RUN", "PMUSCOPE"];
 
 /// What a [`Session`](crate::Session) counts. Parse it from a string of flags, which splits as shell words.
 ///
@@ -92,10 +93,14 @@ impl Options {
         Self::parse_words(lexopt::Parser::from_args(args)).map_err(Error::invalid)
     }
 
-    pub(crate) fn overridden_by_environment(mut self) -> Result<Self, Problem> {
-        let Some(text) = std::env::var_os(VARIABLE) else { return Ok(self) };
+    pub(crate) fn overridden_by_environment(self) -> Result<Self, Problem> {
+        VARIABLES.into_iter().try_fold(self, Self::overridden_by)
+    }
+
+    fn overridden_by(mut self, variable: &str) -> Result<Self, Problem> {
+        let Some(text) = std::env::var_os(variable) else { return Ok(self) };
         let parsed = text.string().map_err(usage).and_then(|text| Self::parse_text(&text));
-        let other = parsed.map_err(|problem| problem.context(VARIABLE))?;
+        let other = parsed.map_err(|problem| problem.context(variable))?;
         self.labels.extend(other.labels);
         Ok(Self {
             name: other.name.or(self.name),

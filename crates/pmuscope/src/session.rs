@@ -14,7 +14,7 @@ use crate::control::Control;
 use crate::error::Error;
 use crate::options::Options;
 use crate::output::Output;
-use crate::probe::{Epoch, Node, Probe, Roster};
+use crate::probe::{Caller, Epoch, Node, Probe, Roster};
 use crate::snapshot::Snapshot;
 use crate::{name, posix};
 
@@ -26,7 +26,7 @@ use crate::{name, posix};
 /// In a forked child the session is inert: its probes count nothing, and closing it leaves the parent's alone.
 #[derive(Debug)]
 pub struct Session {
-    roster: Arc<Roster>,
+    pub(crate) roster: Arc<Roster>,
     control: Option<Control>,
     output: Option<Output>,
     last: OnceLock<Snapshot>,
@@ -91,8 +91,7 @@ impl Session {
     /// A probe that has the name of one that was dropped carries on in its rows. After [`Session::close`] a new probe
     /// counts nothing.
     pub fn probe(&self, name: &str) -> Result<Probe, Error> {
-        name::check("the thread name", name).map_err(Error::invalid)?;
-        Probe::open(&self.roster, name)
+        self.probe_for(name, None)
     }
 
     /// The totals of the epoch so far, or after [`Session::close`] the last ones. It only reads memory and /proc.
@@ -118,6 +117,11 @@ impl Session {
         });
         self.output.iter().try_for_each(|output| output.write(&last.to_json())).map_err(Error::host)?;
         Ok(last.clone())
+    }
+
+    pub(crate) fn probe_for(&self, name: &str, caller: Option<Caller>) -> Result<Probe, Error> {
+        name::check("the thread name", name).map_err(Error::invalid)?;
+        Probe::open(&self.roster, name, caller)
     }
 
     fn read(&self) -> Snapshot {

@@ -6,7 +6,9 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use super::image::{self, Image};
+use super::image::{Image, PREFIX};
+use super::packages;
+use crate::native::STAGE;
 
 const LINUX_6_1: &str = "linux-image-cloud-arm64";
 const LINUX_6_12: &str = "linux-image-6.12-cloud-arm64";
@@ -52,7 +54,7 @@ impl Purpose {
         match file {
             "migration" => Some(Self::Migration),
             "races" => Some(Self::Races),
-            "loom" | "peers" | "per_packet" | "top" | "uncore" | "undisturbed" => None,
+            "dpdk" | "install" | "loom" | "peers" | "per_packet" | "top" | "uncore" | "undisturbed" => None,
             _ => Some(Self::Exact),
         }
     }
@@ -72,9 +74,10 @@ impl Guest {
         let script = format!(
             "#!/bin/busybox sh
             /bin/busybox --install -s /bin
-            export PATH=/bin PMUSCOPE_LAB=1
+            export PATH=/bin PMUSCOPE_LAB=1 {STAGE}={PREFIX}
             mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev
-            mkdir /dev/shm; mount -t tmpfs shm /dev/shm; chmod 1777 /tmp; ip link set lo up
+            mkdir /dev/shm /dev/pts; mount -t tmpfs shm /dev/shm; mount -t devpts pts /dev/pts
+            chmod 1777 /tmp; ip link set lo up
             mkdir /etc; echo root:x:0: >/etc/group
             echo 1 >/proc/sys/kernel/perf_user_access
             uname -rm; sleep 1; ok=1
@@ -83,7 +86,7 @@ impl Guest {
             poweroff -f\n"
         );
         let (kernel, initramfs, cpu) =
-            (image::kernel(shell, self.kernel)?, image.pack(shell, self.name, &script)?, self.cpu);
+            (packages::kernel(shell, self.kernel)?, image.pack(shell, self.name, &script)?, self.cpu);
         let timing: &[&str] = match self.purpose {
             Purpose::Exact => &["-smp", "1", "-icount", "shift=0,sleep=off"],
             Purpose::Migration => &["-smp", "2", "-icount", "shift=0,sleep=off"],

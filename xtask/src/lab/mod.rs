@@ -2,6 +2,7 @@
 
 mod guest;
 mod image;
+mod packages;
 mod toolchain;
 
 use anyhow::{Result, bail, ensure};
@@ -10,6 +11,7 @@ use xshell::Shell;
 pub(crate) use self::guest::{GUESTS, Guest, Purpose};
 pub(crate) use self::image::Image;
 pub(crate) use self::toolchain::Toolchain;
+use crate::cargo::Built;
 
 /// Where downloads, builds and logs are kept.
 const DIR: &str = "target/lab";
@@ -21,10 +23,20 @@ pub(crate) fn test(shell: &Shell, only: &str, filter: &str) -> Result<()> {
     ensure!(!guests.is_empty(), "no guest's name contains `{only}`: they are {}", names.join(", "));
 
     // A release build, as its instructions are what is counted. The events crate's tests need the host's perf.
-    let args = ["--no-run", "--release", "--tests", "--workspace", "--exclude=xtask", "--exclude=pmuscope-events"];
-    let mut programs = Toolchain::install(shell)?.build(shell, "test", &args)?;
-    programs.retain(|program| !program.is_test || Purpose::of_test(&program.name).is_some());
-    let image = Image::new(shell, &programs)?;
+    let args = [
+        "--no-run",
+        "--timings",
+        "--release",
+        "--lib",
+        "--bins",
+        "--workspace",
+        "--exclude=xtask",
+        "--exclude=pmuscope-events",
+    ];
+    let tests = test_files(shell)?.into_iter().filter(|file| Purpose::of_test(file).is_some());
+    let cargo = Toolchain::install(shell)?.cargo(shell, "test").args(args);
+    let built = Built::by(cargo.args(tests.map(|file| format!("--test={file}"))))?;
+    let (image, programs) = (Image::new(shell, &built)?, &built.programs);
     let mut failed = Vec::new();
     let boot = |guest: &&Guest| {
         let tests =
@@ -47,4 +59,12 @@ pub(crate) fn test(shell: &Shell, only: &str, filter: &str) -> Result<()> {
         bail!("tests failed in the lab, on {}", failed.join(", "));
     }
     Ok(())
+}
+
+/// The names of the integration tests.
+fn test_files(shell: &Shell) -> Result<Vec<String>> {
+    let dirs = shell.read_dir("crates")?.into_iter().filter(|dir| !dir.ends_with("pmuscope-events"));
+    let files = dirs.flat_map(|dir| shell.read_dir(dir.join("tests")).unwrap_or_default());
+    let tests = files.filter(|file| file.extension().is_some_and(|kind| kind == "rs") || file.join("main.rs").exists());
+    Ok(tests.filter_map(|file| Some(file.file_stem()?.to_str()?.to_owned())).collect())
 }

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use serde_json::Value;
 use xshell::{Cmd, Shell, cmd};
 
 use super::DIR;
@@ -15,13 +14,6 @@ const TARGET: &str = "aarch64-unknown-linux-gnu";
 pub(crate) struct Toolchain {
     /// Its `bin`, unless it is the one on the PATH.
     bin: Option<PathBuf>,
-}
-
-/// An executable that cargo built.
-pub(crate) struct Program {
-    pub(crate) name: String,
-    pub(crate) path: String,
-    pub(crate) is_test: bool,
 }
 
 impl Toolchain {
@@ -58,25 +50,5 @@ impl Toolchain {
         // Two compilers in one target directory would keep rebuilding each other's work.
         let path = format!("{}:{}", bin.display(), shell.var("PATH").unwrap_or_default());
         cargo.env("PATH", path).env_remove("CARGO").env("CARGO_TARGET_DIR", shell.current_dir().join(DIR).join("build"))
-    }
-
-    /// Runs a cargo command that builds executables, and lists them.
-    pub(crate) fn build(&self, shell: &Shell, command: &str, args: &[&str]) -> Result<Vec<Program>> {
-        let mut cargo = std::process::Command::from(self.cargo(shell, command).args(args));
-        let output =
-            cargo.arg("--message-format=json-render-diagnostics").stderr(std::process::Stdio::inherit()).output()?;
-        anyhow::ensure!(output.status.success(), "the build for {TARGET} failed");
-        let messages =
-            serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().collect::<Result<Vec<_>, _>>()?;
-        let program = |message: &Value| {
-            Some(Program {
-                name: message["target"]["name"].as_str()?.to_owned(),
-                path: message["executable"].as_str()?.to_owned(),
-                is_test: message["profile"]["test"] == true,
-            })
-        };
-        let mut programs: Vec<Program> = messages.iter().filter_map(program).collect();
-        programs.sort_by(|a, b| a.path.cmp(&b.path));
-        Ok(programs)
     }
 }

@@ -34,7 +34,7 @@ impl Buckets {
     #[inline(always)]
     pub unsafe fn add(self, row: RowId, cost: u64, weight: u64) {
         // Idle polls go to a histogram that nobody reads.
-        let row = std::hint::select_unpredictable(row == row.idle(), RowId::LAP_TRIAL, row);
+        let row = std::hint::select_unpredictable(row == row.idle(), RowId::BURST_START, row);
         // SAFETY: in bounds by the caller's promise.
         let words = unsafe { &*self.0.add(row.0 as usize / 2 * NODE_WORDS).cast::<[AtomicU64; NODE_WORDS]>() };
         let (count, max) = (&words[bucket(cost)], &words[BUCKETS]);

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use pmuscope_events::MAX_EVENTS;
 
-use super::layout::MAX_NODES;
+use super::layout::{MAX_DEPTH, MAX_NODES};
 use super::lock::{self, TOTALS};
 
 /// A power of two, so that a cell is found with a shift and never straddles a cache line that it would fit in.
@@ -30,20 +30,27 @@ impl RowId {
     pub const LAP_COST: Self = Self(4);
     /// The probe's own cost in `unattributed`.
     pub const BEGIN_COST: Self = Self(5);
-    /// Where the calibration runs its laps.
-    pub const LAP_TRIAL: Self = Self(6);
-    /// Where the calibration runs its `begin`s.
-    pub const BEGIN_TRIAL: Self = Self(7);
     /// A lap whose only purpose is to read the counters at the start of a burst.
-    pub const BURST_START: Self = Self(8);
+    pub const BURST_START: Self = Self(6);
     /// A lap whose only purpose is to read the counters after the slow path.
-    pub const RESTART: Self = Self(9);
+    pub const RESTART: Self = Self(7);
+    /// An unsampled call for each scope that was not entered and left in order.
+    pub const UNBALANCED: Self = Self(8);
+    /// Where the calibration runs its `begin`s.
+    pub const BEGIN_TRIAL: Self = Self(9);
+    /// Where it runs its laps and scopes. They lie as nodes do.
+    pub const TRIALS: [Self; 4] = [Self(10), Self(12), Self(14), Self(16)];
     /// How many there are.
     pub const COUNT: u64 = Self::of_node(MAX_NODES).0;
 
+    /// Where the stretches of a call add up, until the call ends. `depth` is at most [`MAX_DEPTH`]. Nobody reads these.
+    pub const fn stretches(depth: usize) -> Self {
+        Self(18 + depth as u64)
+    }
+
     /// The row for the work of the application's node with this index.
     pub const fn of_node(node: usize) -> Self {
-        Self(10 + 2 * node as u64)
+        Self((Self::stretches(MAX_DEPTH).0 + 1).next_multiple_of(2) + 2 * node as u64)
     }
 
     /// The row for the same node's idle polls.
@@ -91,7 +98,7 @@ impl Cells {
     #[inline(always)]
     pub unsafe fn add(self, row: RowId, calls: u64, packets: u64, events: usize, delta: impl Fn(usize) -> u64) {
         // SAFETY: in bounds by the caller's promise.
-        unsafe { update(self.0.add(row.0 as usize * cell_words(events)), calls, packets, events, delta) }
+        unsafe { update(self.address(row, events), calls, packets, events, delta) }
     }
 
     /// A row's totals.
@@ -100,11 +107,32 @@ impl Cells {
     /// As for [`Cells::add`].
     pub unsafe fn get(self, row: RowId, events: usize) -> Totals {
         // SAFETY: in bounds by the caller's promise.
-        let cell =
-            unsafe { std::slice::from_raw_parts(self.0.add(row.0 as usize * cell_words(events)), TOTALS + events) };
+        let cell = unsafe { std::slice::from_raw_parts(self.address(row, events), TOTALS + events) };
         let mut totals = Totals::default();
         lock::try_read(cell, &mut totals.calls, &mut totals.packets, &mut totals.events);
         totals
+    }
+
+    /// Empties a row that no reader looks at.
+    ///
+    /// # Safety
+    /// As for [`Cells::add`].
+    #[inline(always)]
+    pub unsafe fn clear(self, row: RowId, events: usize) {
+        // SAFETY: in bounds by the caller's promise.
+        let cell = unsafe { std::slice::from_raw_parts(self.address(row, events), TOTALS + events) };
+        cell[lock::CALLS].store(0, Relaxed);
+        cell[TOTALS..].iter().for_each(|total| total.store(0, Relaxed));
+    }
+
+    /// How many bytes into a group a row's cell is.
+    pub const fn offset(row: RowId, events: usize) -> usize {
+        row.0 as usize * cell_words(events) * size_of::<AtomicU64>()
+    }
+
+    #[inline(always)]
+    fn address(self, row: RowId, events: usize) -> *const AtomicU64 {
+        self.0.wrapping_byte_add(Self::offset(row, events))
     }
 
     /// A row's calls, and one of its totals.
@@ -115,7 +143,7 @@ impl Cells {
     pub unsafe fn peek(self, row: RowId, events: usize, event: usize) -> (u64, u64) {
         // SAFETY: in bounds by the caller's promise.
         unsafe {
-            let cell = self.0.add(row.0 as usize * cell_words(events));
+            let cell = self.address(row, events);
             ((*cell.add(lock::CALLS)).load(Relaxed), (*cell.add(TOTALS + event)).load(Relaxed))
         }
     }

@@ -30,6 +30,8 @@ use crate::process::Usage;
 pub const MAX_NODES: usize = 1024;
 /// The most threads in a session.
 pub const MAX_THREADS: usize = 512;
+/// The most scopes that a thread can have open.
+pub const MAX_DEPTH: usize = 32;
 /// The longest name of an application, a node or a thread.
 pub const MAX_NAME_BYTES: usize = 64;
 /// The node that gets what lies between a burst's last lap and the next `begin`.
@@ -40,7 +42,7 @@ pub(crate) const MAX_EXTENTS: usize = 8 * MAX_THREADS;
 pub(crate) const MAX_DESCRIPTION_BYTES: usize = 1 << 20;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"pmuscope");
-const VERSION: u64 = 2;
+const VERSION: u64 = 3;
 const NAME_WORDS: usize = MAX_NAME_BYTES / 8;
 const LINE_WORDS: usize = 16;
 

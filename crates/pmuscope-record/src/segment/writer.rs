@@ -101,6 +101,11 @@ impl Segment {
         self.head().find_node(name).map(RowId::of_node)
     }
 
+    /// How many nodes there are.
+    pub fn node_count(&self) -> usize {
+        self.head().node_count()
+    }
+
     /// The row of the node with this name, which is added if it is new. The name fits [`crate::MAX_NAME_BYTES`].
     pub fn add_node(&self, name: &str) -> Result<RowId, Problem> {
         let _writing = self.lock();

@@ -1,7 +1,7 @@
 //! The control thread: the one thread of a session. It answers telemetry, steers on a client's behalf, and rotates
 //! groups.
 //!
-//! With nothing to rotate it sleeps with no timeout, since it may have to share a CPU with a worker.
+//! With nothing to rotate and no plug-in to call, it sleeps with no timeout, since it may have to share a CPU with a worker.
 
 mod listener;
 mod server;

@@ -31,6 +31,7 @@ pub(super) struct Server {
     accept_at: Option<Instant>,
     rotate_at: Option<Instant>,
     reclaim_at: Option<(Instant, Duration)>,
+    follow_at: Option<Instant>,
 }
 
 struct Client {
@@ -43,7 +44,8 @@ struct Client {
 impl Server {
     pub(super) fn new(roster: Arc<Roster>, listener: Listener, bell: Arc<Bell>) -> Self {
         let (clients, reply) = (Vec::with_capacity(MAX_CLIENTS), String::with_capacity(2 * MAX_REPLY_BYTES));
-        Self { roster, listener, bell, clients, reply, accept_at: None, rotate_at: None, reclaim_at: None }
+        let (accept_at, rotate_at, reclaim_at, follow_at) = Default::default();
+        Self { roster, listener, bell, clients, reply, accept_at, rotate_at, reclaim_at, follow_at }
     }
 
     /// Serves until it is told to quit. Each client gets one request a round.
@@ -68,6 +70,10 @@ impl Server {
             if let Some((_, pause)) = self.reclaim_at.take_if(|(at, _)| *at <= now) {
                 self.reclaim_after(pause.saturating_mul(2));
             }
+            if let Some(follower) = self.roster.follower.get().filter(|_| self.follow_at.is_none_or(|at| at <= now)) {
+                self.roster.tell_follower();
+                self.follow_at = Some(now + follower.period);
+            }
         }
     }
 
@@ -77,7 +83,8 @@ impl Server {
         let mut watched = vec![PollFd::new(&*self.bell, PollFlags::IN), PollFd::new(&self.listener, listening)];
         let awaited = |client: &Client| if client.has_room { PollFlags::IN } else { PollFlags::OUT };
         watched.extend(self.clients.iter().map(|client| PollFd::new(&client.socket, awaited(client))));
-        let deadline = self.accept_at.into_iter().chain(self.rotate_at).chain(self.reclaim_at.map(|(at, _)| at)).min();
+        let deadlines = [self.accept_at, self.rotate_at, self.reclaim_at.map(|(at, _)| at), self.follow_at];
+        let deadline = deadlines.into_iter().flatten().min();
         let timeout = deadline.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
         match poll(&mut watched, timeout.as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
@@ -91,6 +98,7 @@ impl Server {
         let has_rung = ready.next()?;
         if has_rung {
             self.rotate_at = Some(Instant::now());
+            self.reclaim_at = Some((Instant::now(), FIRST_RECLAIM / 2));
         }
         // An application that closes descriptors behind our back ends the serving too.
         let is_over = has_rung && self.bell.answer() || watched[1].revents().contains(PollFlags::NVAL);

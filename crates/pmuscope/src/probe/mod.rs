@@ -8,16 +8,19 @@ mod assignment;
 mod handover;
 mod roster;
 mod rotate;
+mod scope;
 mod setup;
 mod steer;
-mod worker;
+pub(crate) mod worker;
 
 // loom has its own.
 use std::sync::{Arc, atomic};
 
 pub(crate) use roster::Roster;
+pub use scope::Scope;
 pub(crate) use setup::Epoch;
 pub(crate) use steer::Steered;
+pub(crate) use worker::foreign::{Caller, RawProbe};
 
 use self::worker::Handle;
 use crate::error::Error;
@@ -49,6 +52,7 @@ impl Probe {
     }
 
     /// Charges what has happened since the last `begin`, `lap` or `idle` to `node`, which handled `packets`.
+    /// What went to scopes meanwhile is left out.
     #[inline(always)]
     pub fn lap(&mut self, node: Node, packets: u32) {
         self.0.laps.lap(node.0, packets);
@@ -60,8 +64,12 @@ impl Probe {
         self.0.laps.lap(node.0 | 1, 0);
     }
 
-    pub(crate) fn open(roster: &Arc<Roster>, name: &str) -> Result<Self, Error> {
-        let mut handle = Handle::off().map_err(Error::host)?;
+    pub(crate) fn raw(&self) -> RawProbe {
+        self.0.laps.raw()
+    }
+
+    pub(crate) fn open(roster: &Arc<Roster>, name: &str, caller: Option<Caller>) -> Result<Self, Error> {
+        let mut handle = Handle::off(caller).map_err(Error::host)?;
         if roster.owner.is_current() {
             handle.join(roster, name)?;
         }

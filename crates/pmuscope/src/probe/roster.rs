@@ -1,6 +1,6 @@
 //! Which probe writes which block of the segment.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use pmuscope_counter::{Group, Process, Target};
 use pmuscope_events::{Host, Problem};
@@ -14,8 +14,11 @@ use super::handover::Lender;
 use super::rotate::Rota;
 use super::setup::Epoch;
 use crate::bell::Bell;
+use crate::embed::Follower;
 use crate::error::Error;
 use crate::placement::Placement;
+
+const MAX_NOTES: usize = 64;
 
 /// The part of a session that its probes and its control thread keep alive.
 #[derive(Debug)]
@@ -25,6 +28,7 @@ pub(crate) struct Roster {
     pub(crate) owner: Process,
     pub(super) host: Arc<Host>,
     pub(super) first_node: u64,
+    pub(crate) follower: OnceLock<Follower>,
     state: Mutex<State>,
 }
 
@@ -75,7 +79,8 @@ impl Roster {
         let host = Arc::clone(&epoch.host);
         let (seats, is_closed, left_out, rota, bell, placement, misplaced) = Default::default();
         let state = State { epoch, description, seats, is_closed, left_out, rota, bell, placement, misplaced };
-        Self { segment: segment.into(), owner: Process::current(), host, first_node, state: state.into() }
+        let (segment, owner, follower) = (segment.into(), Process::current(), OnceLock::new());
+        Self { segment, owner, host, first_node, follower, state: state.into() }
     }
 
     pub(crate) fn node(&self, row: RowId) -> Node {
@@ -92,6 +97,26 @@ impl Roster {
         }
         state.place();
         self.publish(&state);
+    }
+
+    /// Adds a note to every snapshot from now on, unless it is there already.
+    pub(crate) fn add_note(&self, note: Problem) {
+        let mut state = self.lock();
+        if state.description.notes.len() < MAX_NOTES && !state.description.notes.contains(&note) {
+            state.description.notes.push(note);
+            self.publish(&state);
+        }
+    }
+
+    /// Tells the follower whether the session counts. It may call back, so the lock is not held.
+    pub(crate) fn tell_follower(&self) {
+        let is_counting = || self.lock().epoch.is_counting;
+        self.follower.get().inspect(|follower| (follower.follow)(is_counting()));
+    }
+
+    /// Makes the control thread look at what another thread has changed.
+    pub(crate) fn ring(&self) {
+        self.lock().bell.iter().for_each(|bell| bell.ring());
     }
 
     /// Moves the control thread away from the workers, where they are now.

@@ -68,6 +68,9 @@ impl Roster {
     }
 
     fn replace_epoch(&self, state: &mut State, epoch: Epoch) -> Result<Steered, Problem> {
+        if state.is_closed {
+            return Err(Problem::new("the session is closed"));
+        }
         // From here on no reader looks at the old blocks, so they can be reused. The new epoch's clock stands at 0.
         let description = epoch.describe(state.description.clone());
         self.segment.describe(&SessionDescription { stopped: Some(description.started), ..description })?;

@@ -85,7 +85,16 @@ pub(crate) fn answer(roster: &Roster, request: &[u8], reply: &mut String) -> Ans
         dict::write(reply, |reply| reply.problem("error", &problem));
     }
     reply.push('}');
-    Answered { has_steered: matches!(action, Some(Action::Steer(_))) }
+    let has_steered = matches!(action, Some(Action::Steer(_))) && roster.owner.is_current();
+    if has_steered {
+        roster.tell_follower();
+    }
+    Answered { has_steered }
+}
+
+/// Our own commands, without DPDK's, and the help for each.
+pub(crate) fn commands() -> impl Iterator<Item = (&'static str, &'static str)> {
+    COMMANDS.iter().filter(|(name, ..)| name.starts_with("/pmu/")).map(|(name, help, _)| (*name, *help))
 }
 
 fn perform(roster: &Roster, action: &Action, parameters: &str, reply: &mut String) -> Result<(), Problem> {
@@ -110,6 +119,9 @@ fn perform(roster: &Roster, action: &Action, parameters: &str, reply: &mut Strin
                 })
             })?;
         }
+        Action::Steer(_) if !roster.owner.is_current() => {
+            return Err(Problem::new("this is a forked child, which cannot steer its parent's session"));
+        }
         Action::Steer(steer) => {
             let Steered { epoch, is_counting, threads, pending } = steer(roster, parameters)?;
             dict::write(reply, |reply| {
@@ -133,7 +145,10 @@ fn greeting(reply: &mut String) {
 }
 
 fn start(roster: &Roster, options: &str) -> Result<Steered, Problem> {
-    roster.start(Counting::parse(options)?)
+    let changes = Counting::parse(options)?;
+    // Workers reach a `begin` only through the plug-in's wrappers.
+    roster.follower.get().inspect(|follower| (follower.follow)(true));
+    roster.start(changes)
 }
 
 fn stop(roster: &Roster, parameters: &str) -> Result<Steered, Problem> {

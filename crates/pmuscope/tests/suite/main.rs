@@ -15,6 +15,7 @@ mod lifetimes;
 mod off_pmu;
 mod options;
 mod rotation;
+mod scopes;
 mod session;
 mod steering;
 mod telemetry;

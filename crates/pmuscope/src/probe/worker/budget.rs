@@ -49,8 +49,8 @@ impl Budget {
     }
 
     #[inline(always)]
-    pub(super) fn count_lap(&mut self, row: RowId) {
-        self.burst.laps += 1;
+    pub(super) fn count_laps(&mut self, row: RowId, laps: u64) {
+        self.burst.laps += laps;
         self.is_busy |= (row >= RowId::of_node(0)) & (row != row.idle());
     }
 

@@ -9,8 +9,8 @@ use pmuscope_counter::ticks;
 use pmuscope_record::{RowId, Totals};
 
 use super::budget::Budget;
-use super::lap::lap_unsampled;
-use super::{Assignment, Histogram, Laps, PerEvent, Worker};
+use super::nest::NestExcess;
+use super::{Assignment, Histogram, Ids, Laps, PerEvent, Worker};
 
 const MAX_BATCHES: usize = 15;
 
@@ -29,11 +29,19 @@ struct Batches {
     rounds: u64,
 }
 
-/// The totals of some calls.
+/// The totals of some rounds, for each of the two or three rows that they went to.
 struct Cost {
-    calls: u64,
-    lap: PerEvent,
-    begin: PerEvent,
+    rounds: u64,
+    rows: [PerEvent; 3],
+}
+
+/// What a round consists of. `pmuscope.h` spells out the same for C.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Round {
+    /// `begin` and a lap. Its rows are the lap's and `begin`'s.
+    Flat,
+    /// `begin`, a lap around one scope, and a lap around two. Its rows are the scopes' and each lap's.
+    Nested,
 }
 
 /// Which way the laps of a measurement are to go.
@@ -47,10 +55,58 @@ enum Way {
     OffPmu,
 }
 
+impl Round {
+    /// With the calls that each gets.
+    fn rows(self) -> [(RowId, u64); 3] {
+        let [lap, scope, around_one, around_two] = RowId::TRIALS;
+        match self {
+            Self::Flat => [(lap, 1), (RowId::BEGIN_TRIAL, 1), (scope, 0)],
+            Self::Nested => [(scope, 3), (around_one, 1), (around_two, 1)],
+        }
+    }
+
+    /// Runs it with the caller's own code, whose instructions are then part of the cost.
+    fn run(self, laps: &mut Laps, rounds: u64) {
+        if let Some(caller) = laps.worker().caller {
+            // SAFETY: whoever opened the probe has promised that it only uses the probe.
+            return unsafe { (caller.rehearse)(laps.raw(), 0, rounds as u32, (self == Self::Nested).into()) };
+        }
+        if self == Self::Flat {
+            return flat_rounds(laps, rounds, |_| ());
+        }
+        let [_, scope, around_one, around_two] = RowId::TRIALS.map(|row| laps.worker().node(row));
+        let empty_scope = |laps: &mut Laps| {
+            let _ = laps.enter(scope);
+            let _ = laps.leave(scope, 0);
+        };
+        for _ in 0..std::hint::black_box(rounds) {
+            laps.begin();
+            empty_scope(laps);
+            laps.lap(around_one, 0);
+            empty_scope(laps);
+            empty_scope(laps);
+            laps.lap(around_two, 0);
+        }
+    }
+}
+
+#[inline(never)]
+fn flat_rounds(laps: &mut Laps, rounds: u64, before_lap: impl Fn(&mut Laps)) {
+    // A copy, which can stay in a register as a user's does.
+    let mut laps = Laps(laps.0);
+    let trial = laps.worker().node(RowId::TRIALS[0]);
+    // Opaque, so that the loop is compiled as a user's is, and not unrolled.
+    for _ in 0..std::hint::black_box(rounds) {
+        laps.begin();
+        before_lap(&mut laps);
+        laps.lap(trial, 0);
+    }
+}
+
 impl Effort {
     /// For a probe that is being opened.
     pub(super) const THOROUGH: Self =
-        Self { usual: Batches { count: MAX_BATCHES, rounds: 64 }, rare: Batches { count: MAX_BATCHES, rounds: 64 } };
+        Self { usual: Batches { count: MAX_BATCHES, rounds: 64 }, rare: Batches { count: 7, rounds: 32 } };
 
     /// For a worker whose receive ring is filling meanwhile.
     pub(super) fn brief(is_syscall: bool) -> Self {
@@ -64,8 +120,17 @@ pub(super) fn run(laps: &mut Laps, effort: Effort) {
     let worker = laps.worker();
     let (has_group, has_clock) = (worker.group.is_some(), worker.has_clock);
     let start = worker.node(RowId::BURST_START);
+    let trials = Ids { first: worker.node(RowId::TRIALS[0]), count: RowId::TRIALS.len() as u64 };
+    let ids = std::mem::replace(laps.ids(), trials);
+    let plain = |laps: &mut Laps, batches, way, round: Round| {
+        measure(laps, batches, way, round, |laps, rounds| round.run(laps, rounds))
+    };
 
-    let usual = (has_group || has_clock).then(|| measure(laps, effort.usual, Way::Usual, |_| ())).flatten();
+    let usual = (has_group || has_clock).then(|| plain(laps, effort.usual, Way::Usual, Round::Flat)).flatten();
+    if let Some(usual) = &usual {
+        let nested = plain(laps, effort.rare, Way::Usual, Round::Nested);
+        laps.worker().nest_excess = nested.map(|nested| nest_excess(&nested, usual)).unwrap_or_default();
+    }
     if laps.worker().budget.is_some() {
         time_for_budget(laps, effort.rare);
     }
@@ -73,9 +138,11 @@ pub(super) fn run(laps: &mut Laps, effort: Effort) {
         // Forcing a detour has a cost of its own, so the laps that it is compared with go through the same motions.
         let [direct, detour] = [false, true].map(|invalid| {
             let invalid = std::hint::black_box(invalid);
-            measure(laps, effort.rare, Way::Usual, |laps| laps.worker().view.invalidate_if(invalid))
+            measure(laps, effort.rare, Way::Usual, Round::Flat, |laps, rounds| {
+                flat_rounds(laps, rounds, |laps| laps.worker().view.invalidate_if(invalid));
+            })
         });
-        let general = measure(laps, effort.rare, Way::General, |_| ());
+        let general = plain(laps, effort.rare, Way::General, Round::Flat);
         let worker = laps.worker();
         // The next lap is free to choose again.
         worker.leave_view();
@@ -86,9 +153,10 @@ pub(super) fn run(laps: &mut Laps, effort: Effort) {
     let mut off_pmu = None;
     if has_group && has_clock {
         let group = laps.worker().group.take();
-        off_pmu = measure(laps, effort.rare, Way::OffPmu, |_| ());
+        off_pmu = plain(laps, effort.rare, Way::OffPmu, Round::Flat);
         laps.worker().group = group;
     }
+    *laps.ids() = ids;
 
     let worker = laps.worker();
     if let Some(turn) = worker.assignment().and_then(Assignment::turn).filter(|_| usual.is_some()) {
@@ -96,8 +164,8 @@ pub(super) fn run(laps: &mut Laps, effort: Effort) {
     }
     for (is_off_pmu, cost) in [(false, usual), (true, off_pmu)] {
         if let Some(cost) = cost.filter(|_| worker.totals(is_off_pmu, RowId::LAP_COST).calls == 0) {
-            worker.record(is_off_pmu, RowId::BEGIN_COST, cost.calls, &cost.begin);
-            worker.record(is_off_pmu, RowId::LAP_COST, cost.calls, &cost.lap);
+            worker.record(is_off_pmu, RowId::BEGIN_COST, cost.rounds, &cost.rows[1]);
+            worker.record(is_off_pmu, RowId::LAP_COST, cost.rounds, &cost.rows[0]);
         }
     }
     let with_costs = |histogram: Histogram, off_pmu: bool| {
@@ -122,39 +190,47 @@ fn excess(cost: Option<Cost>, base: Option<&Cost>) -> PerEvent {
     let per_lap = |(cost, base): (Cost, &Cost)| {
         array::from_fn(|i| {
             let [cost_total, base_total] =
-                [cost.lap[i].saturating_mul(base.calls), base.lap[i].saturating_mul(cost.calls)];
-            cost_total.saturating_sub(base_total) / (cost.calls * base.calls)
+                [cost.rows[0][i].saturating_mul(base.rounds), base.rows[0][i].saturating_mul(cost.rounds)];
+            cost_total.saturating_sub(base_total) / (cost.rounds * base.rounds)
         })
     };
     cost.zip(base).map_or_else(PerEvent::default, per_lap)
 }
 
+fn nest_excess(nested: &Cost, flat: &Cost) -> NestExcess {
+    let per_call = |total: u64, calls: u64| total.saturating_mul(NestExcess::ONE) / calls;
+    let lap = |event: usize| per_call(flat.rows[0][event], flat.rounds);
+    let row = |row: usize, event: usize| per_call(nested.rows[row][event], nested.rounds * Round::Nested.rows()[row].1);
+    let per_scope: PerEvent = array::from_fn(|event| row(2, event).saturating_sub(row(1, event)));
+    NestExcess {
+        in_scope: array::from_fn(|event| row(0, event).saturating_sub(lap(event))),
+        in_lap: array::from_fn(|event| row(1, event).saturating_sub(per_scope[event] + lap(event))),
+        per_scope,
+    }
+}
+
 /// A batch counts only if its laps went the way that was meant. `None` if none did, as when the counters
 /// are evicted right now.
 #[inline(never)]
-fn measure(laps: &mut Laps, batches: Batches, way: Way, before_lap: impl Fn(&mut Laps)) -> Option<Cost> {
+fn measure(laps: &mut Laps, batches: Batches, way: Way, round: Round, run: impl Fn(&mut Laps, u64)) -> Option<Cost> {
     let worker = laps.worker();
     let (off_pmu, fast) = (way == Way::OffPmu, way == Way::Usual && worker.has_fast_lap);
     worker.rewind(Some(RowId::BEGIN_TRIAL));
-    let (trial, start) = (worker.node(RowId::LAP_TRIAL), worker.node(RowId::BURST_START));
-    let totals = |laps: &mut Laps| [RowId::LAP_TRIAL, RowId::BEGIN_TRIAL].map(|row| laps.worker().totals(off_pmu, row));
+    let (rows, start) = (round.rows(), worker.node(RowId::BURST_START));
+    let totals = |laps: &mut Laps| rows.map(|(row, _)| laps.worker().totals(off_pmu, row));
     laps.begin();
 
-    let (mut kept, mut count) = ([[PerEvent::default(); 2]; MAX_BATCHES], 0);
+    let (mut kept, mut count) = ([[PerEvent::default(); 3]; MAX_BATCHES], 0);
     for _ in 0..batches.count {
         if way == Way::General {
             laps.worker().force_general();
         }
         let before = totals(laps);
         laps.lap(start, 0);
-        // Opaque, so that the loop is compiled as a user's is, and not unrolled.
-        for _ in 0..std::hint::black_box(batches.rounds) {
-            laps.begin();
-            before_lap(laps);
-            laps.lap(trial, 0);
-        }
+        run(laps, batches.rounds);
         let after = totals(laps);
-        if laps.worker().is_fast() == fast && (0..2).all(|row| after[row].calls - before[row].calls == batches.rounds) {
+        let is_whole = |row: usize| after[row].calls - before[row].calls == rows[row].1 * batches.rounds;
+        if laps.worker().is_fast() == fast && (0..rows.len()).all(is_whole) {
             kept[count] =
                 array::from_fn(|row| array::from_fn(|i| after[row].events[i].wrapping_sub(before[row].events[i])));
             count += 1;
@@ -163,34 +239,32 @@ fn measure(laps: &mut Laps, batches: Batches, way: Way, before_lap: impl Fn(&mut
     let (kept, events) = (kept.get_mut(..count).filter(|kept| !kept.is_empty())?, laps.worker().cells(off_pmu).1);
     let mut median =
         |row: usize, event: usize| kept.select_nth_unstable_by_key(count / 2, |b| b[row][event]).1[row][event];
-    let [lap, begin] =
-        array::from_fn(|row| array::from_fn(|event| if event < events { median(row, event) } else { 0 }));
-    Some(Cost { calls: batches.rounds, lap, begin })
+    let rows = array::from_fn(|row| array::from_fn(|event| if event < events { median(row, event) } else { 0 }));
+    Some(Cost { rounds: batches.rounds, rows })
 }
 
 /// Tells the budget how many ticks a lap takes, sampled and unsampled.
 #[inline(never)]
 fn time_for_budget(laps: &mut Laps, batches: Batches) {
-    let trial = laps.worker().node(RowId::LAP_TRIAL);
+    // What a round counts as, where a `begin` that turns is one lap more. The plug-in's nested one has two bursts.
+    let is_plugin = laps.worker().caller.is_some_and(|caller| caller.is_plugin);
+    let (round, sampled_laps, unsampled_laps) =
+        if is_plugin { (Round::Nested, 19.0, 17.0) } else { (Round::Flat, 3.0, 2.0) };
     let per_round = |laps: &mut Laps, rounds: u64| {
         let batch = |_| {
             let start = ticks();
-            for _ in 0..std::hint::black_box(rounds) {
-                laps.begin();
-                laps.lap(trial, 0);
-            }
+            round.run(laps, rounds);
             ticks().wrapping_sub(start)
         };
         (0..batches.count).map(batch).min().unwrap_or(0) as f64 / rounds as f64
     };
     laps.worker().rewind(Some(RowId::BEGIN_TRIAL));
-    // A `begin` that turns is two laps.
-    let sampled = per_round(laps, batches.rounds) / 3.0;
-    laps.worker().lap = Some(lap_unsampled);
-    laps.worker().countdown = u64::MAX;
-    let unsampled = per_round(laps, 64) / 2.0;
+    let sampled = per_round(laps, batches.rounds) / sampled_laps;
+    laps.worker().set_sampled(false);
+    laps.worker().countdown = u32::MAX.into();
+    let unsampled = per_round(laps, 64) / unsampled_laps;
     let worker = laps.worker();
-    worker.lap = Some(worker.sampled_lap());
+    worker.set_sampled(true);
     worker.budget.iter_mut().for_each(|budget| budget.set_costs(sampled, unsampled));
 }
 
@@ -212,7 +286,7 @@ impl Worker {
         self.chosen_for = self.group().map(|group| group.generation());
     }
 
-    fn totals(&self, off_pmu: bool, row: RowId) -> Totals {
+    pub(super) fn totals(&self, off_pmu: bool, row: RowId) -> Totals {
         let (cells, events) = self.cells(off_pmu);
         // SAFETY: see `cells`.
         unsafe { cells.get(row, events) }

@@ -3,7 +3,8 @@
 //! - `lap_unsampled`, which only counts calls and packets;
 //! - a copy of `lap_fast` for the way that the counters lie on the PMU now;
 //! - `lap_general`, for read(2), a group that is off the PMU, or a layout that has no fast copy;
-//! - `lap_with_histogram` or `lap_with_budget`, which `wrap` one of the last two.
+//! - `lap_with_histogram` or `lap_with_budget`, which `wrap` one of the last two;
+//! - `lap_among_scopes`, which adds up what scopes have left of a lap: see `nest`.
 //!
 //! A fast lap that finds its view outdated makes a detour through the general one, which chooses the next function.
 
@@ -13,6 +14,7 @@ use pmuscope_counter::{Group, Layout, NoCounters, Specialise, specialise, ticks,
 use pmuscope_record::RowId;
 
 use super::calibrate::Effort;
+use super::nest::{close_scopes, lap_among_scopes};
 use super::wrap::{lap_with_budget, lap_with_histogram};
 use super::{Assignment, Lap, Laps, PerEvent, Shared, Worker};
 
@@ -57,10 +59,18 @@ impl Worker {
     #[inline(always)]
     pub(super) fn sampled_lap(&self) -> Lap {
         match (&self.budget, &self.histogram) {
+            _ if self.nest.has_scopes() => lap_among_scopes,
             (Some(_), _) => lap_with_budget,
             (None, Some(_)) => lap_with_histogram,
             (None, None) => self.measure,
         }
+    }
+
+    /// Says whether laps are to read the counters from now on.
+    #[inline(always)]
+    pub(super) fn set_sampled(&mut self, is_sampled: bool) {
+        self.lap = Some(if is_sampled { self.sampled_lap() } else { lap_unsampled });
+        self.is_measuring = is_sampled && (self.slots > 0 || self.has_clock);
     }
 
     /// Lets the budget time the burst that has ended, and choose the sampling anew.
@@ -114,6 +124,9 @@ pub(super) unsafe fn worker<'a>(shared: *mut Shared) -> &'a mut Worker {
 pub(super) unsafe fn turn(shared: *mut Shared) -> u64 {
     // SAFETY: `begin` has the worker exclusively. The reference is taken anew after each call, which makes its own.
     let worker = unsafe {
+        if close_scopes(shared) && !(*shared).mailbox.has_mail() {
+            return worker(shared).between;
+        }
         // Totals stand still once a stop has returned.
         let is_stopped =
             (*shared).mailbox.has_mail() && worker(shared).assignment().is_some_and(Assignment::is_revoked);
@@ -129,9 +142,11 @@ pub(super) unsafe fn turn(shared: *mut Shared) -> u64 {
         worker.end_timed_burst();
         let gap = worker.unsampled_bursts();
         worker.in_sampled_burst = Some(gap == 0);
-        worker.lap = Some(if gap == 0 { worker.sampled_lap() } else { lap_unsampled });
+        worker.set_sampled(gap == 0);
         worker.countdown = if worker.sample == 1 && worker.budget.is_none() { u64::MAX } else { gap.max(1).into() };
-        worker.between = worker.node(worker.trial.unwrap_or(RowId::UNATTRIBUTED));
+        let has_gaps = worker.caller.is_none_or(|caller| !caller.is_plugin);
+        let between = if has_gaps { RowId::UNATTRIBUTED } else { RowId::BURST_START };
+        worker.between = worker.node(worker.trial.unwrap_or(between));
         if gap == 0 && worker.sample >= COLD_SAMPLE {
             // The end of a lap that has gone cold would be charged to the burst's first node.
             // SAFETY: as above.
@@ -146,7 +161,7 @@ pub(super) unsafe fn turn(shared: *mut Shared) -> u64 {
     unsafe { self::worker(shared) }.node(RowId::BURST_START)
 }
 
-pub(super) unsafe fn lap_unsampled(shared: *mut Shared, node: u64, packets: u32) {
+pub(super) unsafe extern "C" fn lap_unsampled(shared: *mut Shared, node: u64, packets: u32) {
     // SAFETY: see `Lap`. The assignment keeps the cells alive, and that group has no events.
     unsafe {
         let worker = worker(shared);
@@ -155,7 +170,11 @@ pub(super) unsafe fn lap_unsampled(shared: *mut Shared, node: u64, packets: u32)
     }
 }
 
-unsafe fn lap_fast<const N: usize, L: Layout<N>, const CLOCK: bool>(shared: *mut Shared, node: u64, packets: u32) {
+unsafe extern "C" fn lap_fast<const N: usize, L: Layout<N>, const CLOCK: bool>(
+    shared: *mut Shared,
+    node: u64,
+    packets: u32,
+) {
     // SAFETY: see `Lap`. `enter_view` chose this copy for the view, whose group the worker owns. The counted cells
     // have a total for each of its `N` slots, and one for the clock if `CLOCK`.
     unsafe {
@@ -175,7 +194,7 @@ unsafe fn lap_fast<const N: usize, L: Layout<N>, const CLOCK: bool>(shared: *mut
 
 #[cold]
 #[inline(never)]
-unsafe fn lap_foreign(shared: *mut Shared, node: u64, packets: u32) {
+unsafe extern "C" fn lap_foreign(shared: *mut Shared, node: u64, packets: u32) {
     // SAFETY: see `Lap`.
     unsafe {
         let worker = worker(shared);
@@ -187,7 +206,7 @@ unsafe fn lap_foreign(shared: *mut Shared, node: u64, packets: u32) {
 
 #[cold]
 #[inline(never)]
-unsafe fn detour(shared: *mut Shared, node: u64, packets: u32) {
+unsafe extern "C" fn detour(shared: *mut Shared, node: u64, packets: u32) {
     // SAFETY: see `Lap`.
     unsafe {
         worker(shared).leave_view();
@@ -195,7 +214,7 @@ unsafe fn detour(shared: *mut Shared, node: u64, packets: u32) {
     }
 }
 
-pub(super) unsafe fn lap_general(shared: *mut Shared, node: u64, packets: u32) {
+pub(super) unsafe extern "C" fn lap_general(shared: *mut Shared, node: u64, packets: u32) {
     // SAFETY: see `Lap`.
     unsafe { general_then_restart(shared, node, packets, |worker| &worker.general_excess) }
 }
@@ -222,7 +241,7 @@ fn general(worker: &mut Worker, node: u64, packets: u32, excess: Excess) -> Opti
     if worker.assignment().is_some_and(Assignment::is_revoked) {
         // The rest of the burst is counted and not measured. The next `begin` finds the mail.
         worker.measure = lap_unsampled;
-        worker.lap = Some(lap_unsampled);
+        worker.set_sampled(false);
         // SAFETY: see `lap_unsampled`.
         unsafe { worker.unsampled.add(worker.row(node), 1, packets.into(), 0, |_| 0) };
         return None;

@@ -4,7 +4,9 @@
 
 mod budget;
 mod calibrate;
+pub(crate) mod foreign;
 mod lap;
+pub(crate) mod nest;
 mod wrap;
 
 use std::cell::UnsafeCell;
@@ -17,7 +19,9 @@ use pmuscope_record::{Cells, RowId};
 
 use self::budget::Budget;
 use self::calibrate::Effort;
+use self::foreign::Caller;
 use self::lap::{LAP_CLOCK, lap_general, lap_unsampled, turn};
+use self::nest::{Charge, Nest, NestExcess, charge_for};
 use self::wrap::Histogram;
 use super::assignment::{Assignment, Turn};
 use super::handover::{Lender, Mailbox};
@@ -27,7 +31,7 @@ use crate::error::Error;
 /// Takes the worker, a [`crate::Node`]'s number and the packets.
 ///
 /// The caller has the worker exclusively, on its own thread, and took the function from it.
-type Lap = unsafe fn(*mut Shared, u64, u32);
+type Lap = unsafe extern "C" fn(*mut Shared, u64, u32);
 
 /// A number per total of the counted group: the counters' slots, and then the clock.
 type PerEvent = [u64; MAX_EVENTS + 1];
@@ -43,13 +47,25 @@ pub(super) struct Handle {
 #[derive(Debug)]
 pub(super) struct Laps(*mut Shared);
 
+/// It starts as `struct pmuscope_probe` does: see `foreign`.
 #[derive(Debug)]
 #[repr(C)]
 struct Shared {
+    ids: UnsafeCell<Ids>,
     /// The one thing that another thread touches.
     mailbox: Mailbox<Assignment>,
     worker: UnsafeCell<Worker>,
     membership: UnsafeCell<Option<Membership>>,
+}
+
+/// How C's node ids, which count from 0, become numbers.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+struct Ids {
+    /// The number of id 0. Each id is two further on.
+    first: u64,
+    /// How many ids are known to be good.
+    count: u64,
 }
 
 /// What a worker keeps of a group from one turn to the next, so that it calibrates only in the first.
@@ -58,6 +74,7 @@ pub(super) struct Tuning {
     has_fast_lap: bool,
     detour_excess: PerEvent,
     general_excess: PerEvent,
+    nest_excess: NestExcess,
     histogram: Option<Histogram>,
     off_pmu_histogram: Option<Histogram>,
     budget: Option<Budget>,
@@ -92,6 +109,13 @@ struct Worker {
 
     /// What reads the counters in a sampled burst.
     measure: Lap,
+    /// Whether laps go there now, and find something to read.
+    is_measuring: bool,
+    charge: Charge,
+    nest: Nest,
+    nest_excess: NestExcess,
+    /// Whose code makes the calls, unless it is Rust's.
+    caller: Option<Caller>,
     histogram: Option<Histogram>,
     budget: Option<Budget>,
     /// The group's time off the PMU at the last general read. `None` if it was off then.
@@ -125,9 +149,9 @@ struct Worker {
 
 impl Handle {
     /// A worker that counts nothing.
-    pub(super) fn off() -> Result<Self, Problem> {
-        let worker = Worker::off(0, fastrand::Rng::new()).into();
-        let state = Wiped::new(Shared { mailbox: Mailbox::new(), worker, membership: None.into() })?;
+    pub(super) fn off(caller: Option<Caller>) -> Result<Self, Problem> {
+        let (ids, worker) = (Ids::default().into(), Worker::off(0, fastrand::Rng::new(), caller).into());
+        let state = Wiped::new(Shared { ids, mailbox: Mailbox::new(), worker, membership: None.into() })?;
         Ok(Self { laps: Laps(state.as_ptr()), state })
     }
 
@@ -140,6 +164,7 @@ impl Handle {
         let (target, lender) = unsafe { (registration.target(), Lender::new(NonNull::from(&shared.mailbox))) };
         let occupant = Occupant { name: name.to_owned(), tid: registration.tid(), target, lender };
         self.laps.worker().first_node = roster.first_node;
+        *self.laps.ids() = Ids { first: roster.node(RowId::of_node(0)).0, count: roster.segment.node_count() as u64 };
         let seat = roster.join(occupant, || self.laps.switch(|_| Effort::THOROUGH))?;
         let membership = seat.map(|seat| Membership { roster: Arc::clone(roster), seat, _registration: registration });
         // SAFETY: `self` is borrowed exclusively, and no other thread touches this field.
@@ -202,12 +227,25 @@ impl Laps {
             // The worker stops using its last assignment here, and the new one lives until the next.
             let Some(assignment) = mailbox.take() else { return };
             let worker = self.worker();
-            *worker = Worker { assignment: Some(assignment), ..Worker::off(worker.first_node, worker.random.fork()) };
+            let off = Worker::off(worker.first_node, worker.random.fork(), worker.caller);
+            *worker = Worker { assignment: Some(assignment), ..off };
             if !worker.start() {
                 let is_syscall = worker.group().is_some_and(|group| matches!(group.method(), Method::Syscall(_)));
                 calibrate::run(self, effort(is_syscall));
             }
         }
+    }
+
+    fn ids(&mut self) -> &mut Ids {
+        // SAFETY: mapped, and `self` is borrowed exclusively. Zero bytes are valid.
+        unsafe { &mut *UnsafeCell::raw_get(&raw const (*self.0).ids) }
+    }
+
+    /// Whether it counts. If so, this is no forked child.
+    #[inline(always)]
+    fn is_on(&self) -> bool {
+        // SAFETY: mapped, and zero bytes are `None`.
+        unsafe { (*UnsafeCell::raw_get(&raw const (*self.0).worker)).lap.is_some() }
     }
 
     /// The state. Nothing leads here in a forked child, which has no mail, no countdown and no roster.
@@ -218,7 +256,7 @@ impl Laps {
 }
 
 impl Worker {
-    fn off(first_node: u64, random: fastrand::Rng) -> Self {
+    fn off(first_node: u64, random: fastrand::Rng, caller: Option<Caller>) -> Self {
         Self {
             lap: None,
             countdown: 0,
@@ -230,6 +268,11 @@ impl Worker {
             last: Counts::default(),
             view: View::EMPTY,
             measure: lap_unsampled,
+            is_measuring: false,
+            charge: charge_for(0),
+            nest: Nest::EMPTY,
+            nest_excess: NestExcess::default(),
+            caller,
             histogram: None,
             budget: None,
             time_off: None,
@@ -267,6 +310,7 @@ impl Worker {
         let (group, tuning) = unsafe { ((*turn.group.get()).as_mut(), (*turn.tuning.get()).take()) };
         (self.slots, self.has_clock) = (group.as_ref().map_or(0, |group| group.slots()), duty.has_clock);
         self.group = group.map(NonNull::from);
+        self.charge = charge_for(self.cells(false).1);
         let is_calibrated = tuning.is_some();
         let tuning = tuning.unwrap_or_else(|| {
             let histogram = duty.block.buckets.zip(turn.histogram);
@@ -275,6 +319,7 @@ impl Worker {
                 has_fast_lap: self.group().is_some_and(Group::has_fast_read),
                 detour_excess: PerEvent::default(),
                 general_excess: PerEvent::default(),
+                nest_excess: NestExcess::default(),
                 histogram,
                 off_pmu_histogram: histogram.filter(|histogram| histogram.event == self.slots),
                 budget: duty.budget_percent.map(Budget::new),
@@ -285,6 +330,7 @@ impl Worker {
             has_fast_lap: self.has_fast_lap,
             detour_excess: self.detour_excess,
             general_excess: self.general_excess,
+            nest_excess: self.nest_excess,
             histogram: self.histogram,
             off_pmu_histogram: self.off_pmu_histogram,
             budget: self.budget,
@@ -295,17 +341,23 @@ impl Worker {
             None if self.has_clock => LAP_CLOCK,
             None => lap_unsampled,
         };
-        self.lap = Some(self.sampled_lap());
+        self.set_sampled(true);
         is_calibrated
     }
 
     /// Leaves its tuning with the group, unless that was off the PMU while it was being calibrated.
     fn keep_tuning(&mut self) {
         let Some(turn) = self.calibrated_turn() else { return };
-        let &Self { has_fast_lap, detour_excess, general_excess, histogram, off_pmu_histogram, sample, .. } = &*self;
-        let budget = self.budget.clone();
-        let tuning =
-            Tuning { has_fast_lap, detour_excess, general_excess, histogram, off_pmu_histogram, budget, sample };
+        let tuning = Tuning {
+            has_fast_lap: self.has_fast_lap,
+            detour_excess: self.detour_excess,
+            general_excess: self.general_excess,
+            nest_excess: self.nest_excess,
+            histogram: self.histogram,
+            off_pmu_histogram: self.off_pmu_histogram,
+            budget: self.budget.clone(),
+            sample: self.sample,
+        };
         // SAFETY: the cell is this worker's while it holds the assignment.
         unsafe { *turn.tuning.get() = Some(tuning) };
     }

@@ -17,7 +17,7 @@ pub(super) struct Histogram {
     pub(super) costs: [u64; 2],
 }
 
-pub(super) unsafe fn lap_with_histogram(shared: *mut Shared, node: u64, packets: u32) {
+pub(super) unsafe extern "C" fn lap_with_histogram(shared: *mut Shared, node: u64, packets: u32) {
     // SAFETY: see `Lap`, `Worker::cells` and `Worker::row`. A histogram is of one of the counted cells' totals.
     unsafe {
         let worker = worker(shared);
@@ -33,13 +33,13 @@ pub(super) unsafe fn lap_with_histogram(shared: *mut Shared, node: u64, packets:
 }
 
 /// A budget samples long bursts more often than short ones, which only weights keep from biasing the estimates.
-pub(super) unsafe fn lap_with_budget(shared: *mut Shared, node: u64, packets: u32) {
+pub(super) unsafe extern "C" fn lap_with_budget(shared: *mut Shared, node: u64, packets: u32) {
     // SAFETY: as in `lap_with_histogram`. The weighted cells have the same totals as the counted ones.
     unsafe {
         let worker = worker(shared);
         let (row, (cells, events)) = (worker.row(node), worker.cells(false));
         let (weighted, weight, histogram) = (worker.weighted, u64::from(worker.sample), worker.histogram);
-        worker.budget.iter_mut().for_each(|budget| budget.count_lap(row));
+        worker.budget.iter_mut().for_each(|budget| budget.count_laps(row, 1));
         let (calls, mut before) = (cells.peek(row, events, 0).0, PerEvent::default());
         (0..events).zip(&mut before).for_each(|(event, total)| *total = cells.peek(row, events, event).1);
         (worker.measure)(shared, worker.node(row), packets);

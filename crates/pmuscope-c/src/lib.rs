@@ -1,0 +1,13 @@
+//! pmuscope's C library. The headers in `include/` document each function, and what its caller must promise.
+//!
+//! `session`, `probe` and `counters` implement `pmuscope.h`, and `pmu` implements `rte_pmu.h`. `plugin` is private to
+//! the DPDK plug-in. `boundary` turns strings, errors and panics into what C can take.
+//!
+//! It is built as a static library, from which `cargo xtask dist` makes ones that export only `pmuscope_*`.
+
+mod boundary;
+mod counters;
+mod plugin;
+mod pmu;
+mod probe;
+mod session;

@@ -1,0 +1,155 @@
+//! What only the DPDK plug-in calls. `dpdk/pmuscope_plugin.h` declares it, and any release may change it.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use pmuscope::embed::{self, Caller, Follower, RawProbe, Rehearsal};
+use pmuscope_events::Problem;
+use serde::Deserialize;
+
+use crate::boundary::{Failure, c_string, guarded, place_for, text};
+use crate::probe;
+use crate::session::{self, Handle};
+
+/// `PMUSCOPE_PLUGIN_ABI`.
+const ABI: c_uint = 1;
+
+/// `struct pmuscope_plugin_hooks`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Hooks {
+    follow: extern "C" fn(bool),
+    pub(crate) opening: extern "C" fn(),
+    pub(crate) opened: extern "C" fn(RawProbe),
+    pub(crate) closing: extern "C" fn(RawProbe),
+}
+
+/// `struct pmuscope_plugin_writer`.
+#[repr(C)]
+struct Writer {
+    dict: unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void,
+    text: unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char),
+    number: unsafe extern "C" fn(*mut c_void, *const c_char, u64),
+}
+
+/// A value in a reply.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Entry {
+    Number(u64),
+    Text(String),
+    Dict(IndexMap<String, Entry>),
+}
+
+static HOOKS: OnceLock<Hooks> = OnceLock::new();
+
+pub(crate) fn hooks() -> Option<&'static Hooks> {
+    HOOKS.get()
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmuscope_plugin_attach(abi: c_uint, hooks: *const Hooks, out: *mut Handle) -> c_int {
+    guarded(|| {
+        if abi != ABI {
+            return Err(Failure::fixed(libc::ENOEXEC, c"the plug-in and libpmuscope are of different releases"));
+        }
+        // SAFETY: the plug-in passes both, as this release declares them.
+        let (hooks, out) = unsafe { (*hooks, place_for(out)?) };
+        HOOKS.get_or_init(|| hooks);
+        *out = session::share()?;
+        Ok(0)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pmuscope_plugin_follow(handle: Handle, milliseconds: c_uint) {
+    guarded(|| {
+        let (session, period) = (session::find(handle)?, Duration::from_millis(milliseconds.into()));
+        hooks().inspect(|hooks| embed::follow(&session, Follower { follow: hooks.follow, period }));
+        Ok(0)
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pmuscope_plugin_detach(handle: Handle) -> c_int {
+    guarded(|| session::close(&*session::find(handle)?))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmuscope_plugin_probe_open(handle: Handle, name: *const c_char, rehearse: Rehearsal) -> RawProbe {
+    // SAFETY: the plug-in's promise.
+    unsafe { probe::open(handle, name, Caller { rehearse, is_plugin: true }) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmuscope_plugin_next_burst(probe: RawProbe, node: c_int, packets: u32, is_idle: bool) {
+    // SAFETY: the plug-in's promise.
+    unsafe { probe.lap_and_begin(node, packets, is_idle) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pmuscope_plugin_cell(node: c_int, is_trial: bool) -> usize {
+    RawProbe::cell_offset(node as usize, is_trial)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmuscope_plugin_note(handle: Handle, reason: *const c_char, fix: *const c_char) {
+    guarded(|| {
+        // SAFETY: the plug-in passes strings.
+        let note = unsafe { Problem::new(text("the reason", reason)?).fix(text("the fix", fix)?) };
+        embed::note(&*session::find(handle)?, note);
+        Ok(0)
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pmuscope_plugin_check(handle: Handle) -> c_int {
+    guarded(|| {
+        embed::absence(&session::find(handle)?.snapshot()).map_or(Ok(0), |why| Err(Failure::new(libc::ENODEV, why)))
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmuscope_plugin_commands(each: unsafe extern "C" fn(*const c_char, *const c_char)) {
+    // SAFETY: the plug-in's function takes two strings.
+    embed::commands().for_each(|(name, help)| unsafe { each(c_string(name).as_ptr(), c_string(help).as_ptr()) });
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmuscope_plugin_answer(
+    handle: Handle,
+    request: *const c_char,
+    writer: &Writer,
+    dict: *mut c_void,
+) -> c_int {
+    guarded(|| {
+        let mut reply = String::new();
+        // SAFETY: the plug-in passes a string.
+        embed::answer(&*session::find(handle)?, unsafe { CStr::from_ptr(request) }.to_bytes(), &mut reply);
+        let reply: IndexMap<String, IndexMap<String, Entry>> =
+            serde_json::from_str(&reply).map_err(|error| Failure::new(libc::EINVAL, error))?;
+        // SAFETY: the plug-in's functions take its own dict.
+        reply.values().for_each(|entries| unsafe { write(writer, dict, entries) });
+        Ok(0)
+    })
+}
+
+/// # Safety
+/// `dict` is one that the writer takes.
+unsafe fn write(writer: &Writer, dict: *mut c_void, entries: &IndexMap<String, Entry>) {
+    for (key, entry) in entries {
+        let key = c_string(key);
+        // SAFETY: the caller's promise, and a dict that the writer returns is one too.
+        unsafe {
+            match entry {
+                Entry::Number(number) => (writer.number)(dict, key.as_ptr(), *number),
+                Entry::Text(text) => (writer.text)(dict, key.as_ptr(), c_string(text).as_ptr()),
+                Entry::Dict(inner) => write(writer, (writer.dict)(dict, key.as_ptr()), inner),
+            }
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! DPDK's `rte_pmu` calls: one list of events for the process, which each thread opens at its first read.
+//!
+//! Every event is a group of its own. So one that is added later leaves the others' counts running, and one that does
+//! not fit takes no other with it.
+
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+use std::ffi::{c_char, c_int, c_uint};
+use std::ptr;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicU64};
+
+use pmuscope::Counters;
+
+use crate::boundary::{Failure, guarded, lock, refuse, text};
+
+/// `RTE_MAX_NUM_GROUP_EVENTS`.
+const MAX_EVENTS: usize = 8;
+
+const NOT_INITIALISED: Failure = Failure::fixed(libc::ENODEV, c"rte_pmu_init has not been called");
+
+type Read = unsafe extern "C" fn(*mut Counters, c_uint) -> u64;
+/// One for each index, and one for any that is too high.
+type Slots = [Slot; MAX_EVENTS + 1];
+
+/// `struct pmuscope_pmu_slot`.
+#[repr(C)]
+struct Slot {
+    /// A [`Read`]. A fini on any thread turns it back to [`read_slowly`].
+    read: AtomicPtr<()>,
+    counters: AtomicPtr<Counters>,
+}
+
+struct List {
+    /// `None` before an init, and after a fini.
+    events: Option<Vec<String>>,
+    /// The threads that have something open.
+    threads: Vec<Listed>,
+}
+
+/// The slots of a thread that is alive.
+#[derive(PartialEq)]
+struct Listed(*const Slots);
+
+// SAFETY: they are atomics, and the thread takes them off the list before it ends.
+unsafe impl Send for Listed {}
+
+/// What one thread has tried to open.
+struct Open {
+    /// It has room for every event from the start, so the slots can point into it.
+    events: Vec<Result<Counters, Failure>>,
+    /// The value of `CHANGES` that it is up to date with.
+    changes: u64,
+}
+
+static LIST: Mutex<List> = Mutex::new(List { events: None, threads: Vec::new() });
+/// Counts the finis in its upper half, and the events since in its lower. A read that fails takes no lock to see it.
+static CHANGES: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    /// It has no destructor, so the header can keep its address for as long as the thread lives.
+    static SLOTS: Slots = const { [const { Slot::slow() }; MAX_EVENTS + 1] };
+    static OPEN: RefCell<Open> = const { RefCell::new(Open { events: Vec::new(), changes: 0 }) };
+}
+
+impl Slot {
+    const fn slow() -> Self {
+        Self { read: AtomicPtr::new(read_slowly as Read as *mut ()), counters: AtomicPtr::new(ptr::null_mut()) }
+    }
+}
+
+fn slow_down(slots: &Slots) {
+    slots.iter().for_each(|slot| slot.read.store(read_slowly as Read as *mut (), Relaxed));
+}
+
+impl Open {
+    /// Closes what a fini has ended, and tries each event that it has not tried.
+    fn catch_up(&mut self) {
+        let (mut list, own) = (lock(&LIST), Listed(SLOTS.with(ptr::from_ref)));
+        let changes = CHANGES.load(Relaxed);
+        if std::mem::replace(&mut self.changes, changes) >> 32 != changes >> 32 {
+            self.events.clear();
+        }
+        let Some(names) = &list.events else { return };
+        self.events.reserve_exact(MAX_EVENTS - self.events.len());
+        let opened = names.iter().skip(self.events.len()).map(|name| Ok(Counters::open(&[name])?));
+        self.events.extend(opened);
+        SLOTS.with(|slots| {
+            for (slot, counters) in slots.iter().zip(&mut self.events) {
+                let Ok(counters) = counters else { continue };
+                slot.counters.store(counters, Relaxed);
+                slot.read.store(read_quickly as Read as *mut (), Relaxed);
+            }
+        });
+        if !list.threads.contains(&own) {
+            list.threads.push(own);
+        }
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        lock(&LIST).threads.retain(|listed| *listed != Listed(SLOTS.with(ptr::from_ref)));
+        SLOTS.with(slow_down);
+    }
+}
+
+unsafe extern "C" fn read_quickly(counters: *mut Counters, _: c_uint) -> u64 {
+    // SAFETY: they are in the calling thread's `OPEN`, which slows the slots down before it lets go of them.
+    unsafe { (*counters).read(0) }.unwrap_or_else(|| missed())
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn missed() -> u64 {
+    refuse(libc::EAGAIN, &c"the counter has been off the PMU, or this is a forked child");
+    0
+}
+
+extern "C" fn read_slowly(_: *mut Counters, index: c_uint) -> u64 {
+    let mut count = 0;
+    let read = |open: &RefCell<Open>| {
+        let mut open = open.borrow_mut();
+        if open.changes != CHANGES.load(Relaxed) {
+            open.catch_up();
+        }
+        let unknown = Failure::fixed(libc::EINVAL, c"rte_pmu_add_event has returned no such index");
+        let counters = open.events.get_mut(index as usize).ok_or(unknown)?.as_mut().map_err(|why| why.clone())?;
+        count = counters.read(0).unwrap_or_else(|| missed());
+        Ok(0)
+    };
+    guarded(|| OPEN.try_with(read).unwrap_or(Err(Failure::fixed(libc::ESRCH, c"the thread is ending"))));
+    count
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pmuscope_pmu_slots() -> *const Slots {
+    SLOTS.with(ptr::from_ref)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pmuscope_pmu_init() -> c_int {
+    lock(&LIST).events.get_or_insert_default();
+    0
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmuscope_pmu_add_event(name: *const c_char) -> c_int {
+    guarded(|| {
+        // SAFETY: the caller's promise.
+        let (name, mut list) = (unsafe { text("the event's name", name) }?, lock(&LIST));
+        let events = list.events.as_mut().ok_or(NOT_INITIALISED)?;
+        if let Some(index) = events.iter().position(|event| event == name) {
+            return Ok(index as c_int);
+        }
+        if events.len() == MAX_EVENTS {
+            return Err(Failure::new(
+                libc::ENOSPC,
+                format!("cannot add `{name:.255}`: the limit is {MAX_EVENTS} events"),
+            ));
+        }
+        // A read cannot say why it fails, so this is the place to find out. DPDK has one errno for every such name.
+        Counters::open(&[name]).map_err(|error| Failure::new(libc::ENODEV, error))?;
+        events.push(name.to_owned());
+        CHANGES.fetch_add(1, Relaxed);
+        Ok(events.len() as c_int - 1)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pmuscope_pmu_fini() {
+    guarded(|| {
+        let mut list = lock(&LIST);
+        list.events = None;
+        CHANGES.store((CHANGES.load(Relaxed) | u64::from(u32::MAX)) + 1, Relaxed);
+        // SAFETY: see `Listed`.
+        std::mem::take(&mut list.threads).into_iter().for_each(|Listed(slots)| slow_down(unsafe { &*slots }));
+        drop(list);
+        let _ = OPEN.try_with(|open| open.borrow_mut().catch_up());
+        Ok(0)
+    });
+}

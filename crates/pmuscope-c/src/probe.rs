@@ -1,0 +1,146 @@
+//! Probes. C has the address of a worker's state, and the [`Probe`] that owns it waits here.
+
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::ffi::{c_char, c_int};
+use std::hint::black_box;
+use std::sync::Mutex;
+
+use pmuscope::Probe;
+use pmuscope::embed::{self, Caller, Mistake, RawProbe, Rehearsal, Unbalanced};
+
+use crate::boundary::{guarded, lock, refuse, text};
+use crate::plugin;
+use crate::session::{self, Handle};
+
+struct Open {
+    _probe: Probe,
+    /// Whether the plug-in has been told of it.
+    is_lent: bool,
+}
+
+// SAFETY: it is only kept and dropped. A probe that is dropped on another thread leaves its own thread's state alone.
+unsafe impl Send for Open {}
+
+static PROBES: Mutex<BTreeMap<usize, Open>> = Mutex::new(BTreeMap::new());
+
+/// # Safety
+/// `name` is null or a string, and the caller's rehearsal only uses the probe that it is given.
+pub(crate) unsafe fn open(handle: Handle, name: *const c_char, caller: Caller) -> RawProbe {
+    let mut opened = RawProbe::NULL;
+    guarded(|| {
+        // SAFETY: the caller's promise.
+        let (session, name) = (session::find(handle)?, unsafe { text("the thread name", name) }?);
+        let plugin = plugin::hooks().filter(|_| !caller.is_plugin && session::is_shared(handle));
+        // The plug-in's own probe on this thread must give its counters back first.
+        plugin.inspect(|plugin| (plugin.opening)());
+        let (probe, raw) = embed::probe(&session, name, caller)?;
+        lock(&PROBES).insert(raw.address(), Open { _probe: probe, is_lent: plugin.is_some() });
+        plugin.inspect(|plugin| (plugin.opened)(raw));
+        opened = raw;
+        Ok(0)
+    });
+    opened
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmuscope_probe_open(handle: Handle, name: *const c_char) -> RawProbe {
+    // SAFETY: the caller's promise.
+    unsafe { pmuscope_probe_open_rehearsed(handle, name, None) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmuscope_probe_open_rehearsed(
+    handle: Handle,
+    name: *const c_char,
+    rehearse: Option<Rehearsal>,
+) -> RawProbe {
+    // SAFETY: the caller's promise.
+    unsafe { open(handle, name, Caller { rehearse: rehearse.unwrap_or(rehearse_calls), is_plugin: false }) }
+}
+
+/// The header's rehearsal, for a caller that has no header and calls the functions.
+unsafe extern "C" fn rehearse_calls(probe: RawProbe, node: c_int, rounds: u32, is_nested: c_int) {
+    let begin: unsafe extern "C" fn(RawProbe) = black_box(pmuscope_begin);
+    let lap: unsafe extern "C" fn(RawProbe, c_int, u32) = black_box(pmuscope_lap);
+    let enter: unsafe extern "C" fn(RawProbe, c_int) -> c_int = black_box(pmuscope_enter);
+    let leave: unsafe extern "C" fn(RawProbe, c_int, u32) -> c_int = black_box(pmuscope_leave);
+    // SAFETY: the library passes the calling thread's probe.
+    unsafe {
+        let empty_scope = || enter(probe, node + 1) + leave(probe, node + 1, 0);
+        for _ in 0..if is_nested == 0 { rounds } else { 0 } {
+            begin(probe);
+            lap(probe, node, 0);
+        }
+        for _ in 0..if is_nested == 0 { 0 } else { rounds } {
+            begin(probe);
+            empty_scope();
+            lap(probe, node + 2, 0);
+            empty_scope();
+            empty_scope();
+            lap(probe, node + 3, 0);
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pmuscope_probe_close(probe: RawProbe) {
+    guarded(|| {
+        let closed = lock(&PROBES).remove(&probe.address());
+        if let Some(plugin) = plugin::hooks().filter(|_| closed.as_ref().is_some_and(|closed| closed.is_lent)) {
+            (plugin.closing)(probe);
+        }
+        Ok(0)
+    });
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmuscope_begin(probe: RawProbe) {
+    // SAFETY: the caller's promise, here and below.
+    unsafe { probe.begin() }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmuscope_lap(probe: RawProbe, node: c_int, packets: u32) {
+    // SAFETY: as above.
+    unsafe { probe.lap(node, packets, false) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmuscope_idle(probe: RawProbe, node: c_int) {
+    // SAFETY: as above.
+    unsafe { probe.lap(node, 0, true) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmuscope_enter(probe: RawProbe, node: c_int) -> c_int {
+    // SAFETY: as above.
+    unsafe { probe.enter(node) }.map_or_else(report, |()| 0)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmuscope_leave(probe: RawProbe, node: c_int, packets: u32) -> c_int {
+    // SAFETY: as above.
+    unsafe { probe.leave(node, packets, false) }.map_or_else(report, |()| 0)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmuscope_leave_idle(probe: RawProbe, node: c_int) -> c_int {
+    // SAFETY: as above.
+    unsafe { probe.leave(node, 0, true) }.map_or_else(report, |()| 0)
+}
+
+#[inline(always)]
+fn report(mistake: Mistake) -> c_int {
+    match mistake {
+        Mistake::NoSuchNode => refuse(libc::EINVAL, &c"the session has no node with that id"),
+        Mistake::Unbalanced(Unbalanced::TooDeep) => refuse(libc::EOVERFLOW, &c"scopes nest 32 deep at most"),
+        Mistake::Unbalanced(Unbalanced::NotEntered) => {
+            refuse(libc::ENOENT, &c"that node has not been entered since the last begin")
+        }
+        Mistake::Unbalanced(Unbalanced::InnerOpen) => {
+            refuse(libc::EBUSY, &c"scopes inside this one were still open, and have ended with no packets")
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Sessions. A handle is a number that is never used again, so one that has been closed is an error and no crash.
+
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr;
+use std::sync::{Arc, Mutex};
+
+use pmuscope::{Options, Session, embed};
+use pmuscope_events::Problem;
+
+use crate::boundary::{Failure, c_string, guarded, lock, null, place_for, text};
+
+/// A `struct pmuscope_session *`.
+pub(crate) type Handle = *mut c_void;
+
+/// `PMUSCOPE_REPLY_SIZE`.
+const REPLY_SIZE: usize = 16_385;
+
+struct Sessions {
+    open: BTreeMap<usize, Arc<Session>>,
+    last_handle: usize,
+    /// The plug-in's, which every open joins and only the plug-in closes.
+    shared: Option<usize>,
+}
+
+static SESSIONS: Mutex<Sessions> = Mutex::new(Sessions { open: BTreeMap::new(), last_handle: 0, shared: None });
+
+impl Sessions {
+    fn add(&mut self, options: Options) -> Result<usize, Failure> {
+        let session = Session::open(options)?;
+        self.last_handle += 1;
+        self.open.insert(self.last_handle, session.into());
+        Ok(self.last_handle)
+    }
+
+    /// A forked child has none.
+    fn shared(&self) -> Option<usize> {
+        self.shared.filter(|handle| embed::is_own(&self.open[handle]))
+    }
+}
+
+pub(crate) fn find(handle: Handle) -> Result<Arc<Session>, Failure> {
+    let missing = || match handle.is_null() {
+        true => null("the session"),
+        false => Failure::fixed(libc::EBADF, c"the session has been closed"),
+    };
+    lock(&SESSIONS).open.get(&handle.addr()).cloned().ok_or_else(missing)
+}
+
+pub(crate) fn is_shared(handle: Handle) -> bool {
+    lock(&SESSIONS).shared() == Some(handle.addr())
+}
+
+/// Makes the application's first session the shared one, or else a new one.
+pub(crate) fn share() -> Result<Handle, Failure> {
+    let mut sessions = lock(&SESSIONS);
+    if sessions.shared().is_some() {
+        return Err(Failure::fixed(libc::EBUSY, c"another copy of the plug-in has attached"));
+    }
+    let first = sessions.open.iter().find(|(_, session)| embed::is_own(session)).map(|(handle, _)| *handle);
+    let handle = first.map_or_else(|| sessions.add(Options::default()), Ok)?;
+    sessions.shared = Some(handle);
+    Ok(ptr::without_provenance_mut(handle))
+}
+
+pub(crate) fn close(session: &Session) -> Result<c_int, Failure> {
+    session.close().map(|_| 0).map_err(|error| Failure::new(libc::EIO, error))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmuscope_session_open(flags: *const c_char, out: *mut Handle) -> c_int {
+    guarded(|| {
+        // SAFETY: the caller's promise.
+        let (out, flags) = unsafe { (place_for(out)?, if flags.is_null() { "" } else { text("the options", flags)? }) };
+        let (options, mut sessions) = (flags.parse::<Options>()?, lock(&SESSIONS));
+        let handle = match sessions.shared() {
+            Some(shared) if options != Options::default() => {
+                let unused = Problem::new(format!("`{flags:.200}` has no effect: the plug-in had opened the session"));
+                let fix = "open it before rte_eal_init, or give these options to `pmuscope run`";
+                embed::note(&sessions.open[&shared], unused.fix(fix));
+                shared
+            }
+            Some(shared) => shared,
+            None => sessions.add(options)?,
+        };
+        *out = ptr::without_provenance_mut(handle);
+        Ok(0)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pmuscope_session_close(handle: Handle) -> c_int {
+    guarded(|| {
+        let session = find(handle)?;
+        let mut sessions = lock(&SESSIONS);
+        if sessions.shared == Some(handle.addr()) {
+            return Ok(0);
+        }
+        sessions.open.remove(&handle.addr());
+        drop(sessions);
+        close(&session)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmuscope_node(handle: Handle, name: *const c_char) -> c_int {
+    // SAFETY: the caller's promise.
+    guarded(|| Ok(embed::node_id(&*find(handle)?, unsafe { text("the node name", name) }?)? as c_int))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmuscope_snapshot_json(handle: Handle, out: *mut *mut c_char) -> c_int {
+    guarded(|| {
+        // SAFETY: the caller's promise.
+        let out = unsafe { place_for(out) }?;
+        let json = c_string(find(handle)?.snapshot().to_json());
+        // SAFETY: it is a string.
+        *out = unsafe { libc::strdup(json.as_ptr()) };
+        if out.is_null() { Err(Failure::fixed(libc::ENOMEM, c"there is no memory for the snapshot")) } else { Ok(0) }
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmuscope_telemetry(
+    handle: Handle,
+    request: *const c_char,
+    out: *mut c_char,
+    size: usize,
+) -> c_int {
+    guarded(|| {
+        if request.is_null() || out.is_null() {
+            return Err(null("the request or the place for its reply"));
+        }
+        // Finding this out afterwards would lose the reply to a command that has been carried out.
+        if size < REPLY_SIZE {
+            return Err(Failure::fixed(libc::ERANGE, c"a reply needs PMUSCOPE_REPLY_SIZE bytes"));
+        }
+        let mut reply = String::new();
+        // SAFETY: the caller's promise.
+        embed::answer(&*find(handle)?, unsafe { CStr::from_ptr(request) }.to_bytes(), &mut reply);
+        let length = reply.len().min(size - 1);
+        // SAFETY: the caller has promised `size` bytes.
+        unsafe {
+            out.copy_from_nonoverlapping(reply.as_ptr().cast(), length);
+            out.add(length).write(0);
+        }
+        Ok(length as c_int)
+    })
+}

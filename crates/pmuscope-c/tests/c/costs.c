@@ -1,0 +1,73 @@
+/* Prints what each call costs in instructions, as JSON, by the method of the Rust benchmark. */
+
+#include <linux/perf_event.h>
+#include <sys/syscall.h>
+
+#include <pmuscope/compat/rte_pmu.h>
+
+#include "check.h"
+
+#define FOUR "cycles,instructions,stall_frontend,stall_backend"
+
+static int oracle;
+
+static uint64_t instructions(void)
+{
+	uint64_t count;
+
+	CHECK(read(oracle, &count, sizeof(count)) == sizeof(count));
+	return count;
+}
+
+/* The difference between 200 calls and 100, less the loop's 2 each. The barrier keeps checks inside the loop. */
+#define PRINT_COST(name, ...) \
+	do { \
+		uint64_t least[2] = { UINT64_MAX, UINT64_MAX }; \
+		for (int try = 0; try < 10; try++) { \
+			uint64_t before = instructions(), calls = 100 + try % 2 * 100, count; \
+			__asm__("" : "+r"(calls)); \
+			do { \
+				__VA_ARGS__; \
+				__asm__ volatile("" : : : "memory"); \
+			} while (--calls); \
+			count = instructions() - before; \
+			least[try % 2] = count < least[try % 2] ? count : least[try % 2]; \
+		} \
+		printf("[\"%s\", %lu]\n", name, (least[1] - least[0] + 50) / 100 - 2); \
+	} while (0)
+
+static __attribute__((noinline)) void laps(const char *options, const char *lap, const char *scope)
+{
+	struct pmuscope_session *session;
+	struct pmuscope_probe *probe;
+	int node;
+
+	CHECK(pmuscope_session_open(options, &session) == 0 && (node = pmuscope_node(session, "node")) >= 0);
+	probe = pmuscope_probe_open(session, "worker");
+	pmuscope_begin(probe);
+	PRINT_COST(lap, __asm__("" : "+r"(probe), "+r"(node)); pmuscope_lap(probe, node, 32));
+	PRINT_COST(scope, pmuscope_enter(probe, node); pmuscope_leave(probe, node, 32));
+	pmuscope_probe_close(probe);
+	pmuscope_session_close(session);
+}
+
+int main(void)
+{
+	struct perf_event_attr attr = { .size = sizeof(attr), .config = PERF_COUNT_HW_INSTRUCTIONS };
+	struct pmuscope_counters *counters;
+	uint64_t value;
+
+	CHECK((oracle = syscall(SYS_perf_event_open, &attr, 0, -1, -1, 0)) >= 0);
+	laps("-e " FOUR, "pmuscope_lap", "enter and leave");
+	laps("--off", "pmuscope_lap, counting off", "enter and leave, counting off");
+
+	CHECK(pmuscope_counters_open(FOUR, &counters) == 0);
+	PRINT_COST("pmuscope_counters_read", pmuscope_counters_read(counters, 1, &value));
+	pmuscope_counters_close(counters);
+
+	CHECK(rte_pmu_init() == 0 && rte_pmu_add_event("cpu_cycles") == 0 && rte_pmu_add_event("inst_retired") == 1);
+	CHECK(rte_pmu_add_event("stall_frontend") == 2 && rte_pmu_add_event("stall_backend") == 3 && rte_pmu_read(1));
+	PRINT_COST("rte_pmu_read", __asm__ volatile("" : : "r"(rte_pmu_read(1))));
+	rte_pmu_fini();
+	return 0;
+}

@@ -1,0 +1,118 @@
+//! Other kinds of program under `run`. `forward.c` is one that counts its own packets.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use pmuscope_lab::needs::eventually;
+
+use crate::support::*;
+use crate::{compile, eal, host};
+
+struct Forward(Child);
+
+impl Forward {
+    fn start(mut launcher: Command, program: &Path) -> Self {
+        let args = format!("--no-huge --no-pci --no-shconf {}", eal("--vdev net_null0"));
+        launcher.arg(program).args(args.split(' ')).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Self(launcher.spawn().unwrap())
+    }
+
+    /// The packets so far.
+    fn order(&mut self, line: &str) -> u64 {
+        writeln!(self.0.stdin.as_mut().unwrap(), "{line}").unwrap();
+        BufReader::new(self.0.stdout.as_mut().unwrap()).lines().find_map(|line| line.unwrap().parse().ok()).unwrap()
+    }
+
+    /// What it has logged.
+    fn end(self) -> String {
+        let output = self.0.wait_with_output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stderr).unwrap()
+    }
+}
+
+fn forward(host: &Host, linking: &str, flags: &[&str]) -> PathBuf {
+    compile(host, &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/dpdk/forward.c"), linking, flags)
+}
+
+#[test]
+fn nodes_that_are_placed_by_hand_join_the_session() {
+    let Some((host, _turn)) = host() else { return };
+    let [include, lib] = ["include", "lib"].map(|dir| host.prefix.join(dir).display().to_string());
+    let flags = ["-DBY_HAND", "-I", &include, "-L", &lib, "-lpmuscope", &format!("-Wl,-rpath,{lib}")];
+    let program = forward(&host, "--cflags --libs", &flags);
+    for (variable, name) in [("EARLY", "mine"), ("LATE", "forward")] {
+        let mut launcher = host.pmuscope("run --sample 2 --output run.json --");
+        launcher.env(variable, "1");
+        let mut application = Forward::start(launcher, &program);
+        let total = application.order("");
+        let listed: serde_json::Value = serde_json::from_str(&succeed(&mut host.pmuscope("list apps --json"))).unwrap();
+        application.end();
+        let snapshot = host.json("run.json");
+        assert_eq!((snapshot["app"].as_str(), listed.to_string().matches("\"pid\"").count()), (Some(name), 1));
+        for node in ["input", "output", "rx.0.0", "tx.0.0"] {
+            assert_eq!(calls_packets_and_idle(row(&snapshot, "by-hand", node)), [1000, total, 0], "{node}");
+        }
+        // Before and after the application's probe, the thread has the plug-in's.
+        assert_eq!(["rx.0.0", "app"].map(|node| packets(&snapshot, "lcore-0", node)), [9, 9]);
+        assert_eq!(snapshot["notes"].to_string().contains("`--name mine` has no effect"), variable == "LATE");
+    }
+}
+
+#[test]
+fn a_driver_that_changes_its_function_is_wrapped_again_and_the_gap_is_noted() {
+    let Some((host, _turn)) = host() else { return };
+    let mut application = Forward::start(host.pmuscope("run --"), &forward(&host, "--cflags --libs", &[]));
+    let pid = application.0.id();
+    application.order("");
+    assert!(!host.show(pid)["notes"].to_string().contains("port 0"));
+    let before = application.order("swap");
+    let noted =
+        host.show_when(pid, |snapshot| snapshot["notes"].to_string().contains("port 0 got new burst functions"));
+    let total = application.order("");
+    let snapshot = host.show(pid);
+    assert_eq!(packets(&snapshot, "lcore-0", "rx.0.0") - packets(&noted, "lcore-0", "rx.0.0"), total - before);
+    assert_eq!(packets(&snapshot, "lcore-0", "tx.0.0"), total);
+    application.end();
+}
+
+#[test]
+fn a_static_application_is_attached_late_if_it_exports_its_symbols() {
+    let Some((host, _turn)) = host() else { return };
+    let libraries = "net_null mempool_ring bus_vdev ethdev net meter mbuf mempool ring eal telemetry kvargs".split(' ');
+    let libraries: Vec<String> = libraries.map(|name| format!("-l:librte_{name}.a")).collect();
+    let link = |exports: &str| {
+        let flags = [exports, "-Wl,--whole-archive"].into_iter().chain(libraries.iter().map(String::as_str));
+        let others = ["-Wl,--no-whole-archive", "-lnuma", "-lbsd", "-lm", "-ldl", "-pthread"];
+        forward(&host, "--cflags", &flags.chain(others).collect::<Vec<_>>())
+    };
+    let mut application = Forward::start(host.pmuscope("run --output run.json --"), &link("-Wl,--export-dynamic"));
+    let pid = application.0.id();
+    let (before, counted) = eventually("the wrappers", || {
+        let total = application.order("");
+        Some((total, packets(&host.show(pid), "lcore-0", "rx.0.0"))).filter(|(_, counted)| *counted > 0)
+    });
+    let total = application.order("");
+    assert_mentions(application.end(), &["pmuscope: attached late"]);
+    assert_eq!(packets(&host.json("run.json"), "lcore-0", "rx.0.0") - counted, total - before);
+
+    let mut application = Forward::start(host.pmuscope("run --"), &link("-Wl,--no-export-dynamic"));
+    assert_eq!(application.order(""), 32_000);
+    assert_mentions(application.end(), &["pmuscope: counting nothing", "--export-dynamic"]);
+}
+
+#[test]
+fn any_other_program_runs_as_it_is_and_is_named() {
+    let Some(host) = Host::new() else { return };
+    let output = host.pmuscope("run --output run.json -- sh -c").arg("echo $0; exit 7").arg("a b").output().unwrap();
+    assert_eq!((output.status.code(), output.stdout.as_slice()), (Some(7), b"a b\n".as_slice()));
+    let said = String::from_utf8(output.stderr).unwrap();
+    assert!(said.starts_with("pmuscope: `sh` is not a DPDK application") && said.lines().count() == 1, "{said}");
+    assert_eq!(std::fs::read_dir(host.path("")).unwrap().count(), 0);
+
+    let output = host.pmuscope("run -- no-such-program").output().unwrap();
+    assert_eq!(output.status.code(), Some(127));
+    assert_mentions(String::from_utf8_lossy(&output.stderr), &["cannot run `no-such-program`"]);
+    assert_eq!(host.pmuscope("run --sample 4").output().unwrap().status.code(), Some(2));
+}

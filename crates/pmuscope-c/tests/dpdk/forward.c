@@ -1,0 +1,86 @@
+/*
+ * Forwards 1,000 bursts on port 0 for each line of its input, and prints the packets so far. With BY_HAND it has nodes
+ * of its own, in a session that it opens before DPDK starts if the variable EARLY is set. The line "swap" first changes
+ * the port's receive function, as some drivers do.
+ */
+
+#include <dlfcn.h>
+
+#include <rte_eal.h>
+#include <rte_ethdev.h>
+
+#ifdef BY_HAND
+#include <pmuscope.h>
+#endif
+
+static eth_rx_burst_t driver;
+
+static uint16_t other_driver(void *queue, struct rte_mbuf **packets, uint16_t count)
+{
+	return driver(queue, packets, count);
+}
+
+static void start_port(void)
+{
+	struct rte_mempool *pool = rte_pktmbuf_pool_create("pool", 1023, 0, 0, RTE_MBUF_DEFAULT_BUF_SIZE, SOCKET_ID_ANY);
+	struct rte_eth_conf configuration = { 0 };
+
+	if (!pool || rte_eth_dev_configure(0, 1, 1, &configuration) ||
+	    rte_eth_rx_queue_setup(0, 0, 128, SOCKET_ID_ANY, NULL, pool) ||
+	    rte_eth_tx_queue_setup(0, 0, 128, SOCKET_ID_ANY, NULL) || rte_eth_dev_start(0))
+		rte_exit(1, "cannot start the port\n");
+}
+
+int main(int argc, char **argv)
+{
+	struct rte_mbuf *packets[32];
+	unsigned long total = 0;
+	char line[16];
+#ifdef BY_HAND
+	struct pmuscope_session *session = NULL;
+	struct pmuscope_probe *probe;
+	int input, output;
+
+	if (getenv("EARLY"))
+		pmuscope_session_open("--name mine", &session);
+#endif
+	if (rte_eal_init(argc, argv) < 0)
+		return 1;
+	start_port();
+#ifdef BY_HAND
+	/* This gives the thread a probe of the plug-in's first. */
+	rte_pktmbuf_free_bulk(packets, rte_eth_rx_burst(0, 0, packets, 7));
+	if (!session)
+		pmuscope_session_open("--name mine", &session);
+	input = pmuscope_node(session, "input");
+	output = pmuscope_node(session, "output");
+	probe = pmuscope_probe_open(session, "by-hand");
+#endif
+	while (fgets(line, sizeof(line), stdin)) {
+		if (strcmp(line, "swap\n") == 0) {
+			/* DPDK's record of a device starts with the driver's own function. */
+			driver = *(eth_rx_burst_t *)dlsym(RTLD_DEFAULT, "rte_eth_devices");
+			rte_eth_fp_ops[0].rx_pkt_burst = other_driver;
+		}
+		for (int burst = 0; burst < 1000; burst++) {
+#ifdef BY_HAND
+			pmuscope_begin(probe);
+#endif
+			const uint16_t count = rte_eth_rx_burst(0, 0, packets, 32);
+#ifdef BY_HAND
+			pmuscope_lap(probe, input, count);
+			PMUSCOPE_SCOPE(scope, probe, output);
+			scope.packets = count;
+#endif
+			total += rte_eth_tx_burst(0, 0, packets, count);
+		}
+		printf("%lu\n", total);
+		fflush(stdout);
+	}
+#ifdef BY_HAND
+	pmuscope_probe_close(probe);
+	rte_pktmbuf_free_bulk(packets, rte_eth_rx_burst(0, 0, packets, 2));
+	pmuscope_session_close(session);
+#endif
+	return rte_eal_cleanup();
+}

@@ -1,0 +1,54 @@
+//! The plug-in, in Debian's DPDK on virtual devices.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod applications;
+mod graph;
+mod testpmd;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pmuscope_lab::kernel::allowed_cpus;
+use pmuscope_lab::needs::{program, two_cpus};
+
+use self::support::{Host, succeed};
+
+/// A host with DPDK. Each application spins on a CPU, so they take turns.
+fn host() -> Option<(Host, MutexGuard<'static, ()>)> {
+    static TURN: Mutex<()> = Mutex::new(());
+    let host = Host::new().filter(|_| two_cpus() && program("dpdk-testpmd").is_some())?;
+    Some((host, TURN.lock().unwrap_or_else(PoisonError::into_inner)))
+}
+
+/// The EAL's options for two lcores and these devices.
+fn eal(devices: &str) -> String {
+    let cpus = allowed_cpus();
+    format!("--lcores 0@{},1@{} -m 256 {devices}", cpus[0], cpus[1])
+}
+
+/// Compiles a DPDK application. `linking` is for pkg-config, and the flags follow what that gives.
+fn compile(host: &Host, source: &Path, linking: &str, flags: &[&str]) -> PathBuf {
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(source.file_stem().unwrap());
+    let dpdk = succeed(host.command("pkg-config").args(linking.split(' ')).arg("libdpdk"));
+    let mut compiler = host.command("gcc");
+    compiler
+        .args(["-O1", "-D_GNU_SOURCE", "-DALLOW_EXPERIMENTAL_API", "-o"])
+        .args([&program, source])
+        .args(dpdk.split_whitespace());
+    succeed(compiler.args(flags));
+    program
+}
+
+/// A capture of UDP packets, each to the next of these addresses.
+fn write_capture(path: &Path, packets: usize, destinations: &[[u8; 4]]) {
+    let mut file: Vec<u8> = [0xa1b2_c3d4_u32, 0x0004_0002, 0, 0, 65_535, 1].map(u32::to_le_bytes).concat();
+    for destination in destinations.iter().cycle().take(packets) {
+        file.extend([0, 0, 60, 60].map(u32::to_le_bytes).concat());
+        let ethernet = [2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 2, 8, 0];
+        let ip = [0x45, 0, 0, 46, 0, 0, 0, 0, 64, 17, 0, 0, 192, 0, 2, 1];
+        file.extend([&ethernet[..], &ip, destination, &[0, 9, 0, 9, 0, 26], &[0; 20]].concat());
+    }
+    std::fs::write(path, file).unwrap();
+}

@@ -1,0 +1,82 @@
+//! `pmuscope.h`.
+
+use pmuscope_lab::require;
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn laps_and_scopes_get_their_own_page_faults() {
+    require!(perf_events);
+    let Some(printed) = case("api", "faults") else { return };
+    let snapshot = &printed[0];
+    assert_eq!(snapshot["app"], "api");
+    for (node, totals, faults) in
+        [("rx", [10, 320, 10], 70), ("route", [10, 160, 10], 110), ("lookup", [20, 40, 0], 70)]
+    {
+        let row = row(snapshot, "w", node);
+        assert_eq!(calls_packets_and_idle(row), totals, "{node}");
+        assert_eq!(
+            row["events"]["page-faults"],
+            json!({"status": "exact", "value": faults, "coverage": 1.0}),
+            "{node}"
+        );
+    }
+    assert_eq!(row(snapshot, "w", "rx")["idle"]["events"]["page-faults"]["value"], 10);
+}
+
+#[test]
+fn the_cost_of_the_c_calls_is_what_is_subtracted() {
+    require!(pmu);
+    let Some(printed) = case("api", "instructions") else { return };
+    for (node, expected, stretches) in [("rx", 200, 1), ("route", 2000, 2), ("lookup", 20, 1)] {
+        let per_call = row(&printed[0], "w", node)["events"]["instructions"]["value"].as_f64().unwrap() / 1000.0;
+        assert!((per_call - f64::from(expected)).abs() <= 4.0 * f64::from(stretches), "{node}: {per_call}");
+    }
+}
+
+#[test]
+fn null_pointers_and_bad_text_are_refused_with_the_reason() {
+    case("api", "null_pointers");
+    case("api", "bad_text");
+}
+
+#[test]
+fn an_id_that_was_never_given_out_gets_a_row_and_a_note() {
+    let Some(printed) = case("api", "bad_ids") else { return };
+    assert_eq!(calls_packets_and_idle(row(&printed[0], "w", "rx")), [1, 32, 0]);
+    assert_eq!(calls_packets_and_idle(row(&printed[0], "w", "(another session's)")), [14, 77, 7]);
+    assert_mentions(&printed[0]["notes"], &["another session, or to none"]);
+}
+
+#[test]
+fn unbalanced_scopes_lose_only_their_own_packets() {
+    let Some(printed) = case("api", "unbalanced") else { return };
+    for (node, totals) in [("rx", [32, 1, 0]), ("route", [1, 32, 0]), ("lookup", [1, 0, 0])] {
+        assert_eq!(calls_packets_and_idle(row(&printed[0], "w", node)), totals, "{node}");
+    }
+    assert_mentions(&printed[0]["notes"], &["not left in order"]);
+}
+
+#[test]
+fn a_probe_outlives_its_thread_and_its_session_and_is_inert_in_a_child() {
+    let Some(printed) = case("api", "lifetimes") else { return };
+    assert_eq!(packets(&printed[0], "w", "rx"), 2);
+}
+
+#[test]
+fn the_dispatcher_steers_and_answers() {
+    let Some(printed) = case("api", "telemetry") else { return };
+    let [start, stats, refused, unknown, snapshot] = printed.try_into().unwrap();
+    assert_eq!(start, json!({"/pmu/start": {"epoch": 2, "counting": 1, "threads": 1, "pending": 1}}));
+    assert_eq!(stats["/pmu/stats"]["rows"]["0"]["packets"], 32);
+    assert_mentions(&refused["/pmu/start"]["error"], &["--sample"]);
+    assert_eq!((unknown, &snapshot["epoch"]), (json!({"/nothing": null}), &json!(2)));
+}
+
+#[test]
+fn raw_counters_count() {
+    require!(perf_events);
+    let Some(printed) = case("api", "counters") else { return };
+    assert_eq!(printed, [json!([25, 25])]);
+}

@@ -1,0 +1,8 @@
+//! The C library as it is installed, on this machine and in the lab. The C programs are in `tests/c`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod api;
+mod costs;
+mod rte_pmu;

@@ -1,0 +1,146 @@
+//! `run`: becomes a command that has the DPDK plug-in preloaded. So its pid, signals and status are the command's own.
+//!
+//! Nothing that goes wrong here keeps the command from running.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use object::{Object, ObjectSymbol, ReadCache};
+use pmuscope_events::{Problem, printable};
+use rustix::process::{getegid, geteuid};
+
+use crate::options::SessionFlags;
+
+const PLUGIN: &str = "libpmuscope-dpdk.so";
+const EAL_INIT: &[u8] = b"rte_eal_init";
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The application and its arguments, or a command that starts it.
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    session: SessionFlags,
+}
+
+/// What a program has of DPDK.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Dpdk {
+    None,
+    Hidden,
+    Reachable,
+}
+
+pub(crate) fn run(Args { command: words, session }: &Args) -> ExitCode {
+    let mut command = Command::new(&words[0]);
+    match plugin().and_then(|plugin| Ok((plugin, options(session)?))) {
+        Ok((plugin, options)) => {
+            let others = std::env::var_os("LD_PRELOAD").filter(|others| !others.is_empty());
+            // A sanitizer's library has to come first.
+            let preload = others.into_iter().chain([plugin.into()]).collect::<Vec<_>>().join(OsStr::new(":"));
+            command.env("LD_PRELOAD", preload).env("PMUSCOPE_RUN", options);
+            doubt(words).inspect(say);
+        }
+        Err(problem) => say(&problem.context("counting nothing")),
+    }
+    ExitCode::from(exec(command, words))
+}
+
+/// Ends the process on a command line that cannot be parsed. If that is a `run` with a command, the command still runs.
+pub(crate) fn despite(error: &clap::Error) -> ! {
+    let mut words = std::env::args_os().skip(1);
+    let is_run = error.use_stderr() && words.next().is_some_and(|word| word == "run");
+    let words: Vec<OsString> = words.skip_while(|word| word != "--").skip(1).collect();
+    let Some(program) = words.first().filter(|_| is_run) else { error.exit() };
+    let text = error.to_string();
+    let reason = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
+    say(&Problem::new(reason).context("counting nothing").fix("see `pmuscope run --help`"));
+    std::process::exit(exec(Command::new(program), &words).into())
+}
+
+/// It returns only if that fails, with the status that a shell would give.
+fn exec(mut command: Command, words: &[OsString]) -> u8 {
+    let error = command.args(&words[1..]).exec();
+    let _ = writeln!(io::stderr(), "error: cannot run `{}`: {error}", shown(&words[0]));
+    if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
+}
+
+fn say(problem: &Problem) {
+    let fix = if problem.fix.is_empty() { String::new() } else { format!(" (fix: {})", printable(&problem.fix)) };
+    let _ = writeln!(io::stderr(), "pmuscope: {}{fix}", printable(&problem.reason));
+}
+
+fn shown(word: impl AsRef<OsStr>) -> impl Display {
+    printable(&word.as_ref().to_string_lossy())
+}
+
+fn plugin() -> Result<PathBuf, Problem> {
+    let program = std::env::current_exe().unwrap_or_default();
+    let beside = || program.ancestors().nth(2).unwrap_or(&program).join("lib").join(PLUGIN);
+    let path = std::env::var_os("PMUSCOPE_PLUGIN").map_or_else(beside, PathBuf::from);
+    let found = path.canonicalize().map_err(|error| {
+        Problem::new(format!("there is no plug-in at {}: {error}", path.display()))
+            .fix("install it with `cargo xtask dist --prefix DIR` and use DIR/bin/pmuscope, or set PMUSCOPE_PLUGIN")
+    })?;
+    if found.as_os_str().as_bytes().iter().any(|byte| b" :".contains(byte)) {
+        let problem = Problem::new(format!("LD_PRELOAD cannot name {}", found.display()));
+        return Err(problem.fix("install it where the path has no space or colon"));
+    }
+    Ok(found)
+}
+
+/// The plug-in checks them, on the host and with the variables that the application ends up with.
+fn options(session: &SessionFlags) -> Result<OsString, Problem> {
+    let words = session.words();
+    let joined = shlex::bytes::try_join(words.iter().map(|word| word.as_bytes()));
+    joined.map(OsString::from_vec).map_err(|error| Problem::new(error.to_string()))
+}
+
+/// Why the command will probably not be counted. Any of its words may be the application, as under `taskset`.
+fn doubt(words: &[OsString]) -> Option<Problem> {
+    // One that is not there gets an error of its own.
+    which::which(&words[0]).ok()?;
+    let programs = words.iter().filter_map(|word| which::which(word).ok());
+    let (dpdk, program) = programs.map(|program| (dpdk_in(&program).unwrap_or(Dpdk::None), program)).max()?;
+    let with_d = "give the application `-d` and the plug-in's path";
+    match dpdk {
+        Dpdk::None => Some(Problem::new(format!(
+            "`{}` is not a DPDK application. It runs as it is, and only one that it starts or loads is counted",
+            shown(&words[0])
+        ))),
+        Dpdk::Hidden => {
+            let problem =
+                Problem::new(format!("counting nothing: `{}` does not export DPDK's symbols", shown(program)));
+            Some(problem.fix("link it with -Wl,--export-dynamic, as `pkg-config --static --libs libdpdk` does"))
+        }
+        Dpdk::Reachable => {
+            let wrapper = words.iter().find(|word| Path::new(word).file_name().is_some_and(|name| name == "sudo"));
+            let raised = wrapper.map(PathBuf::from).or(gains_privileges(&program).then_some(program))?;
+            let reason = format!("counting nothing: `{}` gains privileges, and so drops LD_PRELOAD", shown(raised));
+            Some(Problem::new(reason).fix(format!("run `sudo pmuscope run`, or {with_d}")))
+        }
+    }
+}
+
+fn dpdk_in(program: &Path) -> Option<Dpdk> {
+    let cache = ReadCache::new(File::open(program).ok()?);
+    let file = object::File::parse(&cache).ok()?;
+    let is_eal_init = |symbol: object::Symbol<'_, '_, _>| symbol.name_bytes() == Ok(EAL_INIT);
+    let is_hidden = || file.symbols().any(is_eal_init).then_some(Dpdk::Hidden);
+    file.dynamic_symbols().any(is_eal_init).then_some(Dpdk::Reachable).or_else(is_hidden)
+}
+
+fn gains_privileges(program: &Path) -> bool {
+    let Ok(file) = program.metadata() else { return false };
+    let has_capabilities = rustix::fs::getxattr(program, "security.capability", &mut [0_u8; 64][..]).is_ok();
+    file.mode() & 0o4000 != 0 && file.uid() != geteuid().as_raw()
+        || file.mode() & 0o2000 != 0 && file.gid() != getegid().as_raw()
+        || has_capabilities && !geteuid().is_root()
+}

@@ -1,0 +1,70 @@
+//! What the C library needs beyond the public API. Internal to pmuscope: any release may change it.
+
+use std::time::Duration;
+
+use pmuscope_events::Problem;
+use pmuscope_record::RowId;
+
+pub use crate::probe::worker::foreign::{Caller, Mistake, RawProbe, Rehearsal};
+pub use crate::probe::worker::nest::Unbalanced;
+use crate::{Error, Probe, Session, Snapshot, telemetry};
+
+/// Something that has to know whether a session counts.
+#[derive(Clone, Copy, Debug)]
+pub struct Follower {
+    /// It is called around each start and stop, on the thread that steers.
+    pub follow: extern "C" fn(is_counting: bool),
+    /// And this often on the control thread.
+    pub period: Duration,
+}
+
+/// As [`Session::node`]. Ids count from 0.
+pub fn node_id(session: &Session, name: &str) -> Result<usize, Error> {
+    session.node(name)?;
+    // A forked child can add none, and counts nothing whatever the id.
+    let row = session.roster.segment.find_node(name).unwrap_or(RowId::of_node(0));
+    Ok((row.0 - RowId::of_node(0).0) as usize / 2)
+}
+
+/// As [`Session::probe`], with the address that C knows it by.
+pub fn probe(session: &Session, name: &str, caller: Caller) -> Result<(Probe, RawProbe), Error> {
+    let probe = session.probe_for(name, Some(caller))?;
+    let raw = probe.raw();
+    Ok((probe, raw))
+}
+
+/// Whether this is the process that opened it.
+pub fn is_own(session: &Session) -> bool {
+    session.roster.owner.is_current()
+}
+
+/// Carries out a telemetry request on the calling thread.
+pub fn answer(session: &Session, request: &[u8], reply: &mut String) {
+    if telemetry::answer(&session.roster, request, reply).has_steered {
+        session.roster.ring();
+    }
+}
+
+/// The `/pmu/` commands, and the help for each.
+pub fn commands() -> impl Iterator<Item = (&'static str, &'static str)> {
+    telemetry::commands()
+}
+
+/// Gives a session its one follower, and tells that at once.
+pub fn follow(session: &Session, follower: Follower) {
+    session.roster.follower.get_or_init(|| follower);
+    session.roster.tell_follower();
+    session.roster.ring();
+}
+
+/// Adds a note to every snapshot from now on.
+pub fn note(session: &Session, note: Problem) {
+    if is_own(session) {
+        session.roster.add_note(note);
+    }
+}
+
+/// The first note that says why events are absent.
+pub fn absence(snapshot: &Snapshot) -> Option<String> {
+    snapshot.0.notes.iter().find(|note| !note.absent.is_empty()).map(ToString::to_string)
+}

@@ -1,0 +1,295 @@
+//! Scopes: nodes that nest.
+//!
+//! Each scope cuts the call around it in two. Every such stretch is an ordinary lap, into the spare row for its depth.
+//! When the call ends, that row's sum moves to the node's as one call, less what the cuts have cost. So readers,
+//! histograms and budgets see whole calls, and a call of which any part was missed counts as missed.
+
+use pmuscope_events::MAX_EVENTS;
+use pmuscope_record::{MAX_DEPTH, RowId};
+
+use super::lap::{lap_unsampled, worker};
+use super::{Laps, PerEvent, Shared, Worker};
+
+/// Takes the depth, a node's number, the packets, and whether the call is a lap. The worker is measuring.
+pub(super) type Charge = unsafe extern "C" fn(&mut Worker, usize, u64, u32, bool);
+
+/// How a scope went wrong. The snapshot has a note on it too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unbalanced {
+    /// It lies past the limit, and its cost goes to the scope around it.
+    TooDeep,
+    /// No scope of that node is open.
+    NotEntered,
+    /// Scopes inside it were still open, and have ended with no packets.
+    InnerOpen,
+}
+
+/// The open scopes.
+#[derive(Debug)]
+pub(super) struct Nest {
+    /// It counts those past the limit too.
+    depth: usize,
+    /// The worker's, which is 1 meanwhile so that a `begin` comes by [`close_scopes`].
+    countdown: u64,
+    /// How many scopes have cut the lap or scope under way at each depth. Only a sampled burst counts them.
+    cuts: [u64; MAX_DEPTH + 1],
+    nodes: [u64; MAX_DEPTH],
+    /// Rounds the costs up or down, as a clock may tick less often than once a scope.
+    dither: u8,
+}
+
+/// What a call that is added up here bears beyond the cost of a lap, which the reader subtracts.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct NestExcess {
+    pub(super) in_scope: PerEvent,
+    pub(super) in_lap: PerEvent,
+    /// And this much more for each scope that cuts it.
+    pub(super) per_scope: PerEvent,
+}
+
+impl NestExcess {
+    /// They are in fractions of an event.
+    pub(super) const ONE: u64 = 1 << u8::BITS;
+}
+
+impl Nest {
+    pub(super) const EMPTY: Self =
+        Self { depth: 0, countdown: 0, cuts: [0; MAX_DEPTH + 1], nodes: [0; MAX_DEPTH], dither: 0 };
+
+    /// Whether a lap now would be inside a scope, or has had one inside it.
+    #[inline(always)]
+    pub(super) fn has_scopes(&self) -> bool {
+        self.cuts[0] > 0
+    }
+}
+
+impl Laps {
+    #[inline(always)]
+    pub(in crate::probe) fn enter(&mut self, node: u64) -> Result<(), Unbalanced> {
+        // SAFETY: borrowed exclusively on its own thread, and on.
+        if self.is_on() { unsafe { enter(self.0, node) } } else { Ok(()) }
+    }
+
+    /// As for a lap, an odd number is an idle poll.
+    #[inline(always)]
+    pub(in crate::probe) fn leave(&mut self, node: u64, packets: u32) -> Result<(), Unbalanced> {
+        // SAFETY: as above.
+        if self.is_on() { unsafe { leave(self.0, node, packets) } } else { Ok(()) }
+    }
+
+    /// A lap that costs the same whether or not it has had scopes, and then `begin`.
+    #[inline(always)]
+    pub(super) fn lap_and_begin(&mut self, node: u64, packets: u32) {
+        if self.is_on() && self.worker().is_measuring {
+            // SAFETY: as above.
+            unsafe { end_lap(self.0, node, packets) };
+        } else {
+            self.lap(node, packets);
+        }
+        self.begin();
+    }
+}
+
+/// # Safety
+/// As for [`super::Lap`], here and in the functions below.
+#[inline(never)]
+unsafe fn enter(shared: *mut Shared, node: u64) -> Result<(), Unbalanced> {
+    // SAFETY: the caller's promise.
+    let worker = unsafe { worker(shared) };
+    let depth = worker.nest.depth;
+    worker.nest.depth += 1;
+    let Some(entered) = worker.nest.nodes.get_mut(depth) else { return Err(worker.report(Unbalanced::TooDeep)) };
+    *entered = node;
+    // Every depth takes the same instructions, so that the calibration holds for all.
+    worker.nest.countdown = std::hint::select_unpredictable(depth == 0, worker.countdown, worker.nest.countdown);
+    worker.countdown = 1;
+    if worker.is_measuring {
+        worker.nest.cuts[depth] += 1;
+        worker.lap = Some(lap_among_scopes);
+        // SAFETY: the caller's promise.
+        unsafe { (worker.measure)(shared, worker.node(RowId::stretches(depth)), 0) };
+    }
+    Ok(())
+}
+
+#[inline(never)]
+unsafe fn leave(shared: *mut Shared, node: u64, packets: u32) -> Result<(), Unbalanced> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let worker = worker(shared);
+        let depth = worker.nest.depth;
+        if worker.nest.nodes.get(depth.wrapping_sub(1)) != Some(&(node & !1)) {
+            return leave_out_of_order(shared, node, packets);
+        }
+        worker.nest.depth -= 1;
+        worker.countdown = std::hint::select_unpredictable(depth == 1, worker.nest.countdown, 1);
+        if worker.is_measuring {
+            end_call(shared, depth, node, packets, false);
+        } else {
+            lap_unsampled(shared, node, packets);
+        }
+    }
+    Ok(())
+}
+
+#[cold]
+#[inline(never)]
+unsafe fn leave_out_of_order(shared: *mut Shared, node: u64, packets: u32) -> Result<(), Unbalanced> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let nest = &mut worker(shared).nest;
+        let Some(open) = nest.nodes.get(..nest.depth) else {
+            nest.depth -= 1;
+            return Err(Unbalanced::TooDeep);
+        };
+        let Some(position) = open.iter().rposition(|open| *open == node & !1) else {
+            return Err(worker(shared).report(Unbalanced::NotEntered));
+        };
+        unwind(shared, position + 1);
+        leave(shared, node, packets).and(Err(Unbalanced::InnerOpen))
+    }
+}
+
+/// Ends scopes, with no packets, until `depth` are left.
+#[cold]
+unsafe fn unwind(shared: *mut Shared, depth: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        worker(shared).report(Unbalanced::InnerOpen);
+        worker(shared).nest.depth = worker(shared).nest.depth.min(MAX_DEPTH);
+        for innermost in (depth..worker(shared).nest.depth).rev() {
+            let _ = leave(shared, worker(shared).nest.nodes[innermost], 0);
+        }
+    }
+}
+
+/// Ends the scopes that a `begin` finds open, and says whether they alone had made it turn.
+#[inline(always)]
+pub(super) unsafe fn close_scopes(shared: *mut Shared) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if worker(shared).nest.depth == 0 {
+            return false;
+        }
+        unwind(shared, 0);
+        let countdown = &mut worker(shared).countdown;
+        *countdown = countdown.wrapping_sub(1);
+        *countdown != 0
+    }
+}
+
+pub(super) unsafe extern "C" fn lap_among_scopes(shared: *mut Shared, node: u64, packets: u32) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        end_lap(shared, node, packets);
+        // Read again, so that the next node does not bear the adding up.
+        (worker(shared).measure)(shared, worker(shared).node(RowId::RESTART), 0);
+    }
+}
+
+#[inline(always)]
+unsafe fn end_lap(shared: *mut Shared, node: u64, packets: u32) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        end_call(shared, worker(shared).nest.depth.min(MAX_DEPTH), node, packets, true);
+        let worker = worker(shared);
+        worker.set_sampled(worker.is_measuring);
+    }
+}
+
+/// Measures the last stretch of the call at `depth`, and charges them all. The worker is measuring.
+#[inline(always)]
+unsafe fn end_call(shared: *mut Shared, depth: usize, node: u64, packets: u32, is_lap: bool) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        (worker(shared).measure)(shared, worker(shared).node(RowId::stretches(depth)), 0);
+        (worker(shared).charge)(worker(shared), depth, node, packets, is_lap);
+    }
+}
+
+/// The copy of [`charge`] for a group with so many totals.
+pub(super) fn charge_for(events: usize) -> Charge {
+    match events {
+        1 => charge::<1>,
+        2 => charge::<2>,
+        3 => charge::<3>,
+        4 => charge::<4>,
+        5 => charge::<5>,
+        _ => charge::<0>,
+    }
+}
+
+/// Moves the stretches at `depth` to the node. The group has `N` totals, or any number if that is 0.
+unsafe extern "C" fn charge<const N: usize>(worker: &mut Worker, depth: usize, node: u64, packets: u32, is_lap: bool) {
+    let (stretches, row, (cells, events)) = (RowId::stretches(depth), worker.row(node), worker.cells(false));
+    let events = if N > 0 { N } else { events.min(MAX_EVENTS + 1) };
+    let cuts = std::mem::take(&mut worker.nest.cuts[depth.min(MAX_DEPTH)]);
+    // An odd step goes through every value.
+    worker.nest.dither = worker.nest.dither.wrapping_add(157);
+    let NestExcess { in_scope, in_lap, per_scope } = &worker.nest_excess;
+    let (own, mut totals) = (if is_lap { in_lap } else { in_scope }, PerEvent::default());
+    // SAFETY: see `Worker::cells` and `Worker::row`.
+    unsafe {
+        for event in 0..events {
+            let cost = own[event].wrapping_add(cuts.wrapping_mul(per_scope[event]));
+            let cost = cost.wrapping_add(worker.nest.dither.into()) / NestExcess::ONE;
+            totals[event] = cells.peek(stretches, events, event).1.saturating_sub(cost);
+        }
+        if cells.peek(stretches, events, 0).0 != cuts + 1 {
+            let ticks = worker.has_clock.then(|| totals[events - 1]);
+            return worker.charge_missed(stretches, cuts, row, packets, ticks);
+        }
+        cells.add(row, 1, packets.into(), events, |event| totals[event]);
+        cells.clear(stretches, events);
+        if worker.histogram.is_some() || worker.budget.is_some() {
+            worker.charge_wrapped(row, cuts, packets, std::array::from_fn(|event| totals[event]));
+        }
+    }
+}
+
+impl Worker {
+    /// Does for a call what the laps in `wrap` do.
+    #[inline(never)]
+    fn charge_wrapped(&mut self, row: RowId, cuts: u64, packets: u32, totals: PerEvent) {
+        let (weight, events) = (u64::from(self.sample), self.cells(false).1);
+        // SAFETY: see `Worker::cells` and `Worker::row`. The weighted cells have the same totals as the counted ones.
+        unsafe {
+            self.histogram.inspect(|histogram| histogram.add(row, totals[histogram.event], weight));
+            if let Some(budget) = &mut self.budget {
+                // A lap for each stretch, and the adding up costs about one more.
+                budget.count_laps(row, cuts + 2);
+                let weighted = |event: usize| weight.wrapping_mul(totals[event]);
+                self.weighted.add(row, weight, weight * u64::from(packets), events, weighted);
+            }
+        }
+    }
+
+    /// Charges a call of which the counters missed a part. `ticks` is the time of the other parts.
+    #[cold]
+    #[inline(never)]
+    fn charge_missed(&mut self, stretches: RowId, cuts: u64, row: RowId, packets: u32, ticks: Option<u64>) {
+        let [(counted, events), (off_pmu, clocks)] = [false, true].map(|off_pmu| self.cells(off_pmu));
+        let [whole, missed] = [false, true].map(|off_pmu| self.totals(off_pmu, stretches));
+        // The reader subtracts one such lap. The excess stands for the cost of every other stretch, near enough.
+        let ticks = ticks.map_or(0, |ticks| ticks.wrapping_add(missed.events[0]));
+        // SAFETY: see `Worker::cells` and `Worker::row`.
+        unsafe {
+            if self.slots > 0 && whole.calls + missed.calls == cuts + 1 {
+                off_pmu.add(row, 1, packets.into(), clocks, |_| ticks);
+                self.off_pmu_histogram.inspect(|histogram| histogram.add(row, ticks, self.sample.into()));
+            } else {
+                self.unsampled.add(row, 1, packets.into(), 0, |_| 0);
+            }
+            counted.clear(stretches, events);
+            off_pmu.clear(stretches, clocks);
+        }
+    }
+
+    /// The worker is on.
+    #[cold]
+    fn report(&mut self, mistake: Unbalanced) -> Unbalanced {
+        // SAFETY: see `lap_unsampled`.
+        unsafe { self.unsampled.add(RowId::UNBALANCED, 1, 0, 0, |_| 0) };
+        mistake
+    }
+}

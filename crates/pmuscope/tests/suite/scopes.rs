@@ -1,0 +1,174 @@
+//! Nested nodes.
+
+use pmuscope::{Node, Probe};
+use pmuscope_lab::kernel::usage;
+use pmuscope_lab::oracle::Oracle;
+use pmuscope_lab::require;
+use pmuscope_lab::workload::{FreshPages, spin};
+
+use crate::support::*;
+
+fn calls_and_packets(snapshot: &pmuscope::Snapshot, node: &str) -> (u64, u64, u64) {
+    let row = row(snapshot, "w", node);
+    (row.calls(), row.packets(), row.idle_calls())
+}
+
+#[test]
+fn each_node_gets_its_own_cost_however_it_is_left() {
+    require!(perf_events);
+    fn lookup(probe: &mut Probe, node: Node, pages: &mut FreshPages, found: Option<u32>) -> Option<u32> {
+        let mut scope = probe.scope(node, 1);
+        pages.touch(3);
+        scope.set_packets(found?);
+        pages.touch(4);
+        found
+    }
+    let (session, mut pages) = (open("-e page-faults"), FreshPages::new(1000));
+    let [input, inner, step, last] = ["input", "lookup", "step", "last"].map(|name| session.node(name).unwrap());
+    let mut probe = session.probe("w").unwrap();
+    for _ in 0..10 {
+        probe.begin();
+        pages.touch(1);
+        let mut scope = probe.scope(input, 32);
+        pages.touch(2);
+        lookup(&mut scope, inner, &mut pages, None);
+        pages.touch(11);
+        scope.lap(step, 8);
+        lookup(&mut scope, inner, &mut pages, Some(5));
+        pages.touch(20);
+        drop(scope);
+        let scope = probe.scope(input, 32);
+        pages.touch(9);
+        scope.end_idle();
+        pages.touch(5);
+        probe.lap(last, 2);
+    }
+    let snapshot = session.close().unwrap();
+    let expected = [("input", (10, 320, 10), 200), ("lookup", (20, 60, 0), 100), ("step", (10, 80, 0), 130)];
+    for (node, totals, faults) in expected.into_iter().chain([("last", (10, 20, 0), 60)]) {
+        assert_eq!(calls_and_packets(&snapshot, node), totals, "{node}");
+        assert_eq!(exact(row(&snapshot, "w", node), "page-faults"), faults, "{node}");
+    }
+    assert_eq!(json(&snapshot)["rows"][0]["idle"]["events"]["page-faults"]["value"], 90);
+    assert!(!notes(&snapshot).contains("scopes"), "{snapshot}");
+}
+
+#[test]
+fn known_loops_in_scopes_report_their_instructions() {
+    require!(pmu);
+    const BURSTS: u64 = 1000;
+    for options in ["--sample 1", "--sample 1 --histogram", "--budget 100", "--sample 4"] {
+        let session = open(options);
+        let [outer, middle, leaf, last] = ["outer", "middle", "leaf", "last"].map(|name| session.node(name).unwrap());
+        let mut probe = session.probe("w").unwrap();
+        let before = usage().switches;
+        for _ in 0..BURSTS {
+            probe.begin();
+            spin(25);
+            let mut outer = probe.scope(outer, 32);
+            spin(500);
+            let mut middle = outer.scope(middle, 32);
+            spin(50);
+            drop((middle.scope(leaf, 1), spin(1)));
+            drop((middle.scope(leaf, 1), spin(1)));
+            spin(50);
+            drop(middle);
+            spin(500);
+            drop(outer);
+            spin(25);
+            probe.lap(last, 32);
+        }
+        let switches = usage().switches - before;
+        let snapshot = session.close().unwrap();
+        for (node, expected, stretches) in [("outer", 2000, 2), ("middle", 200, 3), ("leaf", 4, 2), ("last", 100, 2)] {
+            let found = row(&snapshot, "w", node).event("instructions").unwrap().get().unwrap();
+            let tolerance = PER_CALL * BURSTS * stretches + 4 * PER_SWITCH * switches;
+            assert!(found.abs_diff(expected * BURSTS) <= tolerance, "{node} with {options}:\n{snapshot}");
+        }
+        if options.contains("histogram") {
+            // Its two stretches are one call.
+            let histogram = &json(&snapshot)["rows"][0]["histogram"];
+            let ticks = exact(row(&snapshot, "w", "outer"), "ticks") / BURSTS;
+            assert_eq!(histogram["calls"], BURSTS);
+            assert!(!pmuscope_lab::needs::in_lab() || histogram["p50"].as_u64().unwrap().abs_diff(ticks) <= ticks / 7);
+        }
+    }
+}
+
+#[test]
+fn sampling_leaves_calls_and_packets_exact() {
+    for options in ["-e ticks --sample 7", "-e ticks --budget 1"] {
+        let session = open(options);
+        let [outer, inner] = ["outer", "inner"].map(|name| session.node(name).unwrap());
+        let mut probe = session.probe("w").unwrap();
+        for _ in 0..7000 {
+            probe.begin();
+            let mut outer = probe.scope(outer, 3);
+            (0..2).for_each(|_| drop(outer.scope(inner, 5)));
+        }
+        let snapshot = session.close().unwrap();
+        assert_eq!(calls_and_packets(&snapshot, "outer"), (7000, 21_000, 0));
+        assert_eq!(calls_and_packets(&snapshot, "inner"), (14_000, 70_000, 0));
+        let (_, coverage) = estimated(row(&snapshot, "w", "inner"), "ticks");
+        assert!(options.contains("budget") || (0.12..0.17).contains(&coverage), "{snapshot}");
+    }
+}
+
+#[test]
+fn a_call_of_which_the_counters_missed_a_part_is_not_taken_for_whole() {
+    require!(lab);
+    let session = open("-e ticks,instructions,stall_frontend");
+    let [outer, inner] = ["outer", "inner"].map(|name| session.node(name).unwrap());
+    let mut probe = session.probe("w").unwrap();
+    for burst in 0..4 {
+        probe.begin();
+        let mut scope = probe.scope(outer, 1);
+        if burst == 0 {
+            let event = pmuscope_lab::oracle::event_descriptors()[0];
+            drop(Oracle::rivals(0, 6));
+            pmuscope_lab::oracle::set_enabled(event, true);
+        }
+        drop((scope.scope(inner, 1), spin(100)));
+        spin(1000);
+    }
+    let snapshot = session.close().unwrap();
+    let (instructions, coverage) = estimated(row(&snapshot, "w", "outer"), "instructions");
+    assert_eq!(coverage, 0.75);
+    assert_near(instructions, 8000, 600);
+    exact(row(&snapshot, "w", "outer"), "ticks");
+    assert_near(exact(row(&snapshot, "w", "inner"), "instructions"), 800, 400);
+}
+
+#[test]
+fn scopes_past_the_limit_or_across_a_begin_are_harmless_and_noted() {
+    fn recurse(probe: &mut Probe, node: Node, depth: u32) {
+        if depth > 0 {
+            recurse(&mut probe.scope(node, 1), node, depth - 1);
+        }
+    }
+    type Misuse = fn(&mut Probe, Node);
+    let cases: [(Misuse, _, bool); 4] = [
+        (|probe, node| recurse(probe, node, 32), (3200, 3200, 0), false),
+        (|probe, node| recurse(probe, node, 40), (3200, 3200, 0), true),
+        (|probe, node| std::mem::forget(probe.scope(node, 1)), (100, 0, 0), true),
+        (|probe, node| probe.scope(node, 1).begin(), (100, 0, 0), true),
+    ];
+    for options in ["-e ticks", "-e ticks --sample 5"] {
+        for (misuse, expected, is_noted) in cases {
+            let session = open(options);
+            let ([node, after], mut probe) =
+                (["n", "after"].map(|n| session.node(n).unwrap()), session.probe("w").unwrap());
+            for _ in 0..100 {
+                probe.begin();
+                misuse(&mut probe, node);
+                probe.begin();
+                probe.lap(after, 2);
+            }
+            let snapshot = session.close().unwrap();
+            assert_eq!(calls_and_packets(&snapshot, "n"), expected);
+            assert_eq!(calls_and_packets(&snapshot, "after"), (100, 200, 0));
+            assert!(row(&snapshot, "w", "after").event("ticks").unwrap().get().is_some(), "{snapshot}");
+            assert_eq!(notes(&snapshot).contains("scopes were not left in order"), is_noted, "{snapshot}");
+        }
+    }
+}

@@ -1,0 +1,266 @@
+/* SPDX-License-Identifier: MIT OR Apache-2.0 */
+
+/*
+ * Preloaded into a dynamic application, the plug-in stands in for a few of DPDK's functions, and so misses no packet.
+ * Loaded with -d, or in a static application, nothing calls those. It then attaches late, and has to keep looking.
+ */
+
+#include <dlfcn.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include <rte_eal.h>
+#include <rte_graph.h>
+#include <rte_launch.h>
+#include <rte_version.h>
+
+#include "plugin.h"
+
+/* How often to look for ports and graphs when late, and otherwise for a driver that has changed its functions. */
+#define LATE_MILLISECONDS 10
+#define PROMPT_MILLISECONDS 250
+
+#define STAND_IN __attribute__((visibility("default")))
+/* Only DPDK's callers reach a stand-in, so its own function is there. */
+#define REAL(name) ((__typeof__(&name))find_next_symbol(#name))
+
+struct pmuscope_session *session;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bool has_tried, is_late, is_wanted;
+/* The process that attached, until it has detached. A forked child is another. */
+static pid_t attached;
+/* Calls under way that will announce their changes. */
+static unsigned int changing;
+
+void say(const char *format, ...)
+{
+	char line[1024];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(line, sizeof(line), format, arguments);
+	va_end(arguments);
+	fprintf(stderr, "pmuscope: %s\n", line);
+}
+
+void note(const char *fix, const char *format, ...)
+{
+	char reason[512];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(reason, sizeof(reason), format, arguments);
+	va_end(arguments);
+	pmuscope_plugin_note(session, reason, fix);
+}
+
+static bool is_attached(void)
+{
+	return ACQUIRE(attached) == getpid();
+}
+
+static void update(bool is_announced)
+{
+	if (is_announced || !changing)
+		ports_follow(is_wanted, is_announced);
+	graphs_follow(is_wanted, is_late);
+}
+
+static void follow(bool is_counting)
+{
+	bool has_changed;
+
+	pthread_mutex_lock(&lock);
+	has_changed = is_counting != is_wanted;
+	is_wanted = is_counting;
+	if (is_attached())
+		update(has_changed);
+	pthread_mutex_unlock(&lock);
+}
+
+static bool begin_change(void)
+{
+	if (!is_attached())
+		return false;
+	pthread_mutex_lock(&lock);
+	changing++;
+	pthread_mutex_unlock(&lock);
+	return true;
+}
+
+/* The caller's errno is DPDK's to set. */
+static void end_change(const char *new_graph)
+{
+	const int error = errno;
+
+	pthread_mutex_lock(&lock);
+	changing--;
+	if (new_graph)
+		graph_created(new_graph);
+	update(true);
+	pthread_mutex_unlock(&lock);
+	errno = error;
+}
+
+/* The tables that it patches are internal to DPDK, and change from one release to the next. */
+static bool is_our_release(void)
+{
+	__typeof__(&rte_version) version = FIND(rte_version);
+	__typeof__(&rte_version_year) year = FIND(rte_version_year), month = FIND(rte_version_month);
+
+	if (year && month && year() == RTE_VER_YEAR && month() == RTE_VER_MONTH)
+		return true;
+	say("counting nothing: the plug-in was built for DPDK %d.%02d, and this is %s (fix: run `cargo xtask dist` with "
+	    "the application's libdpdk.pc in PKG_CONFIG_PATH)",
+	    RTE_VER_YEAR, RTE_VER_MONTH, version ? version() : "another, or does not export its symbols");
+	return false;
+}
+
+static void attach(bool late)
+{
+	static const struct pmuscope_plugin_hooks hooks = { follow, worker_opening, worker_opened, worker_closing };
+
+	if (__atomic_exchange_n(&has_tried, true, __ATOMIC_RELAXED) || !is_our_release())
+		return;
+	is_late = late;
+	if (!workers_prepare() || pmuscope_plugin_attach(PMUSCOPE_PLUGIN_ABI, &hooks, &session) < 0 || !workers_init() ||
+	    !ports_init()) {
+		say("counting nothing: %s", pmuscope_last_error());
+		return;
+	}
+	graphs_init();
+	telemetry_init();
+	if (late) {
+		say("attached late, so the first packets after a port or a graph starts are not counted");
+		note("`pmuscope reset` starts whole totals",
+		     "the plug-in attached late, so the first packets after a port or a graph starts are missing");
+	}
+	STORE(attached, getpid());
+	pmuscope_plugin_follow(session, late ? LATE_MILLISECONDS : PROMPT_MILLISECONDS);
+}
+
+/* The wrappers stay in, and turn off. DPDK's memory may be gone by now. */
+__attribute__((destructor)) static void detach(void)
+{
+	pid_t own = getpid();
+
+	if (!__atomic_compare_exchange_n(&attached, &own, 0, false, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED))
+		return;
+	worker_rest();
+	if (pmuscope_plugin_detach(session) < 0)
+		say("%s", pmuscope_last_error());
+}
+
+static void *await_eal(__rte_unused void *nothing)
+{
+	__typeof__(&rte_lcore_count) lcores = FIND(rte_lcore_count);
+
+	while (lcores && lcores() == 0 && !LOAD(has_tried))
+		usleep(1000 * LATE_MILLISECONDS);
+	attach(true);
+	return NULL;
+}
+
+/* On a thread, since a session starts one and waits for it, which would hang under the lock that dlopen holds. */
+static void attach_late(void)
+{
+	sigset_t all, before;
+	pthread_t thread;
+
+	if (LOAD(has_tried))
+		return;
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, &before);
+	if (pthread_create(&thread, NULL, await_eal, NULL) == 0)
+		pthread_detach(thread);
+	else
+		say("counting nothing: cannot start a thread");
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+__attribute__((constructor)) static void load(void)
+{
+	if (is_ours(dlsym(RTLD_DEFAULT, "rte_eal_init")))
+		return;
+	attach_late();
+	/* A daemon forks before it starts DPDK. */
+	pthread_atfork(NULL, NULL, attach_late);
+}
+
+/* Before DPDK pins this thread, so that the control thread may use any of the process's CPUs. */
+STAND_IN int rte_eal_init(int argc, char **argv)
+{
+	bool is_followed;
+	int result;
+
+	attach(false);
+	is_followed = begin_change();
+	result = REAL(rte_eal_init)(argc, argv);
+	if (is_followed)
+		end_change(NULL);
+	return result;
+}
+
+STAND_IN int rte_eal_cleanup(void)
+{
+	detach();
+	return REAL(rte_eal_cleanup)();
+}
+
+STAND_IN int rte_eth_dev_start(uint16_t port)
+{
+	const bool is_followed = begin_change();
+	const int result = REAL(rte_eth_dev_start)(port);
+
+	if (is_followed)
+		end_change(NULL);
+	return result;
+}
+
+STAND_IN rte_graph_t rte_graph_create(const char *name, struct rte_graph_param *parameters)
+{
+	const bool is_followed = begin_change();
+	const rte_graph_t result = REAL(rte_graph_create)(name, parameters);
+
+	if (is_followed)
+		end_change(result == RTE_GRAPH_ID_INVALID ? NULL : name);
+	return result;
+}
+
+struct launch {
+	lcore_function_t *function;
+	void *argument;
+};
+
+static int run_and_rest(void *address)
+{
+	const struct launch launch = *(struct launch *)address;
+	int result;
+
+	free(address);
+	result = launch.function(launch.argument);
+	worker_rest();
+	return result;
+}
+
+/* An lcore sleeps between two launches, which is not the application's work. */
+STAND_IN int rte_eal_remote_launch(lcore_function_t *function, void *argument, unsigned int lcore)
+{
+	static __typeof__(&rte_eal_remote_launch) real;
+	struct launch *launch = is_attached() ? malloc(sizeof(*launch)) : NULL;
+	int result;
+
+	if (!LOAD(real))
+		STORE(real, REAL(rte_eal_remote_launch));
+	if (!launch)
+		return LOAD(real)(function, argument, lcore);
+	*launch = (struct launch){ function, argument };
+	result = LOAD(real)(run_and_rest, launch, lcore);
+	if (result == -EBUSY)
+		free(launch);
+	return result;
+}

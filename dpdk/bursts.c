@@ -1,0 +1,231 @@
+/* SPDX-License-Identifier: MIT OR Apache-2.0 */
+
+/*
+ * The wrappers around a driver's burst functions.
+ *
+ * Each receive begins a burst. A transmit is a scope inside it, and the rest of the burst is the node `app`. What a
+ * driver calls in turn, as a bond does its members, is part of that driver.
+ *
+ * An unsampled burst only adds to calls and packets, and does so here, without calling the library.
+ */
+
+#include "plugin.h"
+
+/*
+ * The library's sequence lock without its barriers, which would wait for the driver's stores. With no totals in the
+ * cell, the most that a reader can see is the calls one burst ahead of the packets.
+ */
+static __rte_always_inline void add(struct pmuscope_plugin_cell *cell, uint64_t packets)
+{
+	const uint64_t calls = cell->calls + 1;
+
+	packets += cell->packets;
+	cell->begun = calls;
+	rte_compiler_barrier();
+	cell->calls = calls;
+	cell->packets = packets;
+}
+
+static __rte_always_inline struct pmuscope_plugin_cell *cell_at(const struct pmuscope_plugin_probe *probe, size_t offset)
+{
+	void *cell = probe->unsampled_cells + offset;
+
+	/* Given the two parts, the compiler keeps both across the driver, and does not pair its loads. */
+	__asm__("" : "+r"(cell));
+	return cell;
+}
+
+/* The lane of a queue, if the thread has stayed on its last one or has gone on as it did before. */
+static __rte_always_inline struct lane *expected_lane(struct lane **last, void *queue)
+{
+	struct lane *lane = *last;
+
+	if (likely(LOAD(lane->queue) == queue))
+		return lane;
+	lane = LOAD(lane->next);
+	return LOAD(lane->queue) == queue ? *last = lane : NULL;
+}
+
+static __rte_always_inline uint16_t in_scope(struct pmuscope_probe *probe, enum direction direction, unsigned int port,
+					     int node, void *queue, struct rte_mbuf **packets, uint16_t count)
+{
+	pmuscope_enter(probe, node);
+	count = LOAD(drivers[direction][port])(queue, packets, count);
+	if (direction == RX && count == 0)
+		pmuscope_leave_idle(probe, node);
+	else
+		pmuscope_leave(probe, node, count);
+	return count;
+}
+
+/* A call that begins a burst: a receive, or the transmit of a thread that never receives. */
+static __rte_always_inline uint16_t beginning(enum direction direction, void *queue, struct rte_mbuf **packets,
+					      uint16_t count, unsigned int port, struct worker *worker, int node)
+{
+	struct pmuscope_probe *probe = next_burst(worker);
+
+	count = LOAD(drivers[direction][port])(queue, packets, count);
+	if (direction == RX && count == 0)
+		pmuscope_idle(probe, node);
+	else
+		pmuscope_lap(probe, node, count);
+	worker->burst = (uint64_t)count << BURST_PACKETS_SHIFT | (direction == TX ? BURST_SENDS_ONLY : 0);
+	worker->looping = (struct pmuscope_plugin_probe *)probe;
+	return count;
+}
+
+static __rte_noinline uint16_t receive_measured(void *queue, struct rte_mbuf **packets, uint16_t count, unsigned int port)
+{
+	struct worker *worker = self;
+
+	return beginning(RX, queue, packets, count, port, worker, worker->lanes[RX][port]->node);
+}
+
+static __rte_noinline uint16_t transmit_measured(void *queue, struct rte_mbuf **packets, uint16_t count, unsigned int port)
+{
+	struct worker *worker = self;
+	struct pmuscope_plugin_probe *probe = worker->looping;
+	const int node = worker->lanes[TX][port]->node;
+
+	if (unlikely(!probe || worker->burst & BURST_SENDS_ONLY))
+		return beginning(TX, queue, packets, count, port, worker, node);
+	worker->looping = NULL;
+	worker->burst++;
+	count = in_scope(&probe->head, TX, port, node, queue, packets, count);
+	worker->looping = probe;
+	return count;
+}
+
+/* For a thread that is not in a loop of the wrappers' making, or has gone to another lane than it did before. */
+static __rte_noinline uint16_t unusual(void *queue, struct rte_mbuf **packets, uint16_t count, unsigned int port,
+				       enum direction direction)
+{
+	struct worker *worker = unlikely(LOAD(self->needs_probe)) ? worker_with_probe() : self;
+	struct pmuscope_probe *enclosing = LOAD(worker->enclosing);
+	struct lane **last = &worker->lanes[direction][port];
+
+	if (!enclosing && !worker->looping && !worker->resting)
+		return LOAD(drivers[direction][port])(queue, packets, count);
+	if (!expected_lane(last, queue)) {
+		struct lane *lane = find_lane(direction, port, queue);
+
+		if (*last != &no_lane)
+			STORE((*last)->next, lane);
+		*last = lane;
+	}
+	if (!enclosing)
+		return (direction == RX ? receive_measured : transmit_measured)(queue, packets, count, port);
+
+	worker->enclosing = NULL;
+	count = in_scope(enclosing, direction, port, (*last)->node, queue, packets, count);
+	worker->enclosing = enclosing;
+	return count;
+}
+
+static __rte_always_inline uint16_t receive(void *queue, struct rte_mbuf **packets, uint16_t count, unsigned int port)
+{
+	struct worker *worker = self;
+	struct pmuscope_plugin_probe *probe = worker->looping;
+	struct pmuscope_plugin_cell *cell;
+	const struct lane *lane;
+
+	if (unlikely(!probe || !(lane = expected_lane(&worker->lanes[RX][port], queue))))
+		return unusual(queue, packets, count, port, RX);
+	if (unlikely(probe->countdown <= 1 || LOAD(probe->head.mail_)))
+		return receive_measured(queue, packets, count, port);
+
+	probe->countdown--;
+	cell = cell_at(probe, worker->app_cell);
+	if (likely(worker->burst))
+		add(cell, worker->burst >> BURST_PACKETS_SHIFT);
+	else
+		add(cell + 1, 0);
+	cell = cell_at(probe, lane->cell);
+	worker->looping = NULL;
+	count = LOAD(drivers[RX][port])(queue, packets, count);
+	worker->looping = (struct pmuscope_plugin_probe *)worker->own;
+	worker->burst = (uint64_t)count << BURST_PACKETS_SHIFT;
+	if (likely(count))
+		add(cell, count);
+	else
+		add(cell + 1, 0);
+	return count;
+}
+
+static __rte_always_inline uint16_t transmit(void *queue, struct rte_mbuf **packets, uint16_t count, unsigned int port)
+{
+	struct worker *worker = self;
+	struct pmuscope_plugin_probe *probe = worker->looping;
+	struct pmuscope_plugin_cell *cell;
+	const struct lane *lane;
+
+	if (unlikely(!probe || !(lane = expected_lane(&worker->lanes[TX][port], queue))))
+		return unusual(queue, packets, count, port, TX);
+	if (unlikely(probe->countdown <= 1 || worker->burst & BURST_SENDS_ONLY))
+		return transmit_measured(queue, packets, count, port);
+
+	cell = cell_at(probe, lane->cell);
+	worker->looping = NULL;
+	worker->burst++;
+	count = LOAD(drivers[TX][port])(queue, packets, count);
+	worker->looping = (struct pmuscope_plugin_probe *)worker->own;
+	add(cell, count);
+	return count;
+}
+
+#define EIGHT(X, n) X(n##0) X(n##1) X(n##2) X(n##3) X(n##4) X(n##5) X(n##6) X(n##7)
+/* In octal. */
+#define EACH_PORT(X) \
+	EIGHT(X, 00) EIGHT(X, 01) EIGHT(X, 02) EIGHT(X, 03) EIGHT(X, 04) EIGHT(X, 05) EIGHT(X, 06) EIGHT(X, 07) X(0100)
+_Static_assert(TRIAL_PORT == 0100, "a pair of wrappers for each port");
+
+#define DEFINE(port) \
+	static uint16_t receive_##port(void *queue, struct rte_mbuf **packets, uint16_t count) \
+	{ \
+		return receive(queue, packets, count, port); \
+	} \
+	static uint16_t transmit_##port(void *queue, struct rte_mbuf **packets, uint16_t count) \
+	{ \
+		return transmit(queue, packets, count, port); \
+	}
+#define RECEIVE(port) receive_##port,
+#define TRANSMIT(port) transmit_##port,
+
+EACH_PORT(DEFINE)
+
+const burst_fn wrappers[DIRECTIONS][PORTS + 1] = { { EACH_PORT(RECEIVE) }, { EACH_PORT(TRANSMIT) } };
+
+/* The header's rounds, through the real wrappers. It runs inside one of them when a worker takes up a new plan. */
+void rehearse(struct pmuscope_probe *probe, int node, uint32_t rounds, int is_nested)
+{
+	struct lane rx = { &rx, pmuscope_plugin_cell(node, true), &rx, node };
+	struct lane tx = { &tx, pmuscope_plugin_cell(node + 1, true), &tx, node + 1 };
+	struct worker trial, *real = self;
+	burst_fn receive_trial = wrappers[RX][TRIAL_PORT], transmit_trial = wrappers[TX][TRIAL_PORT];
+
+	trial.looping = (struct pmuscope_plugin_probe *)probe;
+	trial.own = probe;
+	trial.burst = 1;
+	trial.app = is_nested ? node : node + 2;
+	trial.app_cell = pmuscope_plugin_cell(trial.app, true);
+	trial.lanes[RX][TRIAL_PORT] = &rx;
+	trial.lanes[TX][TRIAL_PORT] = &tx;
+	self = &trial;
+	/* The application's calls are indirect too. */
+	__asm__ volatile("" : "+r"(receive_trial), "+r"(transmit_trial));
+
+	for (; !is_nested && rounds > 0; rounds--)
+		receive_trial(&rx, NULL, 1);
+	if (is_nested)
+		receive_trial(&rx, NULL, 1);
+	for (; rounds > 0; rounds--) {
+		transmit_trial(&tx, NULL, 1);
+		trial.app = node + 2;
+		receive_trial(&rx, NULL, 1);
+		transmit_trial(&tx, NULL, 1);
+		transmit_trial(&tx, NULL, 1);
+		trial.app = node + 3;
+		receive_trial(&rx, NULL, 1);
+	}
+	self = real;
+}

@@ -1,0 +1,131 @@
+/* SPDX-License-Identifier: MIT OR Apache-2.0 */
+
+/*
+ * The DPDK plug-in: nodes for an application that has none.
+ *
+ *   attach.c     finds DPDK, opens and closes the session, and stands in for a few of DPDK's functions
+ *   symbols.c    looks DPDK's symbols up, as the plug-in links none
+ *   ports.c      puts the wrappers into each port's burst functions, and takes them out
+ *   bursts.c     those wrappers
+ *   graphs.c     the same for the nodes of an rte_graph
+ *   workers.c    each thread's probe
+ *   telemetry.c  the /pmu commands on DPDK's socket
+ */
+
+#ifndef PLUGIN_H
+#define PLUGIN_H
+
+#include <pthread.h>
+
+#include <rte_ethdev.h>
+
+#include "pmuscope_plugin.h"
+
+#pragma GCC visibility push(hidden)
+
+/* As the kernel's READ_ONCE. gcc spends an instruction on the address of an atomic load. */
+#define LOAD(place) (*(volatile __typeof__(place) *)&(place))
+#define ACQUIRE(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
+#define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
+
+/* A wrapper is told only the queue, so each port has its own. There is one more for rehearsals. */
+#define PORTS 64
+#define TRIAL_PORT PORTS
+
+enum direction { RX, TX, DIRECTIONS };
+
+typedef uint16_t (*burst_fn)(void *queue, struct rte_mbuf **packets, uint16_t count);
+
+/* One queue of a port, in one direction. */
+struct lane {
+	void *queue;
+	size_t cell;
+	/* The lane that its thread went to from here, the last time. */
+	struct lane *next;
+	int node;
+};
+
+/* A burst so far: the packets that it received, and below them how often it has sent. 0 is an idle one. */
+#define BURST_PACKETS_SHIFT 16
+/* A thread that sends this often without receiving is taken to only send. */
+#define BURST_SENDS_ONLY (1u << 10)
+
+/* One thread. At most one of `looping`, `enclosing` and `resting` is set, and none is while a driver runs. */
+struct worker {
+	/* The wrappers make this probe's bursts. */
+	struct pmuscope_plugin_probe *looping;
+	uint64_t burst;
+	size_t app_cell;
+	int app;
+	/* Somebody else does, and the wrappers are scopes: it is the application's probe, or a graph node is running. */
+	struct pmuscope_probe *enclosing;
+	/* No burst is under way. */
+	struct pmuscope_probe *resting;
+	struct pmuscope_probe *own;
+	bool needs_probe;
+	const struct graph *last_graph;
+	struct worker *next;
+	/* The last that it used on each port. */
+	struct lane *lanes[DIRECTIONS][PORTS + 1];
+};
+
+/* attach.c */
+extern struct pmuscope_session *session;
+void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void note(const char *fix, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* symbols.c */
+void *find_symbol(const char *name);
+void *find_next_symbol(const char *name);
+size_t symbol_size(void *address);
+bool is_ours(void *address);
+#define FIND(name) ((__typeof__(&name))find_symbol(#name))
+
+/* ports.c. The functions of this file and of graphs.c are called under attach.c's lock. */
+extern burst_fn drivers[DIRECTIONS][PORTS + 1];
+extern struct lane no_lane;
+bool ports_init(void);
+void ports_follow(bool is_wanted, bool is_announced);
+struct lane *find_lane(enum direction, unsigned int port, void *queue);
+
+/* bursts.c */
+extern const burst_fn wrappers[DIRECTIONS][PORTS + 1];
+void rehearse(struct pmuscope_probe *, int node, uint32_t rounds, int is_nested);
+
+/* graphs.c */
+void graphs_init(void);
+void graph_created(const char *name);
+void graphs_follow(bool is_wanted, bool must_search);
+
+/* workers.c. A thread that has none yet shares one in which nothing is set. */
+extern __thread struct worker *self __attribute__((tls_model("initial-exec")));
+bool workers_prepare(void);
+bool workers_init(void);
+struct worker *worker_with_probe(void);
+void worker_rest(void);
+void worker_opening(void);
+void worker_opened(struct pmuscope_probe *);
+void worker_closing(struct pmuscope_probe *);
+
+/* telemetry.c */
+void telemetry_init(void);
+
+/* Ends the burst under way, if there is one, and begins the next. Until `looping` is set again, no wrapper counts. */
+static __rte_always_inline struct pmuscope_probe *next_burst(struct worker *worker)
+{
+	struct pmuscope_probe *probe = &worker->looping->head;
+
+	if (unlikely(!worker->looping)) {
+		probe = worker->resting;
+		worker->resting = NULL;
+		pmuscope_begin(probe);
+		return probe;
+	}
+	worker->looping = NULL;
+	pmuscope_plugin_next_burst(probe, worker->app, worker->burst >> BURST_PACKETS_SHIFT, worker->burst == 0);
+	return probe;
+}
+
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,66 @@
+/* SPDX-License-Identifier: MIT OR Apache-2.0 */
+
+/* What libpmuscope has for the plug-in alone. The two are built together, and any release may change it. */
+
+#ifndef PMUSCOPE_PLUGIN_H
+#define PMUSCOPE_PLUGIN_H
+
+#include <stdbool.h>
+
+#include <pmuscope.h>
+
+#define PMUSCOPE_PLUGIN_ABI 1
+
+struct pmuscope_plugin_hooks {
+	/* Says whether the session counts: around each start and stop, and at intervals. */
+	void (*follow)(bool is_counting);
+	/* The application is about to open a probe on this thread, and has. */
+	void (*opening)(void);
+	void (*opened)(struct pmuscope_probe *);
+	/* It is closing one of those, on any thread. */
+	void (*closing)(struct pmuscope_probe *);
+};
+
+/* Takes a telemetry reply, entry by entry. */
+struct pmuscope_plugin_writer {
+	void *(*dict)(void *dict, const char *key);
+	void (*text)(void *dict, const char *key, const char *text);
+	void (*number)(void *dict, const char *key, uint64_t number);
+};
+
+/* More of a probe. In a forked child it is all zeros. */
+struct pmuscope_plugin_probe {
+	struct pmuscope_probe head;
+	/* Begins until the library has to be called. Above 1, the burst under way is unsampled, and so is the next. */
+	int64_t countdown;
+	uint64_t reserved;
+	char *unsampled_cells;
+};
+
+/* A node's unsampled calls. Its idle polls are in the next cell. */
+struct pmuscope_plugin_cell {
+	uint64_t calls, packets, begun, reserved;
+};
+
+/* Opens the process's one session, or takes the application's. */
+int pmuscope_plugin_attach(unsigned int abi, const struct pmuscope_plugin_hooks *, struct pmuscope_session **out);
+/* Calls the hook `follow` now, and from now on. */
+void pmuscope_plugin_follow(struct pmuscope_session *, unsigned int milliseconds);
+int pmuscope_plugin_detach(struct pmuscope_session *);
+
+struct pmuscope_probe *pmuscope_plugin_probe_open(struct pmuscope_session *, const char *name,
+						  void (*rehearse)(struct pmuscope_probe *, int, uint32_t, int));
+/* A lap or an idle, and a begin. */
+PMUSCOPE_HOT_ void pmuscope_plugin_next_burst(struct pmuscope_probe *, int node, uint32_t packets, bool is_idle);
+/* Where in `unsampled_cells` a node is, or one of a rehearsal's. */
+size_t pmuscope_plugin_cell(int node, bool is_trial);
+
+void pmuscope_plugin_note(struct pmuscope_session *, const char *reason, const char *fix);
+/* Fails if an event is absent. */
+int pmuscope_plugin_check(struct pmuscope_session *);
+
+void pmuscope_plugin_commands(void (*each)(const char *name, const char *help));
+int pmuscope_plugin_answer(struct pmuscope_session *, const char *request, const struct pmuscope_plugin_writer *,
+			   void *dict);
+
+#endif

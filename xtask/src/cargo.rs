@@ -1,0 +1,49 @@
+//! Finding out what a cargo command has built.
+
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use xshell::Cmd;
+
+/// What one command has built.
+pub(crate) struct Built {
+    pub(crate) programs: Vec<Program>,
+    /// `pmuscope-c`'s static library.
+    pub(crate) archive: Option<String>,
+}
+
+/// An executable.
+pub(crate) struct Program {
+    pub(crate) name: String,
+    pub(crate) path: String,
+    pub(crate) is_test: bool,
+}
+
+impl Built {
+    pub(crate) fn by(cargo: Cmd<'_>) -> Result<Self> {
+        let mut cargo = Command::from(cargo);
+        let output = cargo.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit()).output()?;
+        ensure!(output.status.success(), "the build failed");
+        let messages =
+            serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().collect::<Result<Vec<_>, _>>()?;
+        let program = |message: &Value| {
+            Some(Program {
+                name: message["target"]["name"].as_str()?.to_owned(),
+                path: message["executable"].as_str()?.to_owned(),
+                is_test: message["profile"]["test"] == true,
+            })
+        };
+        let mut programs: Vec<Program> = messages.iter().filter_map(program).collect();
+        programs.sort_by(|a, b| a.path.cmp(&b.path));
+        let files = messages.iter().filter(|message| message["target"]["name"] == "pmuscope_c");
+        let files = files.filter_map(|message| message["filenames"].as_array()).flatten();
+        let archive = files.filter_map(Value::as_str).find(|file| file.ends_with(".a"));
+        Ok(Self { programs, archive: archive.map(Into::into) })
+    }
+
+    pub(crate) fn program(&self, name: &str) -> Result<&str> {
+        let found = self.programs.iter().find(|program| program.name == name && !program.is_test);
+        Ok(&found.with_context(|| format!("cargo has not built {name}"))?.path)
+    }
+}

@@ -1,0 +1,129 @@
+//! Linking the C library and the plug-in, and installing them with the command.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use xshell::{Cmd, Shell, cmd};
+
+use crate::cargo::Built;
+use crate::install;
+
+const INCLUDE: &str = "crates/pmuscope-c/include";
+const HEADERS: [&str; 2] = ["pmuscope.h", "pmuscope/compat/rte_pmu.h"];
+const SONAME: &str = "libpmuscope.so.1";
+const PLUGIN: &str = "libpmuscope-dpdk.so";
+const SYSTEM_LIBRARIES: [&str; 3] = ["-lpthread", "-ldl", "-lm"];
+
+/// A C toolchain, and the DPDK to build for.
+pub(crate) struct Platform {
+    /// What the names of its programs start with.
+    pub(crate) tools: &'static str,
+    /// The compiler's flags for DPDK's headers. `None` leaves the plug-in out.
+    pub(crate) dpdk: Option<Vec<String>>,
+    pub(crate) is_strict: bool,
+}
+
+impl Platform {
+    /// This machine, with the DPDK that pkg-config finds.
+    pub(crate) fn native(shell: &Shell, with_dpdk: bool, is_strict: bool) -> Result<Self> {
+        let flags = || cmd!(shell, "pkg-config --cflags libdpdk").quiet().ignore_stderr().read();
+        let dpdk = with_dpdk.then(|| {
+            flags().or_else(|_| {
+                let packages = [("/usr/bin/pkg-config", "pkgconf"), ("/usr/include/dpdk/rte_eal.h", "libdpdk-dev")];
+                install::packages(shell, &packages).and_then(|()| Ok(flags()?))
+            })
+        });
+        let dpdk =
+            dpdk.transpose().context("the plug-in needs libdpdk.pc in PKG_CONFIG_PATH; --no-dpdk leaves it out")?;
+        Ok(Self { tools: "", dpdk: dpdk.map(|flags| flags.split_whitespace().map(Into::into).collect()), is_strict })
+    }
+
+    fn tool<'a>(&self, shell: &'a Shell, name: &str) -> Cmd<'a> {
+        shell.cmd(format!("{}{name}", self.tools)).quiet()
+    }
+
+    pub(crate) fn compiler<'a>(&self, shell: &'a Shell) -> Cmd<'a> {
+        let flags = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-g", "-Wall", "-Wextra", "-pthread"];
+        self.tool(shell, "gcc").args(flags).args(self.is_strict.then_some("-Werror"))
+    }
+}
+
+pub(crate) fn run(shell: &Shell, prefix: &Path, with_dpdk: bool) -> Result<()> {
+    let platform = Platform::native(shell, with_dpdk, false)?;
+    let built = Built::by(cmd!(shell, "cargo build --release --locked --package=pmuscope-cli --package=pmuscope-c"))?;
+    assemble(shell, &platform, &built, prefix)?;
+    println!("installed in {}", prefix.display());
+    Ok(())
+}
+
+/// Installs what cargo has built under `prefix`, which is absolute.
+pub(crate) fn assemble(shell: &Shell, platform: &Platform, built: &Built, prefix: &Path) -> Result<()> {
+    let scratch = shell.create_temp_dir()?;
+    let at = |name: &str| scratch.path().join(name);
+    let archive = built.archive.as_ref().context("cargo has built no C library")?;
+    link_libraries(shell, platform, archive, scratch.path())?;
+    let description = shell.read_file("crates/pmuscope-c/pmuscope.pc.in")?;
+    let escaped = prefix.to_str().context("the prefix is not UTF-8")?.replace(' ', "\\ ");
+    let description = description.replace("@PREFIX@", &escaped).replace("@VERSION@", env!("CARGO_PKG_VERSION"));
+    shell.write_file(at("pmuscope.pc"), description)?;
+
+    let mut files: Vec<(PathBuf, String)> = vec![
+        (built.program("pmuscope")?.into(), "bin/pmuscope".into()),
+        (at(SONAME), format!("lib/{SONAME}")),
+        (at("libpmuscope.a"), "lib/libpmuscope.a".into()),
+        (at("pmuscope.pc"), "lib/pkgconfig/pmuscope.pc".into()),
+    ];
+    files.extend(HEADERS.map(|header| (Path::new(INCLUDE).join(header), format!("include/{header}"))));
+    if let Some(dpdk) = &platform.dpdk {
+        let sources = shell.read_dir("dpdk")?.into_iter().filter(|file| file.extension().is_some_and(|it| it == "c"));
+        // `defs` refuses any symbol of DPDK's. `nodelete` keeps the wrappers there after a dlclose.
+        let linking = ["-shared", "-fPIC", "-Wl,-z,defs,-z,now,-z,nodelete,-rpath,$ORIGIN", "-o"];
+        let compiler = platform.compiler(shell).args(dpdk).args(["-DALLOW_EXPERIMENTAL_API", "-I", INCLUDE]);
+        compiler.args(sources).args(linking).args([at(PLUGIN), at(SONAME)]).arg("-ldl").run()?;
+        files.push((at(PLUGIN), format!("lib/{PLUGIN}")));
+    }
+    for (from, to) in files {
+        // `install` replaces a file and does not write into it, so running applications keep theirs.
+        let mode = if to.starts_with("bin/") { "755" } else { "644" };
+        cmd!(shell, "install -D -m {mode} {from}").arg(prefix.join(to)).quiet().run()?;
+    }
+    let link = prefix.join("lib/libpmuscope.so");
+    let _ = fs::remove_file(&link);
+    Ok(std::os::unix::fs::symlink(SONAME, link)?)
+}
+
+/// Rust's archive exports the whole of its standard library, which would clash with another's. So both libraries are
+/// made from one object in which only our symbols are global.
+fn link_libraries(shell: &Shell, platform: &Platform, archive: &str, dir: &Path) -> Result<()> {
+    let (object, tool) = (dir.join("pmuscope.o"), |name| platform.tool(shell, name));
+    let symbols = tool("readelf").args(["--symbols", "--wide", archive]).ignore_stderr().read()?;
+    let is_ours = |line: &&str| line.contains(" FUNC ") && line.contains(" GLOBAL DEFAULT ") && !line.contains(" UND ");
+    let symbols = symbols.lines().filter(is_ours).filter_map(|line| line.split_whitespace().next_back());
+    let symbols: Vec<&str> = symbols.filter(|symbol| symbol.starts_with("pmuscope_")).collect();
+    let each = |flag: &str| symbols.iter().map(|symbol| format!("{flag}={symbol}")).collect::<Vec<_>>();
+
+    let merging = ["-r", "--gc-sections", "--force-group-allocation", "--strip-debug", archive, "-o"];
+    tool("ld").args(each("--undefined")).args(merging).arg(&object).run()?;
+    let unused = ["--remove-section=.llvmbc", "--remove-section=.llvmcmd", "--remove-section=.llvm_addrsig"];
+    tool("objcopy").args(each("--keep-global-symbol")).args(unused).arg("--strip-unneeded").arg(&object).run()?;
+    tool("ar").arg("rcsD").arg(dir.join("libpmuscope.a")).arg(&object).run()?;
+    // A thread may still be in the library, or have its destructors there, after a dlclose.
+    let linking = format!("-Wl,-soname,{SONAME},-z,defs,-z,now,-z,nodelete,-Bsymbolic-functions,--as-needed");
+    Ok(tool("gcc").args(["-shared", &linking, "-o"]).args([dir.join(SONAME), object]).args(SYSTEM_LIBRARIES).run()?)
+}
+
+/// An installation for the tests, with their C programs in `tests/`.
+pub(crate) fn stage(shell: &Shell, platform: &Platform, built: &Built, prefix: &Path) -> Result<()> {
+    shell.remove_path(prefix)?;
+    assemble(shell, platform, built, prefix)?;
+    let programs = shell.create_dir(prefix.join("tests"))?;
+    for source in shell.read_dir("crates/pmuscope-c/tests/c")? {
+        if let Some(name) = source.file_stem().filter(|_| source.extension().is_some_and(|kind| kind == "c")) {
+            let compiler = platform.compiler(shell).arg("-I").arg(prefix.join("include")).arg(&source);
+            let linking = ["-rdynamic", "-lpmuscope", "-Wl,-rpath,$ORIGIN/../lib", "-o"];
+            compiler.arg("-L").arg(prefix.join("lib")).args(linking).arg(programs.join(name)).run()?;
+        }
+    }
+    Ok(())
+}
