@@ -25,10 +25,13 @@ pub(crate) fn print(stage: &Path) -> Result<()> {
     ensure!(cpus.len() >= 2, "testpmd needs two CPUs");
     let command = |program: &Path, args: &str| {
         let mut command = Command::new(program);
-        command.args(args.split_whitespace()).envs(["PMUSCOPE_DIR", "RUNTIME_DIRECTORY"].map(|name| (name, dir.path())));
+        command
+            .args(args.split_whitespace())
+            .envs(["PMUSCOPE_DIR", "RUNTIME_DIRECTORY"].map(|name| (name, dir.path())));
         command
     };
-    let (ours, eal) = (stage.join("bin/pmuscope"), format!("--lcores 0@{},1@{} -m 256 --vdev net_null0", cpus[0], cpus[1]));
+    let (ours, eal) =
+        (stage.join("bin/pmuscope"), format!("--lcores 0@{},1@{} -m 256 --vdev net_null0", cpus[0], cpus[1]));
     let mut alone = Testpmd::start(command(Path::new("env"), ""), &eal, "");
     let mut with = Testpmd::start(command(&ours, "run --off --"), &eal, "");
     let rate = |testpmd: &mut Testpmd| {

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use pmuscope::embed::{self, Caller, Follower, RawProbe, Rehearsal};
+use pmuscope::embed::{self, Follower, RawProbe, Rehearsal};
 use pmuscope_events::Problem;
 use serde::Deserialize;
 
@@ -82,7 +82,7 @@ extern "C" fn pmuscope_plugin_detach(handle: Handle) -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pmuscope_plugin_probe_open(handle: Handle, name: *const c_char, rehearse: Rehearsal) -> RawProbe {
     // SAFETY: the plug-in's promise.
-    unsafe { probe::open(handle, name, Caller { rehearse, is_plugin: true }) }
+    unsafe { probe::open(handle, name, rehearse, true) }
 }
 
 #[unsafe(no_mangle)]

@@ -8,7 +8,7 @@ use std::hint::black_box;
 use std::sync::Mutex;
 
 use pmuscope::Probe;
-use pmuscope::embed::{self, Caller, Mistake, RawProbe, Rehearsal, Unbalanced};
+use pmuscope::embed::{self, Caller, Mistake, RawProbe, Rehearsal};
 
 use crate::boundary::{guarded, lock, refuse, text};
 use crate::plugin;
@@ -26,9 +26,9 @@ unsafe impl Send for Open {}
 static PROBES: Mutex<BTreeMap<usize, Open>> = Mutex::new(BTreeMap::new());
 
 /// # Safety
-/// `name` is null or a string, and the caller's rehearsal only uses the probe that it is given.
-pub(crate) unsafe fn open(handle: Handle, name: *const c_char, caller: Caller) -> RawProbe {
-    let mut opened = RawProbe::NULL;
+/// `name` is null or a string, and the rehearsal only uses the probe that it is given.
+pub(crate) unsafe fn open(handle: Handle, name: *const c_char, rehearse: Rehearsal, is_plugin: bool) -> RawProbe {
+    let (caller, mut opened) = (Caller { rehearse, report, is_plugin }, RawProbe::NULL);
     guarded(|| {
         // SAFETY: the caller's promise.
         let (session, name) = (session::find(handle)?, unsafe { text("the thread name", name) }?);
@@ -57,7 +57,7 @@ unsafe extern "C" fn pmuscope_probe_open_rehearsed(
     rehearse: Option<Rehearsal>,
 ) -> RawProbe {
     // SAFETY: the caller's promise.
-    unsafe { open(handle, name, Caller { rehearse: rehearse.unwrap_or(rehearse_calls), is_plugin: false }) }
+    unsafe { open(handle, name, rehearse.unwrap_or(rehearse_calls), false) }
 }
 
 /// The header's rehearsal, for a caller that has no header and calls the functions.
@@ -116,31 +116,26 @@ unsafe extern "C" fn pmuscope_idle(probe: RawProbe, node: c_int) {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pmuscope_enter(probe: RawProbe, node: c_int) -> c_int {
     // SAFETY: as above.
-    unsafe { probe.enter(node) }.map_or_else(report, |()| 0)
+    unsafe { probe.enter(node) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pmuscope_leave(probe: RawProbe, node: c_int, packets: u32) -> c_int {
     // SAFETY: as above.
-    unsafe { probe.leave(node, packets, false) }.map_or_else(report, |()| 0)
+    unsafe { probe.leave(node, packets, false) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pmuscope_leave_idle(probe: RawProbe, node: c_int) -> c_int {
     // SAFETY: as above.
-    unsafe { probe.leave(node, 0, true) }.map_or_else(report, |()| 0)
+    unsafe { probe.leave(node, 0, true) }
 }
 
-#[inline(always)]
-fn report(mistake: Mistake) -> c_int {
+extern "C" fn report(mistake: Mistake) -> c_int {
     match mistake {
         Mistake::NoSuchNode => refuse(libc::EINVAL, &c"the session has no node with that id"),
-        Mistake::Unbalanced(Unbalanced::TooDeep) => refuse(libc::EOVERFLOW, &c"scopes nest 32 deep at most"),
-        Mistake::Unbalanced(Unbalanced::NotEntered) => {
-            refuse(libc::ENOENT, &c"that node has not been entered since the last begin")
-        }
-        Mistake::Unbalanced(Unbalanced::InnerOpen) => {
-            refuse(libc::EBUSY, &c"scopes inside this one were still open, and have ended with no packets")
-        }
+        Mistake::TooDeep => refuse(libc::EOVERFLOW, &c"scopes nest 32 deep at most"),
+        Mistake::NotEntered => refuse(libc::ENOENT, &c"that node has not been entered since the last begin"),
+        Mistake::InnerOpen => refuse(libc::EBUSY, &c"some scopes were still open, and have ended with no packets"),
     }
 }

@@ -6,7 +6,6 @@ use pmuscope_events::Problem;
 use pmuscope_record::RowId;
 
 pub use crate::probe::worker::foreign::{Caller, Mistake, RawProbe, Rehearsal};
-pub use crate::probe::worker::nest::Unbalanced;
 use crate::{Error, Probe, Session, Snapshot, telemetry};
 
 /// Something that has to know whether a session counts.

@@ -23,16 +23,8 @@ pub(crate) fn test(shell: &Shell, only: &str, filter: &str) -> Result<()> {
     ensure!(!guests.is_empty(), "no guest's name contains `{only}`: they are {}", names.join(", "));
 
     // A release build, as its instructions are what is counted. The events crate's tests need the host's perf.
-    let args = [
-        "--no-run",
-        "--timings",
-        "--release",
-        "--lib",
-        "--bins",
-        "--workspace",
-        "--exclude=xtask",
-        "--exclude=pmuscope-events",
-    ];
+    let args =
+        ["--no-run", "--release", "--lib", "--bins", "--workspace", "--exclude=xtask", "--exclude=pmuscope-events"];
     let tests = test_files(shell)?.into_iter().filter(|file| Purpose::of_test(file).is_some());
     let cargo = Toolchain::install(shell)?.cargo(shell, "test").args(args);
     let built = Built::by(cargo.args(tests.map(|file| format!("--test={file}"))))?;

@@ -45,7 +45,7 @@ static __attribute__((noinline)) void laps(const char *options, const char *lap,
 	CHECK(pmuscope_session_open(options, &session) == 0 && (node = pmuscope_node(session, "node")) >= 0);
 	probe = pmuscope_probe_open(session, "worker");
 	pmuscope_begin(probe);
-	PRINT_COST(lap, __asm__("" : "+r"(probe), "+r"(node)); pmuscope_lap(probe, node, 32));
+	PRINT_COST(lap, pmuscope_lap(probe, node, 32));
 	PRINT_COST(scope, pmuscope_enter(probe, node); pmuscope_leave(probe, node, 32));
 	pmuscope_probe_close(probe);
 	pmuscope_session_close(session);

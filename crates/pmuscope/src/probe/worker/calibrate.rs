@@ -76,8 +76,8 @@ impl Round {
         }
         let [_, scope, around_one, around_two] = RowId::TRIALS.map(|row| laps.worker().node(row));
         let empty_scope = |laps: &mut Laps| {
-            let _ = laps.enter(scope);
-            let _ = laps.leave(scope, 0);
+            laps.enter(scope);
+            laps.leave(scope, 0);
         };
         for _ in 0..std::hint::black_box(rounds) {
             laps.begin();

@@ -5,7 +5,6 @@ use std::mem::offset_of;
 
 use pmuscope_record::{Cells, RowId};
 
-use super::nest::Unbalanced;
 use super::{Laps, Shared, Worker};
 
 // The first five words are `struct pmuscope_probe`, which can never change. The next three are the plug-in's.
@@ -25,6 +24,8 @@ pub type Rehearsal = unsafe extern "C" fn(RawProbe, c_int, u32, c_int);
 pub struct Caller {
     /// It makes the calls as that code does, so that their cost is the one that is subtracted.
     pub rehearse: Rehearsal,
+    /// It gives what a call is to return. It must not allocate.
+    pub report: extern "C" fn(Mistake) -> c_int,
     /// The plug-in's bursts follow each other with nothing between them.
     pub is_plugin: bool,
 }
@@ -41,35 +42,42 @@ impl Laps {
         RawProbe(self.0)
     }
 
-    /// The number for a node's id. For an id that the session has not given out, it is the row for foreign nodes.
+    /// Calls with the number for a node's id. The worker is on.
     #[inline(always)]
-    fn number(&mut self, id: c_int) -> Result<u64, u64> {
+    fn with_id(mut self, id: c_int, call: impl FnOnce(Self, u64) -> c_int) -> c_int {
         let (id, ids) = (u64::from(id.cast_unsigned()), *self.ids());
-        if id < ids.count || id < self.count_ids() { Ok(ids.first + 2 * id) } else { Err(self.foreign()) }
+        if id < ids.count { call(self, ids.first + 2 * id) } else { Self::with_new_id(self.raw(), id, call) }
     }
 
-    /// Any thread may have added nodes. The worker is on.
+    /// Any thread may have added nodes. An id that the session has not given out gets the row for foreign ones.
     #[cold]
-    fn count_ids(&mut self) -> u64 {
+    #[inline(never)]
+    extern "C" fn with_new_id(probe: RawProbe, id: u64, call: impl FnOnce(Self, u64) -> c_int) -> c_int {
+        let mut laps = Self(probe.0);
         // SAFETY: mapped, and only the worker's thread touches this field.
-        let membership = unsafe { (*(*self.0).membership.get()).as_ref() };
-        self.ids().count = membership.map_or(0, |membership| membership.roster.segment.node_count() as u64);
-        self.ids().count
-    }
-
-    #[cold]
-    fn foreign(&mut self) -> u64 {
-        self.worker().node(RowId::FOREIGN)
+        let membership = unsafe { (*(*probe.0).membership.get()).as_ref() };
+        laps.ids().count = membership.map_or(0, |membership| membership.roster.segment.node_count() as u64);
+        let (ids, foreign, caller) = (*laps.ids(), laps.worker().node(RowId::FOREIGN), laps.worker().caller);
+        if id < ids.count {
+            return call(laps, ids.first + 2 * id);
+        }
+        call(laps, foreign);
+        caller.map_or(0, |caller| (caller.report)(Mistake::NoSuchNode))
     }
 }
 
-/// How a call with an id went wrong.
+/// How a call went wrong. The snapshot has a note on it too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
 pub enum Mistake {
-    /// The session has no such node.
+    /// The session has no node with that id.
     NoSuchNode,
-    /// See there.
-    Unbalanced(Unbalanced),
+    /// The scope lies past the limit, and its cost goes to the one around it.
+    TooDeep,
+    /// No scope of that node is open.
+    NotEntered,
+    /// Scopes inside it were still open, and have ended with no packets.
+    InnerOpen,
 }
 
 impl RawProbe {
@@ -98,7 +106,10 @@ impl RawProbe {
     /// As above.
     #[inline(always)]
     pub unsafe fn lap(self, id: c_int, packets: u32, is_idle: bool) {
-        let _ = self.with_node(id, |laps, node| Ok(laps.lap(node | u64::from(is_idle), packets)));
+        self.if_on(id, move |mut laps, node| {
+            laps.lap(node | u64::from(is_idle), packets);
+            0
+        });
     }
 
     /// Starts a scope.
@@ -106,8 +117,8 @@ impl RawProbe {
     /// # Safety
     /// As above.
     #[inline(always)]
-    pub unsafe fn enter(self, id: c_int) -> Result<(), Mistake> {
-        self.with_node(id, Laps::enter)
+    pub unsafe fn enter(self, id: c_int) -> c_int {
+        self.if_on(id, |mut laps, node| laps.enter(node))
     }
 
     /// Ends one.
@@ -115,8 +126,8 @@ impl RawProbe {
     /// # Safety
     /// As above.
     #[inline(always)]
-    pub unsafe fn leave(self, id: c_int, packets: u32, is_idle: bool) -> Result<(), Mistake> {
-        self.with_node(id, |laps, node| laps.leave(node | u64::from(is_idle), packets))
+    pub unsafe fn leave(self, id: c_int, packets: u32, is_idle: bool) -> c_int {
+        self.if_on(id, move |mut laps, node| laps.leave(node | u64::from(is_idle), packets))
     }
 
     /// Ends a burst with a lap, and begins the next.
@@ -125,13 +136,11 @@ impl RawProbe {
     /// As above, and it is not null.
     #[inline(always)]
     pub unsafe fn lap_and_begin(self, id: c_int, packets: u32, is_idle: bool) {
-        let mut laps = Laps(self.0);
-        if laps.is_on() {
-            let (Ok(node) | Err(node)) = laps.number(id);
-            laps.lap_and_begin(node | u64::from(is_idle), packets);
-        } else {
-            laps.begin();
-        }
+        self.if_on(id, move |mut laps, node| {
+            laps.last_lap(node | u64::from(is_idle), packets);
+            0
+        });
+        Laps(self.0).begin();
     }
 
     /// How many bytes into the unsampled cells a node's is. While a [`Rehearsal`] runs, `is_trial` picks its nodes.
@@ -140,14 +149,7 @@ impl RawProbe {
     }
 
     #[inline(always)]
-    fn with_node(self, id: c_int, call: impl FnOnce(&mut Laps, u64) -> Result<(), Unbalanced>) -> Result<(), Mistake> {
-        let mut laps = Laps(self.0);
-        if self.0.is_null() || !laps.is_on() {
-            return Ok(());
-        }
-        let number = laps.number(id);
-        let (Ok(node) | Err(node)) = number;
-        let called = call(&mut laps, node).map_err(Mistake::Unbalanced);
-        number.map_err(|_| Mistake::NoSuchNode).and(called)
+    fn if_on(self, id: c_int, call: impl FnOnce(Laps, u64) -> c_int) -> c_int {
+        if self.0.is_null() || !Laps(self.0).is_on() { 0 } else { Laps(self.0).with_id(id, call) }
     }
 }

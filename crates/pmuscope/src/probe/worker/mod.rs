@@ -6,7 +6,7 @@ mod budget;
 mod calibrate;
 pub(crate) mod foreign;
 mod lap;
-pub(crate) mod nest;
+mod nest;
 mod wrap;
 
 use std::cell::UnsafeCell;

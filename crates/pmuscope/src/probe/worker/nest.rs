@@ -4,25 +4,17 @@
 //! When the call ends, that row's sum moves to the node's as one call, less what the cuts have cost. So readers,
 //! histograms and budgets see whole calls, and a call of which any part was missed counts as missed.
 
+use std::ffi::c_int;
+
 use pmuscope_events::MAX_EVENTS;
 use pmuscope_record::{MAX_DEPTH, RowId};
 
+use super::foreign::Mistake;
 use super::lap::{lap_unsampled, worker};
 use super::{Laps, PerEvent, Shared, Worker};
 
 /// Takes the depth, a node's number, the packets, and whether the call is a lap. The worker is measuring.
 pub(super) type Charge = unsafe extern "C" fn(&mut Worker, usize, u64, u32, bool);
-
-/// How a scope went wrong. The snapshot has a note on it too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unbalanced {
-    /// It lies past the limit, and its cost goes to the scope around it.
-    TooDeep,
-    /// No scope of that node is open.
-    NotEntered,
-    /// Scopes inside it were still open, and have ended with no packets.
-    InnerOpen,
-}
 
 /// The open scopes.
 #[derive(Debug)]
@@ -64,41 +56,37 @@ impl Nest {
 }
 
 impl Laps {
+    /// It returns 0, or what the caller makes of a mistake.
     #[inline(always)]
-    pub(in crate::probe) fn enter(&mut self, node: u64) -> Result<(), Unbalanced> {
+    pub(in crate::probe) fn enter(&mut self, node: u64) -> c_int {
         // SAFETY: borrowed exclusively on its own thread, and on.
-        if self.is_on() { unsafe { enter(self.0, node) } } else { Ok(()) }
+        if self.is_on() { unsafe { enter(self.0, node) } } else { 0 }
     }
 
     /// As for a lap, an odd number is an idle poll.
     #[inline(always)]
-    pub(in crate::probe) fn leave(&mut self, node: u64, packets: u32) -> Result<(), Unbalanced> {
+    pub(in crate::probe) fn leave(&mut self, node: u64, packets: u32) -> c_int {
         // SAFETY: as above.
-        if self.is_on() { unsafe { leave(self.0, node, packets) } } else { Ok(()) }
+        if self.is_on() { unsafe { leave(self.0, node, packets) } } else { 0 }
     }
 
-    /// A lap that costs the same whether or not it has had scopes, and then `begin`.
+    /// A lap that costs the same whether or not it has had scopes. The worker is on, and a `begin` follows.
     #[inline(always)]
-    pub(super) fn lap_and_begin(&mut self, node: u64, packets: u32) {
-        if self.is_on() && self.worker().is_measuring {
-            // SAFETY: as above.
-            unsafe { end_lap(self.0, node, packets) };
-        } else {
-            self.lap(node, packets);
-        }
-        self.begin();
+    pub(super) fn last_lap(&mut self, node: u64, packets: u32) {
+        // SAFETY: as above.
+        if self.worker().is_measuring { unsafe { end_lap(self.0, node, packets) } } else { self.lap(node, packets) }
     }
 }
 
 /// # Safety
 /// As for [`super::Lap`], here and in the functions below.
 #[inline(never)]
-unsafe fn enter(shared: *mut Shared, node: u64) -> Result<(), Unbalanced> {
+unsafe extern "C" fn enter(shared: *mut Shared, node: u64) -> c_int {
     // SAFETY: the caller's promise.
     let worker = unsafe { worker(shared) };
     let depth = worker.nest.depth;
     worker.nest.depth += 1;
-    let Some(entered) = worker.nest.nodes.get_mut(depth) else { return Err(worker.report(Unbalanced::TooDeep)) };
+    let Some(entered) = worker.nest.nodes.get_mut(depth) else { return worker.report(Mistake::TooDeep) };
     *entered = node;
     // Every depth takes the same instructions, so that the calibration holds for all.
     worker.nest.countdown = std::hint::select_unpredictable(depth == 0, worker.countdown, worker.nest.countdown);
@@ -109,11 +97,11 @@ unsafe fn enter(shared: *mut Shared, node: u64) -> Result<(), Unbalanced> {
         // SAFETY: the caller's promise.
         unsafe { (worker.measure)(shared, worker.node(RowId::stretches(depth)), 0) };
     }
-    Ok(())
+    0
 }
 
 #[inline(never)]
-unsafe fn leave(shared: *mut Shared, node: u64, packets: u32) -> Result<(), Unbalanced> {
+unsafe extern "C" fn leave(shared: *mut Shared, node: u64, packets: u32) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
         let worker = worker(shared);
@@ -129,24 +117,25 @@ unsafe fn leave(shared: *mut Shared, node: u64, packets: u32) -> Result<(), Unba
             lap_unsampled(shared, node, packets);
         }
     }
-    Ok(())
+    0
 }
 
 #[cold]
 #[inline(never)]
-unsafe fn leave_out_of_order(shared: *mut Shared, node: u64, packets: u32) -> Result<(), Unbalanced> {
+unsafe extern "C" fn leave_out_of_order(shared: *mut Shared, node: u64, packets: u32) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
         let nest = &mut worker(shared).nest;
         let Some(open) = nest.nodes.get(..nest.depth) else {
             nest.depth -= 1;
-            return Err(Unbalanced::TooDeep);
+            return worker(shared).report(Mistake::TooDeep);
         };
         let Some(position) = open.iter().rposition(|open| *open == node & !1) else {
-            return Err(worker(shared).report(Unbalanced::NotEntered));
+            return worker(shared).report(Mistake::NotEntered);
         };
         unwind(shared, position + 1);
-        leave(shared, node, packets).and(Err(Unbalanced::InnerOpen))
+        leave(shared, node, packets);
+        worker(shared).report(Mistake::InnerOpen)
     }
 }
 
@@ -155,10 +144,9 @@ unsafe fn leave_out_of_order(shared: *mut Shared, node: u64, packets: u32) -> Re
 unsafe fn unwind(shared: *mut Shared, depth: usize) {
     // SAFETY: the caller's promise.
     unsafe {
-        worker(shared).report(Unbalanced::InnerOpen);
         worker(shared).nest.depth = worker(shared).nest.depth.min(MAX_DEPTH);
         for innermost in (depth..worker(shared).nest.depth).rev() {
-            let _ = leave(shared, worker(shared).nest.nodes[innermost], 0);
+            leave(shared, worker(shared).nest.nodes[innermost], 0);
         }
     }
 }
@@ -172,6 +160,7 @@ pub(super) unsafe fn close_scopes(shared: *mut Shared) -> bool {
             return false;
         }
         unwind(shared, 0);
+        worker(shared).report(Mistake::InnerOpen);
         let countdown = &mut worker(shared).countdown;
         *countdown = countdown.wrapping_sub(1);
         *countdown != 0
@@ -285,11 +274,12 @@ impl Worker {
         }
     }
 
-    /// The worker is on.
+    /// Has the snapshot note a mistake, and tells the caller. The worker is on.
     #[cold]
-    fn report(&mut self, mistake: Unbalanced) -> Unbalanced {
+    #[inline(never)]
+    extern "C" fn report(&mut self, mistake: Mistake) -> c_int {
         // SAFETY: see `lap_unsampled`.
         unsafe { self.unsampled.add(RowId::UNBALANCED, 1, 0, 0, |_| 0) };
-        mistake
+        self.caller.map_or(0, |caller| (caller.report)(mistake))
     }
 }
