@@ -24,8 +24,14 @@
 #define PROMPT_MILLISECONDS 250
 
 #define STAND_IN __attribute__((visibility("default")))
-/* Only DPDK's callers reach a stand-in, so its own function is there. */
-#define REAL(name) ((__typeof__(&name))find_next_symbol(#name))
+/* Calls DPDK's own. A program that only looks whether it has DPDK finds the stand-in, and there may be none. */
+#define REAL(failure, name, ...) \
+	({ \
+		static __typeof__(&name) real; \
+		if (!LOAD(real)) \
+			STORE(real, (__typeof__(&name))find_next_symbol(#name)); \
+		LOAD(real) ? LOAD(real)(__VA_ARGS__) : (failure); \
+	})
 
 struct pmuscope_session *session;
 
@@ -67,7 +73,8 @@ static void update(bool is_announced)
 {
 	if (is_announced || !changing)
 		ports_follow(is_wanted, is_announced);
-	graphs_follow(is_wanted, is_late);
+	if (!changing)
+		graphs_follow(is_wanted, is_late);
 }
 
 static void follow(bool is_counting)
@@ -122,7 +129,7 @@ static bool is_our_release(void)
 
 static void attach(bool late)
 {
-	static const struct pmuscope_plugin_hooks hooks = { follow, worker_opening, worker_opened, worker_closing };
+	static const struct pmuscope_plugin_hooks hooks = { follow, worker_opening, worker_closing };
 
 	if (__atomic_exchange_n(&has_tried, true, __ATOMIC_RELAXED) || !is_our_release())
 		return;
@@ -199,7 +206,7 @@ STAND_IN int rte_eal_init(int argc, char **argv)
 
 	attach(false);
 	is_followed = begin_change();
-	result = REAL(rte_eal_init)(argc, argv);
+	result = REAL(-1, rte_eal_init, argc, argv);
 	if (is_followed)
 		end_change(NULL);
 	return result;
@@ -208,13 +215,13 @@ STAND_IN int rte_eal_init(int argc, char **argv)
 STAND_IN int rte_eal_cleanup(void)
 {
 	detach();
-	return REAL(rte_eal_cleanup)();
+	return REAL(-ENOSYS, rte_eal_cleanup);
 }
 
 STAND_IN int rte_eth_dev_start(uint16_t port)
 {
 	const bool is_followed = begin_change();
-	const int result = REAL(rte_eth_dev_start)(port);
+	const int result = REAL(-ENOSYS, rte_eth_dev_start, port);
 
 	if (is_followed)
 		end_change(NULL);
@@ -224,10 +231,33 @@ STAND_IN int rte_eth_dev_start(uint16_t port)
 STAND_IN rte_graph_t rte_graph_create(const char *name, struct rte_graph_param *parameters)
 {
 	const bool is_followed = begin_change();
-	const rte_graph_t result = REAL(rte_graph_create)(name, parameters);
+	const rte_graph_t result = REAL(RTE_GRAPH_ID_INVALID, rte_graph_create, name, parameters);
 
 	if (is_followed)
 		end_change(result == RTE_GRAPH_ID_INVALID ? NULL : name);
+	return result;
+}
+
+#if RTE_VERSION >= RTE_VERSION_NUM(23, 7, 0, 0)
+STAND_IN rte_graph_t rte_graph_clone(rte_graph_t id, const char *name, struct rte_graph_param *parameters)
+{
+	const bool is_followed = begin_change();
+	const rte_graph_t result = REAL(RTE_GRAPH_ID_INVALID, rte_graph_clone, id, name, parameters);
+
+	if (is_followed)
+		end_change(result == RTE_GRAPH_ID_INVALID ? NULL : REAL(NULL, rte_graph_id_to_name, result));
+	return result;
+}
+#endif
+
+/* No graph is touched meanwhile. */
+STAND_IN int rte_graph_destroy(rte_graph_t id)
+{
+	const bool is_followed = begin_change();
+	const int result = REAL(-ENOSYS, rte_graph_destroy, id);
+
+	if (is_followed)
+		end_change(NULL);
 	return result;
 }
 
@@ -250,17 +280,22 @@ static int run_and_rest(void *address)
 /* An lcore sleeps between two launches, which is not the application's work. */
 STAND_IN int rte_eal_remote_launch(lcore_function_t *function, void *argument, unsigned int lcore)
 {
-	static __typeof__(&rte_eal_remote_launch) real;
 	struct launch *launch = is_attached() ? malloc(sizeof(*launch)) : NULL;
 	int result;
 
-	if (!LOAD(real))
-		STORE(real, REAL(rte_eal_remote_launch));
-	if (!launch)
-		return LOAD(real)(function, argument, lcore);
-	*launch = (struct launch){ function, argument };
-	result = LOAD(real)(run_and_rest, launch, lcore);
+	if (launch)
+		*launch = (struct launch){ function, argument };
+	result = REAL(-ENOSYS, rte_eal_remote_launch, launch ? run_and_rest : function, launch ? launch : argument, lcore);
 	if (result == -EBUSY)
 		free(launch);
+	return result;
+}
+
+/* This may have run the function on the main lcore too. */
+STAND_IN int rte_eal_mp_remote_launch(lcore_function_t *function, void *argument, enum rte_rmt_call_main_t call_main)
+{
+	const int result = REAL(-ENOSYS, rte_eal_mp_remote_launch, function, argument, call_main);
+
+	worker_rest();
 	return result;
 }

@@ -101,7 +101,7 @@ static __rte_noinline uint16_t unusual(void *queue, struct rte_mbuf **packets, u
 				       enum direction direction)
 {
 	struct worker *worker = unlikely(LOAD(self->needs_probe)) ? worker_with_probe() : self;
-	struct pmuscope_probe *enclosing = LOAD(worker->enclosing);
+	struct pmuscope_probe *enclosing = worker->enclosing;
 	struct lane **last = &worker->lanes[direction][port];
 
 	if (!enclosing && !worker->looping && !worker->resting)
@@ -117,7 +117,9 @@ static __rte_noinline uint16_t unusual(void *queue, struct rte_mbuf **packets, u
 		return (direction == RX ? receive_measured : transmit_measured)(queue, packets, count, port);
 
 	worker->enclosing = NULL;
+	worker->depth++;
 	count = in_scope(enclosing, direction, port, (*last)->node, queue, packets, count);
+	worker->depth--;
 	worker->enclosing = enclosing;
 	return count;
 }

@@ -7,10 +7,14 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 #include <rte_graph_worker.h>
 
 #include "plugin.h"
+
+#define MAX_GRAPH_ID 1024
 
 struct graph_node {
 	rte_node_process_t process;
@@ -28,9 +32,10 @@ struct graph {
 	struct graph_node *nodes;
 	rte_node_t count;
 	struct graph *next;
+	/* Empty once it has been destroyed. */
 	char name[RTE_GRAPH_NAMESIZE];
-	/* Where DPDK keeps that name, which tells a graph from an earlier one. */
-	const char *identity;
+	/* One of the places where the wrapper has been put. */
+	rte_node_process_t *witness;
 	bool is_wrapped;
 };
 
@@ -71,7 +76,7 @@ static __rte_always_inline uint16_t in_scope(struct pmuscope_probe *probe, const
 static uint16_t process(struct rte_graph *graph, struct rte_node *node, void **objects, uint16_t count)
 {
 	struct worker *worker = unlikely(LOAD(self->needs_probe)) ? worker_with_probe() : self;
-	struct pmuscope_probe *probe = LOAD(worker->enclosing);
+	struct pmuscope_probe *probe = worker->enclosing;
 	const struct graph *ours = LOAD(worker->last_graph);
 	const struct graph_node *known;
 
@@ -80,12 +85,16 @@ static uint16_t process(struct rte_graph *graph, struct rte_node *node, void **o
 		STORE(worker->last_graph, ours);
 	}
 	known = &ACQUIRE(ours->nodes)[node->id];
-	if (unlikely(probe))
-		return in_scope(probe, known, graph, node, objects, count);
+	if (unlikely(probe)) {
+		worker->depth++;
+		count = in_scope(probe, known, graph, node, objects, count);
+		worker->depth--;
+		return count;
+	}
 	if (unlikely(!worker->looping && !worker->resting))
 		return known->process(graph, node, objects, count);
 
-	if (known->is_source || !worker->looping) {
+	if (known->is_source || !worker->looping || worker->burst & BURST_SENDS_ONLY) {
 		probe = next_burst(worker);
 		worker->burst = 0;
 	} else {
@@ -96,7 +105,7 @@ static uint16_t process(struct rte_graph *graph, struct rte_node *node, void **o
 	count = in_scope(probe, known, graph, node, objects, count);
 	worker->enclosing = NULL;
 	worker->looping = (struct pmuscope_plugin_probe *)probe;
-	worker->burst |= known->is_source ? (uint64_t)count << BURST_PACKETS_SHIFT : 1;
+	worker->burst += known->is_source ? (uint64_t)count << BURST_PACKETS_SHIFT : 1;
 	return count;
 }
 
@@ -114,8 +123,14 @@ static void wrap(struct graph *graph)
 	struct rte_node *node;
 	rte_graph_off_t offset;
 
-	rte_graph_foreach_node(position, offset, graph->address, node)
+	graph->witness = NULL;
+	rte_graph_foreach_node(position, offset, graph->address, node) {
+		if (graph->address->fence != RTE_GRAPH_FENCE || node->fence != RTE_GRAPH_FENCE) {
+			note("build the plug-in against the application's DPDK", "graphs are laid out otherwise, and are part of `app`");
+			return;
+		}
 		count = RTE_MAX(count, node->id + 1);
+	}
 	if (count > graph->count) {
 		struct graph_node *nodes = calloc(count, sizeof(*nodes));
 
@@ -132,7 +147,10 @@ static void wrap(struct graph *graph)
 
 		if (id < 0)
 			note("use fewer nodes, or other names", "some graph nodes are not counted, and are part of `app`");
-		if (id < 0 || found == process)
+		if (id < 0)
+			continue;
+		graph->witness = &node->process;
+		if (found == process)
 			continue;
 		graph->nodes[node->id] = (struct graph_node){ found, id, is_source(graph->address, node) };
 		__atomic_compare_exchange_n(&node->process, &found, process, false, __ATOMIC_RELEASE, __ATOMIC_RELAXED);
@@ -150,9 +168,9 @@ static void unwrap(const struct graph *graph)
 			STORE(node->process, graph->nodes[node->id].process);
 }
 
-static void add_graph(const char *name, const char *identity)
+void graph_created(const char *name)
 {
-	struct rte_graph *address = lookup(name);
+	struct rte_graph *address = lookup && name ? lookup(name) : NULL;
 	struct graph *graph = graph_at(address);
 
 	if (address && !graph && (graph = calloc(1, sizeof(*graph)))) {
@@ -160,36 +178,61 @@ static void add_graph(const char *name, const char *identity)
 		graph->next = graphs;
 		STORE(graphs, graph);
 	}
-	if (graph) {
-		snprintf(graph->name, sizeof(graph->name), "%s", name);
-		graph->identity = identity;
-		graph->is_wrapped = false;
+	if (!graph)
+		return;
+	for (struct graph *earlier = graphs; earlier; earlier = earlier->next)
+		if (strcmp(earlier->name, name) == 0)
+			earlier->name[0] = '\0';
+	snprintf(graph->name, sizeof(graph->name), "%s", name);
+	graph->is_wrapped = false;
+}
+
+/* It does not fault on memory that DPDK has unmapped, as it does with all of it at its end. */
+static bool peek(void *address, void *word)
+{
+	const struct iovec to = { word, sizeof(void *) }, from = { address, sizeof(void *) };
+
+	return process_vm_readv(getpid(), &to, 1, &from, 1, 0) > 0;
+}
+
+/* Whether the graph of this name is one that is known, and not a new one in its place. */
+static bool is_known(const char *name)
+{
+	const struct graph *graph = graphs;
+	rte_node_process_t found;
+
+	while (graph && strcmp(graph->name, name) != 0)
+		graph = graph->next;
+	return graph && (!graph->is_wrapped || !graph->witness || !peek(graph->witness, &found) || found == process);
+}
+
+/* The ids have gaps where graphs have been destroyed. */
+static void search(void)
+{
+	for (unsigned int id = 0, left = max_count(); left > 0 && id < MAX_GRAPH_ID; id++) {
+		const char *name = id_to_name(id);
+
+		left -= name != NULL;
+		if (name && !is_known(name))
+			graph_created(name);
 	}
 }
 
-void graph_created(const char *name)
-{
-	if (lookup)
-		add_graph(name, NULL);
-}
-
-/* A graph's memory is touched only after a change, since DPDK unmaps it at its end. */
 void graphs_follow(bool is_wanted, bool must_search)
 {
 	if (!lookup || !max_count || !id_to_name)
 		return;
-	for (rte_graph_t id = 0; must_search && is_wanted && id < max_count(); id++) {
-		const char *name = id_to_name(id);
-		const struct graph *graph = graphs;
-
-		while (name && graph && (graph->identity != name || strcmp(graph->name, name) != 0))
-			graph = graph->next;
-		if (name && !graph)
-			add_graph(name, name);
-	}
+	if (must_search && is_wanted)
+		search();
 	for (struct graph *graph = graphs; graph; graph = graph->next) {
-		if (graph->is_wrapped != is_wanted && lookup(graph->name) == graph->address)
+		void *word;
+
+		if (graph->is_wrapped == is_wanted || !graph->name[0])
+			continue;
+		if ((peek(graph->address, &word) || errno != EFAULT) && lookup(graph->name) == graph->address)
 			is_wanted ? wrap(graph) : unwrap(graph);
+		else
+			graph->name[0] = '\0';
 		graph->is_wrapped = is_wanted;
 	}
 }

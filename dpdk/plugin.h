@@ -45,9 +45,9 @@ struct lane {
 	int node;
 };
 
-/* A burst so far: the packets that it received, and below them how often it has sent. 0 is an idle one. */
+/* A burst so far: the packets that it received, and below them how often it has sent or run a graph node. 0 is an idle one. */
 #define BURST_PACKETS_SHIFT 16
-/* A thread that sends this often without receiving is taken to only send. */
+/* A thread that does so this often without receiving is taken to never receive. */
 #define BURST_SENDS_ONLY (1u << 10)
 
 /* One thread. At most one of `looping`, `enclosing` and `resting` is set, and none is while a driver runs. */
@@ -62,7 +62,13 @@ struct worker {
 	/* No burst is under way. */
 	struct pmuscope_probe *resting;
 	struct pmuscope_probe *own;
+	/* How many wrappers are using `enclosing`. */
+	unsigned int depth;
+	/* The application has opened or closed a probe, or the thread is new. */
 	bool needs_probe;
+	/* The application's probe, and whether that has been left to this thread to close. Both are under a lock. */
+	bool must_close;
+	struct pmuscope_probe *borrowed;
 	const struct graph *last_graph;
 	struct worker *next;
 	/* The last that it used on each port. */
@@ -104,8 +110,7 @@ bool workers_init(void);
 struct worker *worker_with_probe(void);
 void worker_rest(void);
 void worker_opening(void);
-void worker_opened(struct pmuscope_probe *);
-void worker_closing(struct pmuscope_probe *);
+bool worker_closing(struct pmuscope_probe *);
 
 /* telemetry.c */
 void telemetry_init(void);

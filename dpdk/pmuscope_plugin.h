@@ -14,11 +14,10 @@
 struct pmuscope_plugin_hooks {
 	/* Says whether the session counts: around each start and stop, and at intervals. */
 	void (*follow)(bool is_counting);
-	/* The application is about to open a probe on this thread, and has. */
+	/* The application is about to open a probe on this thread. */
 	void (*opening)(void);
-	void (*opened)(struct pmuscope_probe *);
-	/* It is closing one of those, on any thread. */
-	void (*closing)(struct pmuscope_probe *);
+	/* It is closing one that is borrowed, on any thread. False leaves it open, for the plug-in to close. */
+	bool (*closing)(struct pmuscope_probe *);
 };
 
 /* Takes a telemetry reply, entry by entry. */
@@ -50,6 +49,8 @@ int pmuscope_plugin_detach(struct pmuscope_session *);
 
 struct pmuscope_probe *pmuscope_plugin_probe_open(struct pmuscope_session *, const char *name,
 						  void (*rehearse)(struct pmuscope_probe *, int, uint32_t, int));
+/* The last probe that the application has opened on this thread and not closed, or NULL. */
+struct pmuscope_probe *pmuscope_plugin_borrow(struct pmuscope_session *);
 /* A lap or an idle, and a begin. */
 PMUSCOPE_HOT_ void pmuscope_plugin_next_burst(struct pmuscope_probe *, int node, uint32_t packets, bool is_idle);
 /* Where in `unsampled_cells` a node is, or one of a rehearsal's. */

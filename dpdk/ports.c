@@ -23,9 +23,8 @@ struct side {
 	unsigned int count;
 	/* A thread has used a queue that is not among them. */
 	bool is_stale;
-	/* What was in DPDK's table when the port was last found to be stopped. */
-	burst_fn stopped;
-	void **stopped_queues;
+	/* Whether the wrapper has ever been put there. */
+	bool was_wrapped;
 };
 
 static uint16_t trial_driver(__rte_unused void *queue, __rte_unused struct rte_mbuf **packets, uint16_t count)
@@ -39,6 +38,11 @@ struct lane no_lane = { .queue = NO_QUEUE, .next = &no_lane };
 static const char *const names[DIRECTIONS] = { "rx", "tx" };
 static struct rte_eth_fp_ops *table;
 static unsigned int table_ports;
+/* DPDK's record of each device, which is internal. Every release starts it with the two burst functions. */
+static char *devices;
+static size_t device_size;
+static __typeof__(&rte_eth_dev_is_valid_port) is_valid_port;
+static __typeof__(&rte_eth_dev_info_get) get_info;
 static struct side sides[DIRECTIONS][PORTS];
 /* For a queue that has no node of its own. */
 static struct lane others[DIRECTIONS];
@@ -52,7 +56,15 @@ static void name_lane(struct lane *lane, int node)
 bool ports_init(void)
 {
 	table = find_symbol("rte_eth_fp_ops");
-	table_ports = table ? symbol_size(table) / sizeof(*table) : 0;
+	devices = find_symbol("rte_eth_devices");
+	is_valid_port = FIND(rte_eth_dev_is_valid_port);
+	get_info = FIND(rte_eth_dev_info_get);
+	if (table && devices && is_valid_port && get_info && symbol_size(table) % sizeof(*table) == 0)
+		table_ports = symbol_size(table) / sizeof(*table);
+	if (table_ports)
+		device_size = symbol_size(devices) / table_ports;
+	else
+		note("link DPDK's ethdev library whole, and export its symbols", "no port is counted: ethdev is out of reach");
 	for (enum direction direction = RX; direction < DIRECTIONS; direction++) {
 		const int node = pmuscope_node(session, direction == RX ? "rx.other" : "tx.other");
 
@@ -74,15 +86,22 @@ struct lane *find_lane(enum direction direction, unsigned int port, void *queue)
 	return &others[direction];
 }
 
-static void update_lanes(enum direction direction, unsigned int port, void **queues)
+/* It fails if the port has gone. */
+static bool update_lanes(enum direction direction, unsigned int port)
 {
+	void **queues = (direction == RX ? &table[port].rxq : &table[port].txq)->data;
 	struct side *side = &sides[direction][port];
+	struct rte_eth_dev_info info;
+	unsigned int count;
 
+	if (!is_valid_port(port) || get_info(port, &info) != 0)
+		return false;
+	count = !queues ? 0 : direction == RX ? info.nb_rx_queues : info.nb_tx_queues;
 	STORE(side->is_stale, false);
 	if (!side->lanes)
 		side->lanes = calloc(QUEUES, sizeof(*side->lanes));
 	for (unsigned int id = 0; side->lanes && id < QUEUES; id++) {
-		void *queue = LOAD(queues[id]);
+		void *queue = id < count ? LOAD(queues[id]) : NULL;
 
 		while (queue && side->count <= id) {
 			char name[32];
@@ -99,39 +118,40 @@ static void update_lanes(enum direction direction, unsigned int port, void **que
 		if (id < side->count)
 			STORE(side->lanes[id].queue, queue ? queue : NO_QUEUE);
 	}
+	return true;
 }
 
-/* DPDK gives a stopped port one stand-in for all its queues. */
-static bool is_stopped(burst_fn driver, void **queues)
+/* DPDK gives a stopped port one stand-in for both of its lists of callbacks. */
+static bool is_started(unsigned int port)
 {
-	return !driver || !queues || (LOAD(queues[0]) && LOAD(queues[0]) == LOAD(queues[QUEUES - 1]));
+	return ACQUIRE(table[port].rxq.clbk) != ACQUIRE(table[port].txq.clbk);
 }
 
 static void follow_side(enum direction direction, unsigned int port, bool is_wanted, bool is_announced)
 {
 	burst_fn *place = direction == RX ? &table[port].rx_pkt_burst : &table[port].tx_pkt_burst;
 	burst_fn found = ACQUIRE(*place), wrapper = wrappers[direction][port];
-	void **queues = LOAD((direction == RX ? &table[port].rxq : &table[port].txq)->data);
+	burst_fn *devices_own = (burst_fn *)(devices + port * device_size);
 	struct side *side = &sides[direction][port];
 
+	if (found == wrapper && !is_wanted)
+		__atomic_compare_exchange_n(place, &found, drivers[direction][port], false, __ATOMIC_RELEASE, __ATOMIC_RELAXED);
+	if (!is_wanted || !found || !is_started(port))
+		return;
 	if (found == wrapper) {
-		if (!is_wanted)
-			__atomic_compare_exchange_n(place, &found, drivers[direction][port], false, __ATOMIC_RELEASE,
-						    __ATOMIC_RELAXED);
-		else if (LOAD(side->is_stale))
-			update_lanes(direction, port, queues);
+		if (LOAD(side->is_stale))
+			update_lanes(direction, port);
 		return;
 	}
-	/* The queues are looked at only after a change, since DPDK unmaps them at its end. */
-	if (!is_wanted || (!is_announced && found == side->stopped && queues == side->stopped_queues))
-		return;
-	if (is_stopped(found, queues)) {
-		side->stopped = found;
-		side->stopped_queues = queues;
+	/* It may call the wrapper that it has replaced, which must then not call it. */
+	if (side->was_wrapped && found != LOAD(devices_own[direction]) && found != drivers[direction][port]) {
+		note("restart the port", "something else has replaced a burst function of port %u, so packets may be missing",
+		     port);
 		return;
 	}
-	side->stopped = NULL;
-	update_lanes(direction, port, queues);
+	if (!update_lanes(direction, port))
+		return;
+	side->was_wrapped = true;
 	STORE(drivers[direction][port], found);
 	if (__atomic_compare_exchange_n(place, &found, wrapper, false, __ATOMIC_RELEASE, __ATOMIC_RELAXED) && !is_announced)
 		note("`pmuscope reset` starts whole totals",
@@ -146,6 +166,6 @@ void ports_follow(bool is_wanted, bool is_announced)
 		follow_side(TX, port, is_wanted, is_announced);
 	}
 	for (unsigned int port = PORTS; is_wanted && is_announced && port < table_ports; port++)
-		if (!is_stopped(table[port].rx_pkt_burst, table[port].rxq.data))
+		if (is_started(port))
 			note("use lower port numbers", "ports from %d on are not counted, and are part of `app`", PORTS);
 }

@@ -38,11 +38,26 @@ static void close_own_probe(void)
 	worker->own = worker->resting = NULL;
 }
 
+/* Lets go of the application's probe. */
+static void give_back(struct worker *worker)
+{
+	struct pmuscope_probe *closed;
+
+	pthread_mutex_lock(&list_lock);
+	closed = worker->must_close ? worker->borrowed : NULL;
+	worker->enclosing = worker->borrowed = NULL;
+	worker->must_close = false;
+	pthread_mutex_unlock(&list_lock);
+	if (closed)
+		pmuscope_probe_close(closed);
+}
+
 static void end(void *ended)
 {
 	struct worker **link = &list;
 
 	close_own_probe();
+	give_back(ended);
 	self = &uncounted;
 	pthread_mutex_lock(&list_lock);
 	while (*link != ended)
@@ -52,10 +67,15 @@ static void end(void *ended)
 	free(ended);
 }
 
+static void unlock_in_child(void)
+{
+	pthread_mutex_init(&list_lock, NULL);
+}
+
 /* The application may open a probe as soon as there is a session. */
 bool workers_prepare(void)
 {
-	return pthread_key_create(&ending, end) == 0;
+	return pthread_key_create(&ending, end) == 0 && pthread_atfork(NULL, NULL, unlock_in_child) == 0;
 }
 
 bool workers_init(void)
@@ -82,59 +102,73 @@ static struct worker *own_worker(void)
 	return self = worker;
 }
 
-struct worker *worker_with_probe(void)
+/* Whether no wrapper further up the thread's stack is using a probe. */
+static bool is_outside_wrappers(const struct worker *worker)
+{
+	return worker != &uncounted && worker->depth == 0 && (!worker->own || worker->looping || worker->resting);
+}
+
+static void open_own_probe(struct worker *worker)
 {
 	static bool has_checked;
-	struct worker *worker = own_worker();
-	const unsigned int *lcore;
+	const unsigned int *lcore = find_symbol("per_lcore__lcore_id");
 	char name[32] = "thread";
 
-	if (worker == &uncounted)
-		return worker;
-	STORE(worker->needs_probe, false);
-	worker->app = app;
-	worker->app_cell = pmuscope_plugin_cell(app, false);
-	lcore = find_symbol(RTE_STR(per_lcore__lcore_id));
 	if (lcore && *lcore != LCORE_ID_ANY)
 		snprintf(name, sizeof(name), "lcore-%u", *lcore);
+	worker->app = app;
+	worker->app_cell = pmuscope_plugin_cell(app, false);
 	worker->resting = worker->own = pmuscope_plugin_probe_open(session, name, rehearse);
 	if (!worker->own)
 		note("see the limits in the reference", "some threads are not counted: %s", pmuscope_last_error());
 	else if (!__atomic_exchange_n(&has_checked, true, __ATOMIC_RELAXED) && pmuscope_plugin_check(session) < 0)
 		say("%s", pmuscope_last_error());
-	return worker;
 }
 
-/* A probe that is opened from inside a driver or a graph node is left to itself. */
-static bool is_outside_wrappers(const struct worker *worker)
+struct worker *worker_with_probe(void)
 {
-	return worker != &uncounted && (worker->looping || worker->resting || (!worker->own && !worker->enclosing));
+	struct worker *worker = own_worker();
+
+	if (!is_outside_wrappers(worker))
+		return worker;
+	STORE(worker->needs_probe, false);
+	give_back(worker);
+	pthread_mutex_lock(&list_lock);
+	worker->enclosing = worker->borrowed = pmuscope_plugin_borrow(session);
+	pthread_mutex_unlock(&list_lock);
+	if (worker->borrowed)
+		close_own_probe();
+	else if (!worker->own)
+		open_own_probe(worker);
+	return worker;
 }
 
 void worker_opening(void)
 {
-	if (!is_outside_wrappers(own_worker()))
-		return;
-	close_own_probe();
-	STORE(self->needs_probe, true);
+	struct worker *worker = own_worker();
+
+	if (is_outside_wrappers(worker))
+		close_own_probe();
+	if (worker != &uncounted)
+		STORE(worker->needs_probe, true);
 }
 
-void worker_opened(struct pmuscope_probe *probe)
+/* A thread that has finished with its probe may still be in a wrapper, and then it has to close it itself. */
+bool worker_closing(struct pmuscope_probe *probe)
 {
-	if (!is_outside_wrappers(self))
-		return;
-	STORE(self->needs_probe, false);
-	STORE(self->enclosing, probe);
-}
+	struct worker *worker;
+	bool is_free;
 
-void worker_closing(struct pmuscope_probe *probe)
-{
 	pthread_mutex_lock(&list_lock);
-	for (struct worker *worker = list; worker; worker = worker->next) {
-		if (LOAD(worker->enclosing) == probe) {
-			STORE(worker->enclosing, NULL);
-			STORE(worker->needs_probe, true);
-		}
+	for (worker = list; worker && worker->borrowed != probe;)
+		worker = worker->next;
+	is_free = !worker || (worker == self && worker->depth == 0);
+	if (worker && is_free)
+		worker->enclosing = worker->borrowed = NULL;
+	if (worker) {
+		worker->must_close = !is_free;
+		STORE(worker->needs_probe, true);
 	}
 	pthread_mutex_unlock(&list_lock);
+	return is_free;
 }

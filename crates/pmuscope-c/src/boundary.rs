@@ -7,7 +7,6 @@ use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pmuscope::ErrorKind;
 
@@ -97,10 +96,6 @@ pub(crate) fn null(what: &str) -> Failure {
 /// Our texts have their control characters escaped, NUL among them.
 pub(crate) fn c_string(text: impl Display) -> CString {
     CString::new(text.to_string()).unwrap_or_default()
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[unsafe(no_mangle)]

@@ -1,12 +1,14 @@
 //! pmuscope's C library. The headers in `include/` document each function, and what its caller must promise.
 //!
 //! `session`, `probe` and `counters` implement `pmuscope.h`, and `pmu` implements `rte_pmu.h`. `plugin` is private to
-//! the DPDK plug-in. `boundary` turns strings, errors and panics into what C can take.
+//! the DPDK plug-in. `boundary` turns strings, errors and panics into what C can take, and `locks` keeps a
+//! forked child from finding one of theirs taken.
 //!
 //! It is built as a static library, from which `cargo xtask dist` makes ones that export only `pmuscope_*`.
 
 mod boundary;
 mod counters;
+mod locks;
 mod plugin;
 mod pmu;
 mod probe;

@@ -24,8 +24,7 @@ const ABI: c_uint = 1;
 pub(crate) struct Hooks {
     follow: extern "C" fn(bool),
     pub(crate) opening: extern "C" fn(),
-    pub(crate) opened: extern "C" fn(RawProbe),
-    pub(crate) closing: extern "C" fn(RawProbe),
+    pub(crate) closing: extern "C" fn(RawProbe) -> bool,
 }
 
 /// `struct pmuscope_plugin_writer`.
@@ -83,6 +82,11 @@ extern "C" fn pmuscope_plugin_detach(handle: Handle) -> c_int {
 unsafe extern "C" fn pmuscope_plugin_probe_open(handle: Handle, name: *const c_char, rehearse: Rehearsal) -> RawProbe {
     // SAFETY: the plug-in's promise.
     unsafe { probe::open(handle, name, rehearse, true) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pmuscope_plugin_borrow(handle: Handle) -> RawProbe {
+    probe::lend(handle)
 }
 
 #[unsafe(no_mangle)]

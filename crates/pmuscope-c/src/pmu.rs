@@ -14,7 +14,8 @@ use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use pmuscope::Counters;
 
-use crate::boundary::{Failure, guarded, lock, refuse, text};
+use crate::boundary::{Failure, guarded, refuse, text};
+use crate::locks::lock;
 
 /// `RTE_MAX_NUM_GROUP_EVENTS`.
 const MAX_EVENTS: usize = 8;
@@ -33,7 +34,7 @@ struct Slot {
     counters: AtomicPtr<Counters>,
 }
 
-struct List {
+pub(crate) struct List {
     /// `None` before an init, and after a fini.
     events: Option<Vec<String>>,
     /// The threads that have something open.
@@ -55,7 +56,7 @@ struct Open {
     changes: u64,
 }
 
-static LIST: Mutex<List> = Mutex::new(List { events: None, threads: Vec::new() });
+pub(crate) static LIST: Mutex<List> = Mutex::new(List { events: None, threads: Vec::new() });
 /// Counts the finis in its upper half, and the events since in its lower. A read that fails takes no lock to see it.
 static CHANGES: AtomicU64 = AtomicU64::new(0);
 

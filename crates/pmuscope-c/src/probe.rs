@@ -2,28 +2,52 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int};
 use std::hint::black_box;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pmuscope::Probe;
 use pmuscope::embed::{self, Caller, Mistake, RawProbe, Rehearsal};
 
-use crate::boundary::{guarded, lock, refuse, text};
+use crate::boundary::{guarded, refuse, text};
+use crate::locks::lock;
 use crate::plugin;
 use crate::session::{self, Handle};
 
-struct Open {
+pub(crate) struct Open {
     _probe: Probe,
-    /// Whether the plug-in has been told of it.
+    raw: RawProbe,
+    session: Handle,
+    /// Probes are numbered from 1 as they open. The plug-in's own have 0.
+    number: u64,
+    /// Whether the plug-in may be using it.
     is_lent: bool,
 }
 
 // SAFETY: it is only kept and dropped. A probe that is dropped on another thread leaves its own thread's state alone.
 unsafe impl Send for Open {}
 
-static PROBES: Mutex<BTreeMap<usize, Open>> = Mutex::new(BTreeMap::new());
+pub(crate) static PROBES: Mutex<BTreeMap<usize, Open>> = Mutex::new(BTreeMap::new());
+static OPENED: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    /// The number of the application's last probe on this thread.
+    static LAST: Cell<Option<u64>> = const { Cell::new(None) };
+}
+
+/// That probe, for the plug-in.
+pub(crate) fn lend(session: Handle) -> RawProbe {
+    let mut probes = lock(&PROBES);
+    let last = probes.values_mut().find(|open| Some(open.number) == LAST.get() && open.session == session);
+    last.map_or(RawProbe::NULL, |open| {
+        open.is_lent = true;
+        open.raw
+    })
+}
 
 /// # Safety
 /// `name` is null or a string, and the rehearsal only uses the probe that it is given.
@@ -36,8 +60,9 @@ pub(crate) unsafe fn open(handle: Handle, name: *const c_char, rehearse: Rehears
         // The plug-in's own probe on this thread must give its counters back first.
         plugin.inspect(|plugin| (plugin.opening)());
         let (probe, raw) = embed::probe(&session, name, caller)?;
-        lock(&PROBES).insert(raw.address(), Open { _probe: probe, is_lent: plugin.is_some() });
-        plugin.inspect(|plugin| (plugin.opened)(raw));
+        let number = if is_plugin { 0 } else { OPENED.fetch_add(1, Relaxed) + 1 };
+        LAST.set(if is_plugin { LAST.get() } else { Some(number) });
+        lock(&PROBES).insert(raw.address(), Open { _probe: probe, raw, session: handle, number, is_lent: false });
         opened = raw;
         Ok(0)
     });
@@ -87,9 +112,14 @@ unsafe extern "C" fn rehearse_calls(probe: RawProbe, node: c_int, rounds: u32, i
 #[unsafe(no_mangle)]
 extern "C" fn pmuscope_probe_close(probe: RawProbe) {
     guarded(|| {
-        let closed = lock(&PROBES).remove(&probe.address());
-        if let Some(plugin) = plugin::hooks().filter(|_| closed.as_ref().is_some_and(|closed| closed.is_lent)) {
-            (plugin.closing)(probe);
+        // With no number it cannot be lent from here on.
+        let is_lent = lock(&PROBES).get_mut(&probe.address()).is_some_and(|open| {
+            open.number = 0;
+            open.is_lent
+        });
+        if !is_lent || plugin::hooks().is_none_or(|plugin| (plugin.closing)(probe)) {
+            let closed = lock(&PROBES).remove(&probe.address());
+            drop(closed);
         }
         Ok(0)
     });

@@ -10,7 +10,8 @@ use std::sync::{Arc, Mutex};
 use pmuscope::{Options, Session, embed};
 use pmuscope_events::Problem;
 
-use crate::boundary::{Failure, c_string, guarded, lock, null, place_for, text};
+use crate::boundary::{Failure, c_string, guarded, null, place_for, text};
+use crate::locks::lock;
 
 /// A `struct pmuscope_session *`.
 pub(crate) type Handle = *mut c_void;
@@ -18,14 +19,15 @@ pub(crate) type Handle = *mut c_void;
 /// `PMUSCOPE_REPLY_SIZE`.
 const REPLY_SIZE: usize = 16_385;
 
-struct Sessions {
+pub(crate) struct Sessions {
     open: BTreeMap<usize, Arc<Session>>,
     last_handle: usize,
     /// The plug-in's, which every open joins and only the plug-in closes.
     shared: Option<usize>,
 }
 
-static SESSIONS: Mutex<Sessions> = Mutex::new(Sessions { open: BTreeMap::new(), last_handle: 0, shared: None });
+pub(crate) static SESSIONS: Mutex<Sessions> =
+    Mutex::new(Sessions { open: BTreeMap::new(), last_handle: 0, shared: None });
 
 impl Sessions {
     fn add(&mut self, options: Options) -> Result<usize, Failure> {

@@ -1,8 +1,6 @@
 //! The `pmuscope` command. It exits with 0 when done, 1 when it failed, and 2 on bad usage. `stat` and `run`
 //! pass on their command's status.
 
-#![forbid(unsafe_code)]
-
 mod capture;
 mod client;
 mod demo;
@@ -16,6 +14,7 @@ mod options;
 mod print;
 mod record;
 mod run;
+mod sigpipe;
 mod stat;
 mod steer;
 mod top;

@@ -17,6 +17,7 @@ use pmuscope_events::{Problem, printable};
 use rustix::process::{getegid, geteuid};
 
 use crate::options::SessionFlags;
+use crate::sigpipe;
 
 const PLUGIN: &str = "libpmuscope-dpdk.so";
 const EAL_INIT: &[u8] = b"rte_eal_init";
@@ -43,8 +44,10 @@ pub(crate) fn run(Args { command: words, session }: &Args) -> ExitCode {
     match plugin().and_then(|plugin| Ok((plugin, options(session)?))) {
         Ok((plugin, options)) => {
             let others = std::env::var_os("LD_PRELOAD").filter(|others| !others.is_empty());
-            // A sanitizer's library has to come first.
             let preload = others.into_iter().chain([plugin.into()]).collect::<Vec<_>>().join(OsStr::new(":"));
+            // gcc's address sanitizer ends a program into which another library is preloaded.
+            let sanitizer = ["verify_asan_link_order=0".into(), std::env::var_os("ASAN_OPTIONS").unwrap_or_default()];
+            command.env("ASAN_OPTIONS", sanitizer.join(OsStr::new(":")));
             command.env("LD_PRELOAD", preload).env("PMUSCOPE_RUN", options);
             doubt(words).inspect(say);
         }
@@ -57,7 +60,9 @@ pub(crate) fn run(Args { command: words, session }: &Args) -> ExitCode {
 pub(crate) fn despite(error: &clap::Error) -> ! {
     let mut words = std::env::args_os().skip(1);
     let is_run = error.use_stderr() && words.next().is_some_and(|word| word == "run");
-    let words: Vec<OsString> = words.skip_while(|word| word != "--").skip(1).collect();
+    // After a program's name, the `--` may be that program's.
+    let is_run = is_run && words.by_ref().take_while(|word| word != "--").all(|word| which::which(word).is_err());
+    let words: Vec<OsString> = words.collect();
     let Some(program) = words.first().filter(|_| is_run) else { error.exit() };
     let text = error.to_string();
     let reason = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
@@ -67,7 +72,7 @@ pub(crate) fn despite(error: &clap::Error) -> ! {
 
 /// It returns only if that fails, with the status that a shell would give.
 fn exec(mut command: Command, words: &[OsString]) -> u8 {
-    let error = command.args(&words[1..]).exec();
+    let error = sigpipe::inherited(command.args(&words[1..])).exec();
     let _ = writeln!(io::stderr(), "error: cannot run `{}`: {error}", shown(&words[0]));
     if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
 }
@@ -112,7 +117,7 @@ fn doubt(words: &[OsString]) -> Option<Problem> {
     let with_d = "give the application `-d` and the plug-in's path";
     match dpdk {
         Dpdk::None => Some(Problem::new(format!(
-            "`{}` is not a DPDK application. It runs as it is, and only one that it starts or loads is counted",
+            "`{}` is not a DPDK application. It runs as it is, and only one that it starts is counted",
             shown(&words[0])
         ))),
         Dpdk::Hidden => {

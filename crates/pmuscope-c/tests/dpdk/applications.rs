@@ -42,7 +42,7 @@ fn nodes_that_are_placed_by_hand_join_the_session() {
     let [include, lib] = ["include", "lib"].map(|dir| host.prefix.join(dir).display().to_string());
     let flags = ["-DBY_HAND", "-I", &include, "-L", &lib, "-lpmuscope", &format!("-Wl,-rpath,{lib}")];
     let program = forward(&host, "--cflags --libs", &flags);
-    for (variable, name) in [("EARLY", "mine"), ("LATE", "forward")] {
+    for (variable, name, outside) in [("EARLY", "mine", 2), ("LATE", "forward", 9)] {
         let mut launcher = host.pmuscope("run --sample 2 --output run.json --");
         launcher.env(variable, "1");
         let mut application = Forward::start(launcher, &program);
@@ -55,9 +55,15 @@ fn nodes_that_are_placed_by_hand_join_the_session() {
             assert_eq!(calls_packets_and_idle(row(&snapshot, "by-hand", node)), [1000, total, 0], "{node}");
         }
         // Before and after the application's probe, the thread has the plug-in's.
-        assert_eq!(["rx.0.0", "app"].map(|node| packets(&snapshot, "lcore-0", node)), [9, 9]);
+        assert_eq!(["rx.0.0", "app"].map(|node| packets(&snapshot, "lcore-0", node)), [outside; 2]);
         assert_eq!(snapshot["notes"].to_string().contains("`--name mine` has no effect"), variable == "LATE");
     }
+
+    let mut application = Forward::start(host.pmuscope("run --output run.json --"), &program);
+    let (first, total) = (application.order(""), application.order("close"));
+    application.end();
+    let [by_hand, after] = ["by-hand", "lcore-0"].map(|thread| packets(&host.json("run.json"), thread, "tx.0.0"));
+    assert!(by_hand >= first && after >= 32_000 && by_hand + after == total, "{by_hand} and {after} of {total}");
 }
 
 #[test]
@@ -74,6 +80,22 @@ fn a_driver_that_changes_its_function_is_wrapped_again_and_the_gap_is_noted() {
     let snapshot = host.show(pid);
     assert_eq!(packets(&snapshot, "lcore-0", "rx.0.0") - packets(&noted, "lcore-0", "rx.0.0"), total - before);
     assert_eq!(packets(&snapshot, "lcore-0", "tx.0.0"), total);
+    application.end();
+}
+
+#[test]
+fn another_tools_wrapper_around_ours_is_left_alone() {
+    let Some((host, _turn)) = host() else { return };
+    let program = forward(&host, "--cflags --libs", &["-fsanitize=address"]);
+    let mut launcher = host.pmuscope("run --");
+    launcher.env("ASAN_OPTIONS", "detect_leaks=0");
+    let mut application = Forward::start(launcher, &program);
+    application.order("chain");
+    host.show_when(application.0.id(), |snapshot| {
+        snapshot["notes"].to_string().contains("something else has replaced")
+    });
+    let total = application.order("");
+    assert_eq!(packets(&host.show(application.0.id()), "lcore-0", "rx.0.0"), total);
     application.end();
 }
 
@@ -111,6 +133,17 @@ fn any_other_program_runs_as_it_is_and_is_named() {
     assert!(said.starts_with("pmuscope: `sh` is not a DPDK application") && said.lines().count() == 1, "{said}");
     assert_eq!(std::fs::read_dir(host.path("")).unwrap().count(), 0);
 
+    for setting in ["trap '' PIPE", "true"] {
+        let ignored = |launcher: &str| {
+            let script = format!("{setting}; {launcher} grep SigIgn /proc/self/status");
+            succeed(host.command("sh").args(["-c", &script]).arg(host.prefix.join("bin/pmuscope")))
+        };
+        assert_eq!(ignored("\"$0\" run --"), ignored(""));
+    }
+
+    // The application's own `--` is not taken for ours.
+    assert_eq!(succeed(&mut host.pmuscope("run --off echo -l 0 -- -i")), "-l 0 -- -i\n");
+    assert_eq!(host.pmuscope("run --budgte 3 echo -l 0 -- true").output().unwrap().status.code(), Some(2));
     let output = host.pmuscope("run -- no-such-program").output().unwrap();
     assert_eq!(output.status.code(), Some(127));
     assert_mentions(String::from_utf8_lossy(&output.stderr), &["cannot run `no-such-program`"]);

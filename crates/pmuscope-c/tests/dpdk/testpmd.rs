@@ -123,6 +123,16 @@ fn a_bond_counts_once_and_a_port_that_appears_later_is_followed() {
     testpmd.quit();
 }
 
+#[test]
+fn a_port_has_nodes_for_its_own_queues_only() {
+    let Some((host, _turn)) = host() else { return };
+    // This driver allocates its table of queues itself, and no longer than it needs.
+    let testpmd = Testpmd::start(host.pmuscope("run --"), &eal("--vdev net_ring0"), "--rxq 2 --txq 2");
+    let (nodes, _) = Client::of(&host.show(testpmd.pid()).to_string()).list("/pmu/nodes", "nodes");
+    let names: Vec<&str> = nodes.iter().map(|node| node["name"].as_str().unwrap()).collect();
+    assert_eq!(names, ["app", "rx.other", "tx.other", "rx.0.0", "rx.0.1", "tx.0.0", "tx.0.1"]);
+}
+
 /// Whether port 0's receive function is in the plug-in.
 fn is_wrapped(pid: u32) -> bool {
     use std::os::unix::fs::FileExt;
