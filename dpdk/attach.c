@@ -10,6 +10,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include <rte_eal.h>
@@ -44,13 +45,18 @@ static unsigned int changing;
 
 void say(const char *format, ...)
 {
-	char line[1024];
+	char line[1024], *fix;
 	va_list arguments;
 
 	va_start(arguments, format);
 	vsnprintf(line, sizeof(line), format, arguments);
 	va_end(arguments);
-	fprintf(stderr, "pmuscope: %s\n", line);
+	/* The library gives the fix a line of its own. */
+	fix = strchr(line, '\n');
+	if (fix)
+		fprintf(stderr, "pmuscope: %.*s (%s)\n", (int)(fix - line), line, fix + strspn(fix, "\n "));
+	else
+		fprintf(stderr, "pmuscope: %s\n", line);
 }
 
 void note(const char *fix, const char *format, ...)
@@ -72,7 +78,7 @@ static bool is_attached(void)
 static void update(bool is_announced)
 {
 	if (is_announced || !changing)
-		ports_follow(is_wanted, is_announced);
+		ports_follow(is_wanted, is_announced || is_late);
 	if (!changing)
 		graphs_follow(is_wanted, is_late);
 }
@@ -127,9 +133,14 @@ static bool is_our_release(void)
 	return false;
 }
 
+static void warn(const char *text)
+{
+	say("%s", text);
+}
+
 static void attach(bool late)
 {
-	static const struct pmuscope_plugin_hooks hooks = { follow, worker_opening, worker_closing };
+	static const struct pmuscope_plugin_hooks hooks = { follow, worker_opening, worker_closing, warn };
 
 	if (__atomic_exchange_n(&has_tried, true, __ATOMIC_RELAXED) || !is_our_release())
 		return;
@@ -143,7 +154,7 @@ static void attach(bool late)
 	telemetry_init();
 	if (late) {
 		say("attached late, so the first packets after a port or a graph starts are not counted");
-		note("`pmuscope reset` starts whole totals",
+		note("`pmuscope reset` starts whole totals, and `pmuscope run` on a dynamic application misses none",
 		     "the plug-in attached late, so the first packets after a port or a graph starts are missing");
 	}
 	STORE(attached, getpid());

@@ -18,6 +18,7 @@ struct pmuscope_plugin_hooks {
 	void (*opening)(void);
 	/* It is closing one that is borrowed, on any thread. False leaves it open, for the plug-in to close. */
 	bool (*closing)(struct pmuscope_probe *);
+	void (*warn)(const char *text);
 };
 
 /* Takes a telemetry reply, entry by entry. */

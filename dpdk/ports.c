@@ -158,7 +158,7 @@ static void follow_side(enum direction direction, unsigned int port, bool is_wan
 		     "port %u got new burst functions unannounced, so its packets until that was noticed are missing", port);
 }
 
-/* `is_announced`: whatever has changed has only just done so. */
+/* `is_announced`: a change needs no note, as it has only just been made or a note covers it. */
 void ports_follow(bool is_wanted, bool is_announced)
 {
 	for (unsigned int port = 0; port < RTE_MIN(table_ports, (unsigned int)PORTS); port++) {

@@ -25,6 +25,7 @@ pub(crate) struct Hooks {
     follow: extern "C" fn(bool),
     pub(crate) opening: extern "C" fn(),
     pub(crate) closing: extern "C" fn(RawProbe) -> bool,
+    pub(crate) warn: extern "C" fn(*const c_char),
 }
 
 /// `struct pmuscope_plugin_writer`.

@@ -12,6 +12,7 @@ use pmuscope_events::Problem;
 
 use crate::boundary::{Failure, c_string, guarded, null, place_for, text};
 use crate::locks::lock;
+use crate::plugin;
 
 /// A `struct pmuscope_session *`.
 pub(crate) type Handle = *mut c_void;
@@ -75,13 +76,16 @@ pub(crate) fn close(session: &Session) -> Result<c_int, Failure> {
 unsafe extern "C" fn pmuscope_session_open(flags: *const c_char, out: *mut Handle) -> c_int {
     guarded(|| {
         // SAFETY: the caller's promise.
-        let (out, flags) = unsafe { (place_for(out)?, if flags.is_null() { "" } else { text("the options", flags)? }) };
+        let (out, flags) =
+            unsafe { (place_for(out)?, if flags.is_null() { "" } else { text("the string of options", flags)? }) };
         let (options, mut sessions) = (flags.parse::<Options>()?, lock(&SESSIONS));
         let handle = match sessions.shared() {
             Some(shared) if options != Options::default() => {
                 let unused = Problem::new(format!("`{flags:.200}` has no effect: the plug-in had opened the session"));
                 let fix = "open it before rte_eal_init, or give these options to `pmuscope run`";
-                embed::note(&sessions.open[&shared], unused.fix(fix));
+                let unused = unused.fix(fix);
+                plugin::hooks().inspect(|plugin| (plugin.warn)(c_string(&unused).as_ptr()));
+                embed::note(&sessions.open[&shared], unused);
                 shared
             }
             Some(shared) => shared,

@@ -100,7 +100,7 @@ fn the_c_tests_are_clean_under_valgrind() {
     ];
     for (program, case) in api.map(|case| ("api", case)).into_iter().chain(rte_pmu.map(|case| ("rte_pmu", case))) {
         let mut command = host.command(&valgrind);
-        command.args(["-q", "--error-exitcode=9", "--leak-check=full", "--errors-for-leak-kinds=definite,indirect"]);
+        command.args(["-q", "--error-exitcode=9", "--leak-check=full"]);
         succeed(command.env("UNDER_VALGRIND", "1").arg(host.prefix.join("tests").join(program)).arg(case));
     }
 }

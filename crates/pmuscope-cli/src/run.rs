@@ -5,7 +5,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
@@ -90,10 +90,12 @@ fn plugin() -> Result<PathBuf, Problem> {
     let program = std::env::current_exe().unwrap_or_default();
     let beside = || program.ancestors().nth(2).unwrap_or(&program).join("lib").join(PLUGIN);
     let path = std::env::var_os("PMUSCOPE_PLUGIN").map_or_else(beside, PathBuf::from);
-    let found = path.canonicalize().map_err(|error| {
-        Problem::new(format!("there is no plug-in at {}: {error}", path.display()))
-            .fix("install it with `cargo xtask dist --prefix DIR` and use DIR/bin/pmuscope, or set PMUSCOPE_PLUGIN")
-    })?;
+    let found = File::open(&path).and_then(|mut file| file.read(&mut [0])).and_then(|_| path.canonicalize()).map_err(
+        |error| {
+            Problem::new(format!("there is no plug-in at {}: {error}", path.display()))
+                .fix("install it with `cargo xtask dist --prefix DIR` and use DIR/bin/pmuscope, or set PMUSCOPE_PLUGIN")
+        },
+    )?;
     if found.as_os_str().as_bytes().iter().any(|byte| b" :".contains(byte)) {
         let problem = Problem::new(format!("LD_PRELOAD cannot name {}", found.display()));
         return Err(problem.fix("install it where the path has no space or colon"));
@@ -117,7 +119,7 @@ fn doubt(words: &[OsString]) -> Option<Problem> {
     let with_d = "give the application `-d` and the plug-in's path";
     match dpdk {
         Dpdk::None => Some(Problem::new(format!(
-            "`{}` is not a DPDK application. It runs as it is, and only one that it starts is counted",
+            "`{}` is not a DPDK application, so the plug-in counts only one that it starts",
             shown(&words[0])
         ))),
         Dpdk::Hidden => {

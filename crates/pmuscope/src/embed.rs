@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pmuscope_events::Problem;
-use pmuscope_record::RowId;
+use pmuscope_record::{MAX_NODES, RowId};
 
 pub use crate::probe::worker::foreign::{Caller, Mistake, RawProbe, Rehearsal};
 use crate::{Error, Probe, Session, Snapshot, telemetry};
@@ -20,8 +20,8 @@ pub struct Follower {
 /// As [`Session::node`]. Ids count from 0.
 pub fn node_id(session: &Session, name: &str) -> Result<usize, Error> {
     session.node(name)?;
-    // A forked child can add none, and counts nothing whatever the id.
-    let row = session.roster.segment.find_node(name).unwrap_or(RowId::of_node(0));
+    // A forked child can add none, and gets an id that no node has.
+    let row = session.roster.segment.find_node(name).unwrap_or(RowId::of_node(MAX_NODES));
     Ok((row.0 - RowId::of_node(0).0) as usize / 2)
 }
 

@@ -31,8 +31,8 @@ const FLAGS: [&str; 14] = [
     "--read-group",
 ];
 const MAX_SAMPLE: u32 = 1_000_000;
-/// Each overrides the one before. `pmuscope run` sets the first.
-const VARIABLES: [&str; 2] = ["PMUSCOPE_RUN", "PMUSCOPE"];
+/// Each overrides the one before, and has a name that the user knows it by.
+const VARIABLES: [(&str, &str); 2] = [("PMUSCOPE_RUN", "the options of `run`"), ("PMUSCOPE", "PMUSCOPE")];
 
 /// What a [`Session`](crate::Session) counts. Parse it from a string of flags, which splits as shell words.
 ///
@@ -97,10 +97,10 @@ impl Options {
         VARIABLES.into_iter().try_fold(self, Self::overridden_by)
     }
 
-    fn overridden_by(mut self, variable: &str) -> Result<Self, Problem> {
+    fn overridden_by(mut self, (variable, known_as): (&str, &str)) -> Result<Self, Problem> {
         let Some(text) = std::env::var_os(variable) else { return Ok(self) };
         let parsed = text.string().map_err(usage).and_then(|text| Self::parse_text(&text));
-        let other = parsed.map_err(|problem| problem.context(variable))?;
+        let other = parsed.map_err(|problem| problem.context(known_as))?;
         self.labels.extend(other.labels);
         Ok(Self {
             name: other.name.or(self.name),

@@ -219,7 +219,7 @@ fn bad_options_and_another_release_get_one_line_and_it_forwards_on() {
     for (options, variable, part) in [
         ("--sample 0", ("A", ""), "--sample is `0`"),
         ("--smaple 4", ("A", ""), "--smaple"),
-        ("", ("PMUSCOPE", "-b nothing"), "nothing"),
+        ("", ("PMUSCOPE", "-b nothing"), "(fix: "),
         ("", ("PMUSCOPE_PLUGIN", "/nowhere"), "no plug-in at /nowhere"),
         ("", ("LD_PRELOAD", other_release.to_str().unwrap()), "was built for DPDK"),
     ] {

@@ -7,7 +7,7 @@ mod listener;
 mod server;
 
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread::JoinHandle;
 
 use pmuscope_events::Problem;
@@ -70,16 +70,18 @@ impl Control {
 
     fn spawn(roster: Arc<Roster>, listener: Listener) -> io::Result<(Self, Pid)> {
         let bell = Arc::new(Bell::new()?);
-        let (its_bell, (ready, its_tid)) = (Arc::clone(&bell), mpsc::channel());
+        // A channel would leave the caller's thread with a block that valgrind takes for a leak.
+        let its_tid = Arc::new(OnceLock::new());
+        let (its_bell, ready) = (Arc::clone(&bell), Arc::clone(&its_tid));
         let run = move || {
             posix::schedule_normally();
             // Its first allocation sets up an arena, which unmaps memory. That is over before any worker has a probe.
             let mut server = server::Server::new(roster, listener, its_bell);
-            let _ = ready.send(gettid());
+            ready.get_or_init(gettid);
             server.run();
         };
         let thread = posix::with_signals_blocked(|| std::thread::Builder::new().name("pmuscope".into()).spawn(run))?;
-        Ok((Self { thread: Some(thread).into(), bell }, its_tid.recv().map_err(io::Error::other)?))
+        Ok((Self { thread: Some(thread).into(), bell }, *its_tid.wait()))
     }
 }
 

@@ -5,6 +5,8 @@
 
 use pmuscope_record::{Pace, RowId};
 
+use super::lap::COLD_SAMPLE;
+
 /// How many busy bursts each choice rests on. The longest is left out, as an interrupt may have stretched it.
 const WINDOW: u32 = 9;
 /// Any sparser would save next to nothing, and take long to notice a change in the traffic.
@@ -17,6 +19,8 @@ pub(super) struct Budget {
     /// Ticks per lap.
     sampled_lap: f64,
     unsampled_lap: f64,
+    /// Ticks that go to warming a sampled burst's code, if it is sampled seldom.
+    warming: f64,
     began: u64,
     burst: Burst,
     is_busy: bool,
@@ -36,8 +40,8 @@ impl Budget {
         Self { share: percent / 100.0, ..Self::default() }
     }
 
-    pub(super) fn set_costs(&mut self, sampled_lap: f64, unsampled_lap: f64) {
-        (self.sampled_lap, self.unsampled_lap) = (sampled_lap, unsampled_lap);
+    pub(super) fn set_costs(&mut self, sampled_lap: f64, unsampled_lap: f64, warming: f64) {
+        (self.sampled_lap, self.unsampled_lap, self.warming) = (sampled_lap, unsampled_lap, warming);
     }
 
     pub(super) fn forget_bursts(&mut self) {
@@ -74,7 +78,9 @@ impl Budget {
     fn pace(&self) -> Pace {
         let mean = |total: u64, longest: u64| (total - longest) as f64 / f64::from(WINDOW - 1);
         let (ticks, laps) = (mean(self.total.ticks, self.longest.ticks), mean(self.total.laps, self.longest.laps));
-        let work = (ticks - laps * self.sampled_lap).max(1.0);
+        // Work that is far shorter than the laps around it is lost in their noise, as it is with read(2).
+        let own = laps * self.sampled_lap;
+        let work = (ticks - own).max(own / 16.0).max(1.0);
         // A sampled burst has a lap more than the others, and the turn into it costs about as much again.
         let unsampled = (laps - 1.0) * self.unsampled_lap / work;
         let sampling = ((laps + 1.0) * self.sampled_lap / work - unsampled).max(0.0);
@@ -83,6 +89,8 @@ impl Budget {
         // already, spend a little of what is left.
         let left = self.share - unsampled;
         let allowance = if left > 0.0 { (left - self.share / 2.0).max(left / 8.0) } else { self.share / 16.0 };
+        let is_cold = (sampling / allowance).ceil() >= f64::from(COLD_SAMPLE);
+        let sampling = sampling + if is_cold { self.warming / work } else { 0.0 };
         let sample = (sampling / allowance).ceil().clamp(1.0, MAX_SAMPLE);
         Pace { sample: (sample as u32).max(1), overhead: unsampled + sampling / sample, unsampled }
     }

@@ -120,8 +120,7 @@ pub(super) fn run(laps: &mut Laps, effort: Effort) {
     let worker = laps.worker();
     let (has_group, has_clock) = (worker.group.is_some(), worker.has_clock);
     let start = worker.node(RowId::BURST_START);
-    let trials = Ids { first: worker.node(RowId::TRIALS[0]), count: RowId::TRIALS.len() as u64 };
-    let ids = std::mem::replace(laps.ids(), trials);
+    let ids = lend_ids_to_trials(laps);
     let plain = |laps: &mut Laps, batches, way, round: Round| {
         measure(laps, batches, way, round, |laps, rounds| round.run(laps, rounds))
     };
@@ -183,6 +182,26 @@ pub(super) fn run(laps: &mut Laps, effort: Effort) {
     unsafe { worker.unsampled.add(RowId::LAP_COST, 1, 0, 0, |_| 0) };
     worker.rewind(None);
     laps.lap(start, 0);
+}
+
+/// Runs the plug-in's measuring wrappers once, before a sampled burst. Unsampled bursts take none of that code, and
+/// its cache misses would go to `app`.
+pub(super) fn warm_plugin(laps: &mut Laps) {
+    let worker = laps.worker();
+    if worker.trial.is_none() && worker.caller.is_some_and(|caller| caller.is_plugin) {
+        let countdown = std::mem::replace(&mut worker.countdown, u64::MAX);
+        worker.trial = Some(RowId::BURST_START);
+        let ids = lend_ids_to_trials(laps);
+        Round::Nested.run(laps, 1);
+        *laps.ids() = ids;
+        (laps.worker().countdown, laps.worker().trial) = (countdown, None);
+    }
+}
+
+/// Makes C's ids stand for the trial rows, and returns what they were.
+fn lend_ids_to_trials(laps: &mut Laps) -> Ids {
+    let trials = Ids { first: laps.worker().node(RowId::TRIALS[0]), count: RowId::TRIALS.len() as u64 };
+    std::mem::replace(laps.ids(), trials)
 }
 
 /// What one lap costs beyond another, or nothing if either could not be measured.
@@ -265,7 +284,8 @@ fn time_for_budget(laps: &mut Laps, batches: Batches) {
     let unsampled = per_round(laps, 64) / unsampled_laps;
     let worker = laps.worker();
     worker.set_sampled(true);
-    worker.budget.iter_mut().for_each(|budget| budget.set_costs(sampled, unsampled));
+    let warming = sampled * if is_plugin { 1.0 + sampled_laps } else { 1.0 };
+    worker.budget.iter_mut().for_each(|budget| budget.set_costs(sampled, unsampled, warming));
 }
 
 impl Worker {

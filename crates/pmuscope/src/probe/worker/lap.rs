@@ -13,7 +13,7 @@ use std::cell::UnsafeCell;
 use pmuscope_counter::{Group, Layout, NoCounters, Specialise, specialise, ticks, ticks_unordered};
 use pmuscope_record::RowId;
 
-use super::calibrate::Effort;
+use super::calibrate::{Effort, warm_plugin};
 use super::nest::{close_scopes, lap_among_scopes};
 use super::wrap::{lap_with_budget, lap_with_histogram};
 use super::{Assignment, Lap, Laps, PerEvent, Shared, Worker};
@@ -22,7 +22,7 @@ use super::{Assignment, Lap, Laps, PerEvent, Shared, Worker};
 pub(super) const LAP_CLOCK: Lap = lap_fast::<0, NoCounters, true>;
 
 /// From this sampling on, a sampled burst starts with a lap that only warms the caches.
-const COLD_SAMPLE: u32 = 64;
+pub(super) const COLD_SAMPLE: u32 = 64;
 
 /// Picks what this way into the general lap costs beyond a fast one.
 type Excess = fn(&Worker) -> &PerEvent;
@@ -151,6 +151,7 @@ pub(super) unsafe fn turn(shared: *mut Shared) -> u64 {
             // The end of a lap that has gone cold would be charged to the burst's first node.
             // SAFETY: as above.
             unsafe { (worker.measure)(shared, worker.node(RowId::BURST_START), 0) };
+            warm_plugin(&mut Laps(shared));
         }
         // SAFETY: as above.
         if let Some(budget) = unsafe { self::worker(shared) }.budget.as_mut().filter(|_| gap == 0) {
