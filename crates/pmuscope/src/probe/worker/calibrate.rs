@@ -110,8 +110,9 @@ impl Effort {
 
     /// For a worker whose receive ring is filling meanwhile.
     pub(super) fn brief(is_syscall: bool) -> Self {
-        let usual = if is_syscall { Batches { count: 5, rounds: 2 } } else { Batches { count: 7, rounds: 16 } };
-        Self { usual, rare: Batches { count: 3, rounds: 4 } }
+        let [usual, rare] = if is_syscall { [(5, 2), (3, 1)] } else { [(7, 16), (3, 4)] };
+        let [usual, rare] = [usual, rare].map(|(count, rounds)| Batches { count, rounds });
+        Self { usual, rare }
     }
 }
 
