@@ -13,6 +13,7 @@ mod setup;
 mod steer;
 pub(crate) mod worker;
 
+use std::hash::{BuildHasher, RandomState};
 // loom has its own.
 use std::sync::{Arc, atomic};
 
@@ -75,4 +76,9 @@ impl Probe {
         }
         Ok(Self(handle))
     }
+}
+
+/// fastrand's own seeding leaves a C thread with a block that valgrind takes for a leak.
+fn random() -> fastrand::Rng {
+    fastrand::Rng::with_seed(RandomState::new().hash_one(pmuscope_counter::ticks()))
 }

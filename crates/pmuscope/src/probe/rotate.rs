@@ -62,7 +62,7 @@ impl State {
             self.occupants().any(|occupant| occupant.lender.lent().next_back().is_some_and(Assignment::has_turns));
         if has_turns && self.rota.is_none() {
             let ends = Instant::now() + FIRST_TURN;
-            self.rota = Some(Rota { ends, length: FIRST_TURN, look: FIRST_LOOK, random: fastrand::Rng::new() });
+            self.rota = Some(Rota { ends, length: FIRST_TURN, look: FIRST_LOOK, random: super::random() });
             self.bell.iter().for_each(|bell| bell.ring());
         }
     }

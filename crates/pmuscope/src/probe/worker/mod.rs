@@ -150,7 +150,7 @@ struct Worker {
 impl Handle {
     /// A worker that counts nothing.
     pub(super) fn off(caller: Option<Caller>) -> Result<Self, Problem> {
-        let (ids, worker) = (Ids::default().into(), Worker::off(0, fastrand::Rng::new(), caller).into());
+        let (ids, worker) = (Ids::default().into(), Worker::off(0, super::random(), caller).into());
         let state = Wiped::new(Shared { ids, mailbox: Mailbox::new(), worker, membership: None.into() })?;
         Ok(Self { laps: Laps(state.as_ptr()), state })
     }
