@@ -13,8 +13,10 @@ const VENDORS: [(&str, &str); 2] = [("GenuineIntel-", "intel"), ("AuthenticAMD-"
 /// Any PMUv3, and one that states its width.
 const ARM: [&str; 2] = ["arm", "arm-slots"];
 
-static MODELS: LazyLock<IndexMap<String, Model>> =
-    LazyLock::new(|| toml::from_str(include_str!("../cpus.toml")).unwrap_or_default());
+/// A hash table that is never freed looks like a leak to valgrind.
+static MODELS: LazyLock<Vec<(String, Model)>> = LazyLock::new(|| {
+    toml::from_str::<IndexMap<_, _>>(include_str!("../cpus.toml")).unwrap_or_default().into_iter().collect()
+});
 
 /// An entry of `cpus.toml`.
 #[derive(Debug, Deserialize)]
@@ -91,7 +93,7 @@ impl Cpu {
     }
 
     pub(crate) fn table(&self) -> Option<&'static str> {
-        Some(MODELS.get(self.model?)?.table_name())
+        MODELS.iter().find(|(name, _)| Some(name.as_str()) == self.model).map(|(_, model)| model.table_name())
     }
 
     /// Every name that any CPU goes by, with repeats.
