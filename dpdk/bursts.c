@@ -6,7 +6,8 @@
  * Each receive begins a burst. A transmit is a scope inside it, and the rest of the burst is the node `app`. What a
  * driver calls in turn, as a bond does its members, is part of that driver.
  *
- * An unsampled burst only adds to calls and packets, and does so here, without calling the library.
+ * An unsampled burst only adds to calls and packets, and does so here, without calling the library. A thread
+ * that traces always calls it.
  */
 
 #include "plugin.h"
@@ -133,7 +134,7 @@ static __rte_always_inline uint16_t receive(void *queue, struct rte_mbuf **packe
 
 	if (unlikely(!probe || !(lane = expected_lane(&worker->lanes[RX][port], queue))))
 		return unusual(queue, packets, count, port, RX);
-	if (unlikely(probe->countdown <= 1 || LOAD(probe->head.mail_)))
+	if (unlikely(probe->countdown <= 1 || probe->head.marks_ || LOAD(probe->head.mail_)))
 		return receive_measured(queue, packets, count, port);
 
 	probe->countdown--;
@@ -163,7 +164,7 @@ static __rte_always_inline uint16_t transmit(void *queue, struct rte_mbuf **pack
 
 	if (unlikely(!probe || !(lane = expected_lane(&worker->lanes[TX][port], queue))))
 		return unusual(queue, packets, count, port, TX);
-	if (unlikely(probe->countdown <= 1 || worker->burst & BURST_SENDS_ONLY))
+	if (unlikely(probe->countdown <= 1 || probe->head.marks_ || worker->burst & BURST_SENDS_ONLY))
 		return transmit_measured(queue, packets, count, port);
 
 	cell = cell_at(probe, lane->cell);

@@ -29,6 +29,8 @@ pub(crate) fn peers(shell: &Shell) -> Result<()> {
     let programs = [
         ("/usr/bin/perf", "linux-perf"),
         ("/usr/bin/python3", "python3"),
+        ("/usr/bin/pip3", "python3-pip"),
+        ("/usr/bin/babeltrace2", "babeltrace2"),
         ("/usr/bin/tmux", "tmux"),
         ("/bin/ip", "iproute2"),
         ("/usr/bin/g++", "g++"),
@@ -39,8 +41,13 @@ pub(crate) fn peers(shell: &Shell) -> Result<()> {
         ("/usr/share/dpdk/examples/l3fwd-graph", "dpdk-doc"),
     ];
     packages(shell, &programs)?;
-    // It is only unpacked, as installing it would start a server.
     let dir = shell.current_dir().join("target/peers");
+    let python = dir.join("python");
+    if !python.join("perfetto").exists() {
+        let pip = cmd!(shell, "/usr/bin/python3 -m pip install --quiet --only-binary :all: --target {python}");
+        pip.arg("perfetto==0.59.1").run().context("cannot download Perfetto's Python package")?;
+    }
+    // It is only unpacked, as installing it would start a server.
     let (program, package) = ("promtool", "prometheus");
     if dir.join("usr/bin").join(program).exists() {
         return Ok(());

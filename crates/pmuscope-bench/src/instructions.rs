@@ -47,6 +47,13 @@ fn measure() -> Result<Vec<Cost>> {
     add("a scope", scope(&four)?, None);
     add("a scope, unsampled burst", scope(&format!("{four} --sample 1000000"))?, None);
     add("a scope, counting off", scope("--off")?, None);
+    let traces = tempfile::tempdir()?;
+    let traced =
+        |pattern| format!("{four} --trace {pattern} --trace-bufsz 64K --trace-dir {}", traces.path().display());
+    add("lap, traced", lap(&traced("node"))?, None);
+    add("lap, traced in an unsampled burst", lap(&(traced("node") + " --sample 1000000"))?, None);
+    add("mark", mark(&traced("mark"))?, None);
+    add("mark, with tracing off", mark(&four)?, None);
     add("begin", begin(&four)?, None);
     add("begin, unsampled burst", begin(&format!("{four} --sample 1000000"))?, None);
     add("the begin that switches to inst-and-clock", switch()?, None);
@@ -98,6 +105,15 @@ fn scope(options: &str) -> Result<u64> {
     probe.begin();
     Ok(cost(|| {
         let _scope = probe.scope(node, 32);
+        clobber();
+    }))
+}
+
+fn mark(options: &str) -> Result<u64> {
+    let session = Session::open(options.parse()?)?;
+    let (mark, mut probe) = (session.mark("mark")?, session.probe("worker")?);
+    Ok(cost(|| {
+        probe.mark(mark, 32);
         clobber();
     }))
 }

@@ -5,6 +5,7 @@ mod plugin;
 mod scale;
 mod start_up;
 mod time;
+mod trace;
 
 use anyhow::Result;
 
@@ -13,7 +14,7 @@ fn main() -> Result<()> {
         return instructions::print();
     }
     start_up::print()?;
-    pmuscope_lab::needs::stage().map_or(Ok(()), |stage| plugin::print(&stage))?;
+    pmuscope_lab::needs::stage().map_or(Ok(()), |stage| plugin::print(&stage).and_then(|()| trace::print(&stage)))?;
     scale::print()?;
     time::print()
 }

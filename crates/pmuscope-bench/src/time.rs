@@ -15,7 +15,7 @@ const TURNS: usize = 101;
 const CALLS: u32 = 20_000;
 
 /// Runs `CALLS` calls and gives the nanoseconds per call.
-type Turn = Box<dyn FnMut() -> f64>;
+pub(crate) type Turn = Box<dyn FnMut() -> f64>;
 
 pub(crate) fn print() -> Result<()> {
     pin(allowed_cpus().last().copied().unwrap_or(0));
@@ -91,7 +91,7 @@ fn lap(options: &str) -> Result<Turn> {
     }))
 }
 
-fn turn(mut operation: impl FnMut() + 'static) -> Turn {
+pub(crate) fn turn(mut operation: impl FnMut() + 'static) -> Turn {
     Box::new(move || {
         let start = Instant::now();
         (0..black_box(CALLS)).for_each(|_| operation());
@@ -100,7 +100,7 @@ fn turn(mut operation: impl FnMut() + 'static) -> Turn {
 }
 
 /// Prints each contestant's time, and its ratio to the first one's in the same turn.
-fn race(mut contestants: Vec<(&str, Turn)>) {
+pub(crate) fn race(mut contestants: Vec<(&str, Turn)>) {
     let turns: Vec<Vec<f64>> = (0..TURNS).map(|_| contestants.iter_mut().map(|(_, turn)| turn()).collect()).collect();
     println!("\n{:<40}{:>28}{:>28}", "median (10th to 90th percentile)", "ns per call", "ratio to the first");
     for (index, (name, _)) in contestants.iter().enumerate() {

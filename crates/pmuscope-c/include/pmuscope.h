@@ -45,7 +45,7 @@ struct pmuscope_session;
  */
 int pmuscope_session_open(const char *options, struct pmuscope_session **out);
 
-/* Ends it and writes --output, which gives -EIO if that fails. Its probes turn off, and must still be closed. */
+/* Ends it, saves the trace and writes --output, which gives -EIO if that fails. Its probes turn off, and must still be closed. */
 int pmuscope_session_close(struct pmuscope_session *session);
 
 /* The id of the node with this name, which is added if it is new. Ids count from 0 in each session. */
@@ -68,6 +68,7 @@ int pmuscope_telemetry(struct pmuscope_session *session, const char *request, ch
 struct pmuscope_probe {
 	uint64_t first_node_;
 	uint64_t nodes_;
+	const uint8_t *marks_;
 	void *mail_;
 	void *reserved_;
 	void (*lap_)(struct pmuscope_probe *, uint64_t, uint32_t);
@@ -119,6 +120,30 @@ struct pmuscope_scope {
 	int node_;
 	struct pmuscope_probe *probe_;
 };
+
+/* ---- Tracing. A lap or a scope fires node.NAME, and the options or these calls say which tracepoints are on. ---- */
+
+/* The id of the mark with this name, which is added if it is new. Its tracepoint is mark.NAME. */
+int pmuscope_mark_id(struct pmuscope_session *session, const char *name);
+
+/* Fires it with a value, if it is on. An id that the session has not given out never is. */
+PMUSCOPE_HOT_ void pmuscope_mark(struct pmuscope_probe *probe, int mark, uint64_t value);
+
+/*
+ * Fires lib.pmu.read with a counter's value. The index is into the e= list of --trace, or else into the session's
+ * events. It returns 1 if it has fired, and 0 if that is off or there is no such index.
+ */
+PMUSCOPE_HOT_ int pmuscope_trace_read(struct pmuscope_probe *probe, unsigned int index);
+
+/*
+ * Turn the tracepoints that a POSIX basic regular expression or a glob matches on or off, those that are added later
+ * too, and return how many match now. In a session that has not been tracing, this starts the totals again from zero.
+ */
+int pmuscope_trace_regexp(struct pmuscope_session *session, const char *regex, int enable);
+int pmuscope_trace_pattern(struct pmuscope_session *session, const char *glob, int enable);
+
+/* Adds the records since the last save to the trace. Closing the session does this too. */
+int pmuscope_trace_save(struct pmuscope_session *session);
 
 /* ---- Raw counts, with no session. They belong to the thread that opened them. ---- */
 
@@ -188,6 +213,21 @@ PMUSCOPE_INLINE_ int pmuscope_leave_idle_(struct pmuscope_probe *probe, int node
 	return probe && probe->lap_ ? pmuscope_leave_idle(probe, node) : 0;
 }
 
+PMUSCOPE_HOT_ void pmuscope_mark_that_is_on(struct pmuscope_probe *probe, size_t mark, uint64_t value);
+
+PMUSCOPE_INLINE_ void pmuscope_mark_(struct pmuscope_probe *probe, int mark, uint64_t value)
+{
+	const size_t id = PMUSCOPE_CAST_(uint32_t, mark);
+
+	if (probe && probe->marks_ && id < 1024 && __atomic_load_n(&probe->marks_[id], __ATOMIC_RELAXED))
+		pmuscope_mark_that_is_on(probe, id, value);
+}
+
+PMUSCOPE_INLINE_ int pmuscope_trace_read_(struct pmuscope_probe *probe, unsigned int index)
+{
+	return probe && __builtin_expect(!!probe->marks_, 0) ? pmuscope_trace_read(probe, index) : 0;
+}
+
 PMUSCOPE_INLINE_ struct pmuscope_scope pmuscope_scope_start_(struct pmuscope_probe *probe, int node)
 {
 	struct pmuscope_scope scope = { 0, node, probe };
@@ -236,6 +276,8 @@ struct pmuscope_probe *pmuscope_probe_open_rehearsed(struct pmuscope_session *se
 #define pmuscope_idle(probe, node) pmuscope_idle_(probe, node)
 #define pmuscope_enter(probe, node) pmuscope_enter_(probe, node)
 #define pmuscope_leave(probe, node, packets) pmuscope_leave_(probe, node, packets)
+#define pmuscope_mark(probe, mark, value) pmuscope_mark_(probe, mark, value)
+#define pmuscope_trace_read(probe, index) pmuscope_trace_read_(probe, index)
 #define pmuscope_leave_idle(probe, node) pmuscope_leave_idle_(probe, node)
 
 #ifdef __cplusplus

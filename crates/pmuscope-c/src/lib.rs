@@ -1,6 +1,6 @@
 //! pmuscope's C library. The headers in `include/` document each function, and what its caller must promise.
 //!
-//! `session`, `probe` and `counters` implement `pmuscope.h`, and `pmu` implements `rte_pmu.h`. `plugin` is private to
+//! `session`, `probe`, `trace` and `counters` implement `pmuscope.h`, and `pmu` implements `rte_pmu.h`. `plugin` is private to
 //! the DPDK plug-in. `boundary` turns strings, errors and panics into what C can take, and `locks` keeps a
 //! forked child from finding one of theirs taken.
 //!
@@ -13,3 +13,4 @@ mod plugin;
 mod pmu;
 mod probe;
 mod session;
+mod trace;

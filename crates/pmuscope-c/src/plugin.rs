@@ -82,7 +82,7 @@ extern "C" fn pmuscope_plugin_detach(handle: Handle) -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pmuscope_plugin_probe_open(handle: Handle, name: *const c_char, rehearse: Rehearsal) -> RawProbe {
     // SAFETY: the plug-in's promise.
-    unsafe { probe::open(handle, name, rehearse, true) }
+    unsafe { probe::open(handle, name, rehearse, probe::Owner::Plugin) }
 }
 
 #[unsafe(no_mangle)]

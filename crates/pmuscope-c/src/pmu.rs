@@ -136,6 +136,11 @@ extern "C" fn read_slowly(_: *mut Counters, index: c_uint) -> u64 {
     count
 }
 
+/// In the order of their indexes.
+pub(crate) fn event_names() -> Vec<String> {
+    lock(&LIST).events.clone().unwrap_or_default()
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn pmuscope_pmu_slots() -> *const Slots {
     SLOTS.with(ptr::from_ref)
@@ -180,6 +185,7 @@ extern "C" fn pmuscope_pmu_fini() {
         std::mem::take(&mut list.threads).into_iter().for_each(|Listed(slots)| slow_down(unsafe { &*slots }));
         drop(list);
         let _ = OPEN.try_with(|open| open.borrow_mut().catch_up());
+        crate::session::close_implicit();
         Ok(0)
     });
 }

@@ -22,7 +22,7 @@ pub(crate) struct Open {
     _probe: Probe,
     raw: RawProbe,
     session: Handle,
-    /// Probes are numbered from 1 as they open. The plug-in's own have 0.
+    /// Each of the application's has its own, and any other has 0.
     number: u64,
     /// Whether the plug-in may be using it.
     is_lent: bool,
@@ -32,36 +32,64 @@ pub(crate) struct Open {
 unsafe impl Send for Open {}
 
 pub(crate) static PROBES: Mutex<BTreeMap<usize, Open>> = Mutex::new(BTreeMap::new());
-static OPENED: AtomicU64 = AtomicU64::new(0);
+static CHANGES: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     /// The number of the application's last probe on this thread.
     static LAST: Cell<Option<u64>> = const { Cell::new(None) };
 }
 
-/// That probe, for the plug-in.
+/// It grows whenever one of the application's probes is opened or closed.
+pub(crate) fn changes() -> u64 {
+    CHANGES.load(Relaxed)
+}
+
+/// That probe, if it is of this session.
+pub(crate) fn last(session: Handle) -> RawProbe {
+    with_last(session, |_| ())
+}
+
+/// The same, for the plug-in.
 pub(crate) fn lend(session: Handle) -> RawProbe {
+    with_last(session, |open| open.is_lent = true)
+}
+
+fn with_last(session: Handle, change: fn(&mut Open)) -> RawProbe {
     let mut probes = lock(&PROBES);
     let last = probes.values_mut().find(|open| Some(open.number) == LAST.get() && open.session == session);
     last.map_or(RawProbe::NULL, |open| {
-        open.is_lent = true;
+        change(open);
         open.raw
     })
 }
 
+/// One that is neither the application's nor the plug-in's.
+pub(crate) fn open_implicit(handle: Handle) -> RawProbe {
+    // SAFETY: the name is a string, and the rehearsal is ours.
+    unsafe { open(handle, c"rte_pmu".as_ptr(), rehearse_calls, Owner::Library) }
+}
+
+/// Who uses a probe.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Application,
+    Plugin,
+    Library,
+}
+
 /// # Safety
 /// `name` is null or a string, and the rehearsal only uses the probe that it is given.
-pub(crate) unsafe fn open(handle: Handle, name: *const c_char, rehearse: Rehearsal, is_plugin: bool) -> RawProbe {
-    let (caller, mut opened) = (Caller { rehearse, report, is_plugin }, RawProbe::NULL);
+pub(crate) unsafe fn open(handle: Handle, name: *const c_char, rehearse: Rehearsal, owner: Owner) -> RawProbe {
+    let (caller, mut opened) = (Caller { rehearse, report, is_plugin: owner == Owner::Plugin }, RawProbe::NULL);
     guarded(|| {
         // SAFETY: the caller's promise.
         let (session, name) = (session::find(handle)?, unsafe { text("the thread name", name) }?);
-        let plugin = plugin::hooks().filter(|_| !caller.is_plugin && session::is_shared(handle));
+        let plugin = plugin::hooks().filter(|_| owner == Owner::Application && session::is_shared(handle));
         // The plug-in's own probe on this thread must give its counters back first.
         plugin.inspect(|plugin| (plugin.opening)());
         let (probe, raw) = embed::probe(&session, name, caller)?;
-        let number = if is_plugin { 0 } else { OPENED.fetch_add(1, Relaxed) + 1 };
-        LAST.set(if is_plugin { LAST.get() } else { Some(number) });
+        let number = if owner == Owner::Application { CHANGES.fetch_add(1, Relaxed) + 1 } else { 0 };
+        LAST.set(if number == 0 { LAST.get() } else { Some(number) });
         lock(&PROBES).insert(raw.address(), Open { _probe: probe, raw, session: handle, number, is_lent: false });
         opened = raw;
         Ok(0)
@@ -82,7 +110,7 @@ unsafe extern "C" fn pmuscope_probe_open_rehearsed(
     rehearse: Option<Rehearsal>,
 ) -> RawProbe {
     // SAFETY: the caller's promise.
-    unsafe { open(handle, name, rehearse.unwrap_or(rehearse_calls), false) }
+    unsafe { open(handle, name, rehearse.unwrap_or(rehearse_calls), Owner::Application) }
 }
 
 /// The header's rehearsal, for a caller that has no header and calls the functions.
@@ -110,11 +138,11 @@ unsafe extern "C" fn rehearse_calls(probe: RawProbe, node: c_int, rounds: u32, i
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn pmuscope_probe_close(probe: RawProbe) {
+pub(crate) extern "C" fn pmuscope_probe_close(probe: RawProbe) {
     guarded(|| {
         // With no number it cannot be lent from here on.
         let is_lent = lock(&PROBES).get_mut(&probe.address()).is_some_and(|open| {
-            open.number = 0;
+            CHANGES.fetch_add((std::mem::take(&mut open.number) != 0).into(), Relaxed);
             open.is_lent
         });
         if !is_lent || plugin::hooks().is_none_or(|plugin| (plugin.closing)(probe)) {

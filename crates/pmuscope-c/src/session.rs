@@ -5,6 +5,8 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use pmuscope::{Options, Session, embed};
@@ -25,17 +27,26 @@ pub(crate) struct Sessions {
     last_handle: usize,
     /// The plug-in's, which every open joins and only the plug-in closes.
     shared: Option<usize>,
+    /// The one that `rte_pmu_trace_read` has opened, for want of another.
+    implicit: Option<usize>,
 }
 
 pub(crate) static SESSIONS: Mutex<Sessions> =
-    Mutex::new(Sessions { open: BTreeMap::new(), last_handle: 0, shared: None });
+    Mutex::new(Sessions { open: BTreeMap::new(), last_handle: 0, shared: None, implicit: None });
+
+static CHANGES: AtomicU64 = AtomicU64::new(0);
 
 impl Sessions {
     fn add(&mut self, options: Options) -> Result<usize, Failure> {
         let session = Session::open(options)?;
         self.last_handle += 1;
+        CHANGES.fetch_add(1, Relaxed);
         self.open.insert(self.last_handle, session.into());
         Ok(self.last_handle)
+    }
+
+    fn first(&self) -> Option<usize> {
+        self.open.iter().find(|(_, session)| embed::is_own(session)).map(|(handle, _)| *handle)
     }
 
     /// A forked child has none.
@@ -62,10 +73,34 @@ pub(crate) fn share() -> Result<Handle, Failure> {
     if sessions.shared().is_some() {
         return Err(Failure::fixed(libc::EBUSY, c"another copy of the plug-in has attached"));
     }
-    let first = sessions.open.iter().find(|(_, session)| embed::is_own(session)).map(|(handle, _)| *handle);
-    let handle = first.map_or_else(|| sessions.add(Options::default()), Ok)?;
+    let handle = sessions.first().map_or_else(|| sessions.add(Options::default()), Ok)?;
     sessions.shared = Some(handle);
     Ok(ptr::without_provenance_mut(handle))
+}
+
+/// It grows whenever a session is opened or closed.
+pub(crate) fn changes() -> u64 {
+    CHANGES.load(Relaxed)
+}
+
+/// The application's first session. Without one, it opens one for these events, if the environment has options for it.
+pub(crate) fn first_or_implicit(events: &[String]) -> Result<Option<Handle>, Failure> {
+    let mut sessions = lock(&SESSIONS);
+    if sessions.first().is_none() && sessions.implicit.is_none() && embed::has_options_in_environment() {
+        // A failure is not tried again.
+        sessions.implicit = Some(0);
+        let options = Options::from_args(events.iter().flat_map(|event| ["-e", event]))?;
+        sessions.implicit = Some(sessions.add(options)?);
+        // SAFETY: it only registers the function.
+        unsafe { libc::atexit(close_implicit) };
+    }
+    Ok(sessions.first().map(ptr::without_provenance_mut))
+}
+
+/// Saves its trace. A later `rte_pmu_trace_read` may open another.
+pub(crate) extern "C" fn close_implicit() {
+    let implicit = lock(&SESSIONS).implicit.take().filter(|handle| *handle != 0);
+    implicit.inspect(|handle| _ = pmuscope_session_close(ptr::without_provenance_mut(*handle)));
 }
 
 pub(crate) fn close(session: &Session) -> Result<c_int, Failure> {
@@ -105,6 +140,7 @@ extern "C" fn pmuscope_session_close(handle: Handle) -> c_int {
             return Ok(0);
         }
         sessions.open.remove(&handle.addr());
+        CHANGES.fetch_add(1, Relaxed);
         drop(sessions);
         close(&session)
     })

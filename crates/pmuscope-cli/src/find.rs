@@ -13,16 +13,29 @@ impl AppName {
     pub(crate) fn find(&self) -> Result<App, Problem> {
         find(&self.app)
     }
+
+    /// The same, but the last that has crashed is preferred to its successor.
+    pub(crate) fn find_crashed(&self) -> Result<App, Problem> {
+        find_preferring(&self.app, true)
+    }
 }
 
 /// The one application that goes by `name`. One that is alive is preferred to those that have crashed.
 pub(crate) fn find(name: &str) -> Result<App, Problem> {
+    find_preferring(name, false)
+}
+
+fn find_preferring(name: &str, has_ended: bool) -> Result<App, Problem> {
     let dir = segment_dir();
     let (mut matches, mut others, mut unreadable) = (Vec::new(), Vec::new(), None);
     for app in App::all(&dir)? {
         match app {
             Ok(app) => match rank(&app, name) {
-                Some(rank) => matches.push(((app.state().has_ended(), rank), app)),
+                Some(rank) => {
+                    let is_preferred = app.state().has_ended() == has_ended;
+                    let age = if has_ended && is_preferred { u64::MAX - app.description.started } else { 0 };
+                    matches.push(((!is_preferred, rank, age), app));
+                }
                 None => others.push(app.description.app),
             },
             Err(file) if file.may_be(name) => unreadable = Some(file),

@@ -18,6 +18,7 @@ mod sigpipe;
 mod stat;
 mod steer;
 mod top;
+mod trace;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -76,6 +77,9 @@ enum Command {
     Stop(steer::Args),
     /// Set an application's totals to zero.
     Reset(steer::Args),
+    /// Record, recover and read traces.
+    #[command(subcommand)]
+    Trace(trace::Command),
     /// Serve every application on this host, and system bundles, to Prometheus.
     Export(export::Args),
 }
@@ -122,6 +126,7 @@ fn run(Cli { root, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Start(args) => steer::start(&args),
         Command::Stop(args) => steer::run(&args, "/pmu/stop"),
         Command::Reset(args) => steer::run(&args, "/pmu/reset"),
+        Command::Trace(command) => trace::run(&command),
         Command::Export(args) => export::run(host()?, &args),
     }?;
     Ok(ExitCode::SUCCESS)

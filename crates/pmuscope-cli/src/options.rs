@@ -44,6 +44,28 @@ pub(crate) struct CountingFlags {
     /// Undo --histogram.
     #[arg(long, overrides_with = "histogram")]
     no_histogram: bool,
+    /// Trace what this POSIX basic regular expression matches: lib.pmu.read, node.NAME, mark.NAME. An alternative
+    /// such as `\|e=cycles,instructions` gives lib.pmu.read its counters. Repeatable.
+    #[arg(long, value_name = "REGEX")]
+    trace: Vec<OsString>,
+    /// The same with a glob. Repeatable.
+    #[arg(long, value_name = "GLOB")]
+    trace_glob: Vec<OsString>,
+    /// A trace gets a directory of its own in this one [default: $HOME/dpdk-traces].
+    #[arg(long, value_name = "DIR")]
+    pub(crate) trace_dir: Option<OsString>,
+    /// Each thread's ring, with K, M or G [default: 1M].
+    #[arg(long, value_name = "SIZE")]
+    trace_bufsz: Option<OsString>,
+    /// `overwrite` keeps the newest records, and `discard` the oldest [default: overwrite].
+    #[arg(long, value_name = "MODE")]
+    trace_mode: Option<OsString>,
+    /// Save what has led up to each burst that takes longer than this, such as 200us.
+    #[arg(long, value_name = "TIME")]
+    trace_trigger: Option<OsString>,
+    /// Undo --trace, --trace-glob and --trace-trigger.
+    #[arg(long, conflicts_with_all = ["trace", "trace_glob", "trace_trigger"])]
+    no_trace: bool,
 }
 
 #[derive(clap::Args)]
@@ -85,8 +107,17 @@ impl CountingFlags {
             ("--events-dir", self.events_dir.as_slice()),
             ("--sample", self.sample.as_slice()),
             ("--budget", self.budget.as_slice()),
+            ("--trace", &self.trace),
+            ("--trace-glob", &self.trace_glob),
+            ("--trace-dir", self.trace_dir.as_slice()),
+            ("--trace-bufsz", self.trace_bufsz.as_slice()),
+            ("--trace-mode", self.trace_mode.as_slice()),
+            ("--trace-trigger", self.trace_trigger.as_slice()),
         ];
-        words(&valued, &[("--histogram", self.histogram), ("--no-histogram", self.no_histogram)])
+        words(
+            &valued,
+            &[("--histogram", self.histogram), ("--no-histogram", self.no_histogram), ("--no-trace", self.no_trace)],
+        )
     }
 }
 

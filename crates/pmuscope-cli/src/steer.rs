@@ -50,6 +50,7 @@ pub(crate) fn start_request(flags: &CountingFlags) -> Result<String> {
         flags.bundle = Some(std::path::absolute(path)?.into());
     }
     flags.events_dir = flags.events_dir.map(std::path::absolute).transpose()?.map(Into::into);
+    flags.trace_dir = flags.trace_dir.map(std::path::absolute).transpose()?.map(Into::into);
     let words = flags.words();
     Options::from_args(&words)?;
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();

@@ -4,6 +4,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod babeltrace;
 #[cfg(target_arch = "x86_64")]
 pub mod emulated_pmu;
 pub mod guard;

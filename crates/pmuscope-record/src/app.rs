@@ -1,8 +1,10 @@
-//! Another process's session, seen through its segment. Nothing here writes, or asks the application for anything.
+//! Another process's session, seen through its segment. Nothing here asks the application for anything, and only
+//! draining writes.
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use pmuscope_events::Problem;
@@ -13,6 +15,7 @@ use crate::process::Process;
 use crate::reader::{Contents, read_words};
 use crate::segment::{Patience, directory, read_only};
 use crate::snapshot::{Snapshot, State};
+use crate::trace::{Drain, Extent};
 
 /// An open segment. It can still be read after the application has ended and the file is gone.
 #[derive(Debug)]
@@ -26,6 +29,19 @@ pub struct App {
     /// How many threads it had then.
     pub threads: usize,
     file: File,
+}
+
+/// What came of [`App::drain`].
+#[derive(Clone, Debug)]
+pub struct Pass {
+    /// As it was then.
+    pub session: SessionDescription,
+    /// It does not tell frozen from running.
+    pub state: State,
+    /// Why some rings could not be seen, if they could not.
+    pub hidden: Option<Problem>,
+    /// Whether the trace could be written.
+    pub written: Result<(), Problem>,
 }
 
 /// A file that is named like a segment, and cannot be read as one.
@@ -91,6 +107,30 @@ impl App {
         snapshot.state = Some(state);
         snapshot.notes.insert(0, problem.into());
         Ok(snapshot)
+    }
+
+    /// Its file, for [`App::drain`] to tell the workers what has been taken. It takes the application's user, or root.
+    pub fn open_for_draining(&self) -> Result<File, Problem> {
+        File::options().write(true).open(format!("/proc/self/fd/{}", self.file.as_raw_fd())).map_err(|error| {
+            Problem::new(format!("cannot drain {}: {error}", self.path.display()))
+                .fix("run as the application's user, or as root")
+        })
+    }
+
+    /// Adds what is new in its rings to a trace, and all of it once it has ended. With no file it frees no pages.
+    pub fn drain(&self, drain: &mut Drain, extent: Extent, writable: Option<&File>) -> Result<Pass, Problem> {
+        let state = if directory::is_alive(&self.file).unwrap_or(true) { State::Running } else { State::Crashed };
+        let mut written = Ok(());
+        let (session, state, hidden) = self.read(&unseen(), state, |contents| {
+            let state = if contents.is_closed() { State::Closed } else { state };
+            let tell = |word: &_, value: u64| {
+                writable.inspect(|file| _ = file.write_all_at(&value.to_ne_bytes(), contents.offset_of(word)));
+            };
+            written =
+                drain.take(contents, if state.has_ended() { Extent::Last } else { extent }, tell).and(written.clone());
+            Ok((contents.description.clone(), state, contents.hidden_threads()))
+        })?;
+        Ok(Pass { session, state, hidden, written })
     }
 
     fn observe(&self) -> (State, Process) {

@@ -8,6 +8,7 @@ use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use crate::snapshot::Control;
+use crate::trace::{Moment, RingDescription};
 
 /// The session, and what it counts in its current epoch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,6 +43,22 @@ pub struct SessionDescription {
     pub control: Option<Control>,
     /// What is amiss with the session as a whole, or with its plan.
     pub notes: Vec<Problem>,
+    /// If its threads have rings.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace: Option<TraceDescription>,
+}
+
+/// What it takes to read an epoch's rings.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TraceDescription {
+    /// When the epoch started.
+    pub started: Moment,
+    /// The names of the marks, by id.
+    pub marks: Vec<Arc<str>>,
+    /// The keys of the events that `lib.pmu.read` takes, by index.
+    pub counters: Vec<Arc<str>>,
+    /// Where the session saves its trace.
+    pub dir: String,
 }
 
 /// What one thread counts in one epoch.
@@ -67,6 +84,9 @@ pub struct ThreadDescription {
     pub always_count: Vec<Arc<str>>,
     /// Its sets of cells, in the block's order. Every call is added to exactly one, not counting the weighted.
     pub groups: Vec<GroupDescription>,
+    /// Its ring, if it traces.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ring: Option<RingDescription>,
 }
 
 /// One set of cells.

@@ -24,11 +24,14 @@ mod stat_table;
 mod table;
 mod thread_reader;
 mod total;
+mod trace;
 mod value;
 
-pub use app::{App, Unreadable};
+pub use app::{App, Pass, Unreadable};
 pub use columns::{ABSENT, Cell, Columns, percent, short};
-pub use description::{GroupDescription, Role, SessionDescription, ThreadDescription, is_label_key, now};
+pub use description::{
+    GroupDescription, Role, SessionDescription, ThreadDescription, TraceDescription, is_label_key, now,
+};
 pub use formulas::{Bound, Formulas, NOT_ON_THIS_CPU};
 pub use hints::Bottleneck;
 pub use histogram::Histogram;
@@ -42,4 +45,8 @@ pub use segment::{
 pub use snapshot::{Budget, Control, NO_INTERFACE, NO_NODES, Note, Packets, Snapshot, Stat, State, Thread, json};
 pub use table::aligned;
 pub use thread_reader::ThreadReader;
+pub use trace::{
+    CLOCK_FILE, Call, Class, Drain, Drained, Entry, Event, Extent, Kind, Line, MAX_MARKS, Moment, Ring,
+    RingDescription, StreamReader, TraceReader, prepare_trace_dir,
+};
 pub use value::{Key, Value, Values};

@@ -9,7 +9,7 @@ use crate::description::{SessionDescription, now};
 use crate::formulas::Formulas;
 use crate::process::Process;
 use crate::row::{NodeRow, Row, ThreadRow};
-use crate::segment::layout::{Extent, Head, damaged};
+use crate::segment::layout::{Extent, Head, Revision, damaged};
 use crate::segment::{MAX_NODES, MAX_THREADS, Patience, RowId, UNATTRIBUTED};
 use crate::snapshot::{Note, Snapshot, State};
 use crate::thread_reader::ThreadReader;
@@ -39,6 +39,7 @@ pub struct Contents<'a> {
     pub(crate) process: &'a Process,
     pub(crate) patience: &'a Patience,
     head: Head<'a>,
+    revision: Revision,
     note: Option<&'a Problem>,
     /// By the probe's number.
     blocks: Vec<(u32, Extent<'a>)>,
@@ -87,7 +88,7 @@ impl<'a> Source<'a> {
     pub(crate) fn read<T>(&'a self, mut read: impl FnMut(&Contents<'_>) -> Result<T, Problem>) -> Result<T, Problem> {
         for _ in 0..ATTEMPTS {
             let revision = self.head.revision();
-            let result = self.contents(revision.extent()).and_then(|contents| read(&contents));
+            let result = self.contents(revision).and_then(|contents| read(&contents));
             if self.head.is_still(revision) {
                 return result;
             }
@@ -98,8 +99,8 @@ impl<'a> Source<'a> {
         Err(Problem::new("the session kept changing while it was read").fix("try again"))
     }
 
-    fn contents(&'a self, description: usize) -> Result<Contents<'a>, Problem> {
-        let description = (self.extent)(description)?.ok_or_else(|| no_room("the session's plan is missing"))?;
+    fn contents(&'a self, revision: Revision) -> Result<Contents<'a>, Problem> {
+        let description = (self.extent)(revision.extent())?.ok_or_else(|| no_room("the session's plan is missing"))?;
         let description: SessionDescription = description.description().ok_or_else(damaged)?;
         let (mut blocks, mut private_extents) = (Vec::new(), 0);
         for index in 0..self.head.extent_count() {
@@ -124,6 +125,7 @@ impl<'a> Source<'a> {
             process,
             patience,
             head,
+            revision,
             note,
             blocks,
             private_extents,
@@ -160,6 +162,26 @@ impl Contents<'_> {
             RowId::FOREIGN => FOREIGN.into(),
             _ => self.head.node_name(position.0).into(),
         }
+    }
+
+    /// The name of a row's node, which may have been added since the reading began.
+    pub(crate) fn row_name(&self, row: RowId) -> String {
+        let node =
+            row.0.checked_sub(RowId::of_node(0).0).map(|offset| offset / 2).filter(|node| *node < MAX_NODES as u64);
+        node.map_or_else(|| FOREIGN.into(), |node| self.head.node_name(node as usize))
+    }
+
+    pub(crate) fn is_current(&self) -> bool {
+        self.head.is_still(self.revision)
+    }
+
+    /// Why some threads cannot be seen from outside, if they cannot.
+    pub(crate) fn hidden_threads(&self) -> Option<Problem> {
+        (self.private_extents > 0).then(|| no_room("threads may be missing"))
+    }
+
+    pub(crate) fn offset_of(&self, word: &AtomicU64) -> u64 {
+        self.head.offset_of(word)
     }
 
     /// The threads whose probes have this number or a higher one.
@@ -238,7 +260,7 @@ impl Contents<'_> {
             let reason = if *stopped > Some(*started) { "counting is off: it was stopped" } else { "counting is off" };
             Problem::new(reason).fix("run `pmuscope start APP`, or open the session without --off")
         });
-        let missing = (self.private_extents > 0).then(|| no_room("threads may be missing"));
+        let missing = self.hidden_threads();
         notes.iter().chain(self.note).cloned().chain(missing).chain(off).map(Note::from).collect()
     }
 }

@@ -17,6 +17,7 @@ use crate::segment::layout::Extent;
 use crate::segment::{Holder, MAX_DEPTH, Pace, Patience, RowId, Totals, read_buckets};
 use crate::snapshot::{Budget, Note, Thread};
 use crate::total::ThreadSum;
+use crate::trace::ring::{RingDescription, RingReader};
 use crate::value::{Key, Value};
 
 static NO_USAGE: LazyLock<Arc<Problem>> = LazyLock::new(|| {
@@ -37,6 +38,7 @@ pub struct ThreadReader<'a> {
     pace: Option<Pace>,
     groups: Vec<GroupReader<'a>>,
     histograms: Option<&'a [AtomicU64]>,
+    ring: Option<&'a [AtomicU64]>,
     /// What the rows that have been read call for a note on.
     off_pmu: OnceCell<Arc<Problem>>,
     has_foreign_laps: Cell<bool>,
@@ -94,6 +96,7 @@ impl<'a> ThreadReader<'a> {
             pace: block.pace(),
             groups,
             histograms: body.histograms,
+            ring: body.ring,
             off_pmu: OnceCell::new(),
             has_foreign_laps: Cell::new(false),
             awaits_a_turn: Cell::new(false),
@@ -122,6 +125,33 @@ impl<'a> ThreadReader<'a> {
             groups: self.counted().filter(|_| self.has_turns()).map(|group| group.events.to_vec()).collect(),
             cost_per_call: costs.into_iter().collect(),
         }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.description.name
+    }
+
+    pub(crate) fn tid(&self) -> u32 {
+        self.holder.tid
+    }
+
+    /// Its ring, and how that is made.
+    pub(crate) fn ring(&self) -> Option<(RingReader<'a>, RingDescription)> {
+        Some((RingReader::new(self.ring?, self.contents.description.epoch), self.description.ring?))
+    }
+
+    /// Each counted group's events, and what a lap costs in each. There are no costs while those are not known.
+    pub(crate) fn lap_costs(&self) -> Vec<(Vec<String>, Vec<u64>)> {
+        let is_sound =
+            |group: &GroupReader<'_>| !group.events.iter().any(|key| self.description.absent.contains_key(key));
+        let of = |group: &GroupReader<'_>| {
+            let costs = group.costs().filter(|_| is_sound(group)).into_iter().flat_map(|(lap, _)| lap.iter());
+            (
+                group.events.iter().map(ToString::to_string).collect(),
+                costs.map(|(_, cost)| cost.round() as u64).collect(),
+            )
+        };
+        self.counted().map(of).collect()
     }
 
     /// The rows of its nodes, from a position on.

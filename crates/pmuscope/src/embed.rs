@@ -25,11 +25,21 @@ pub fn node_id(session: &Session, name: &str) -> Result<usize, Error> {
     Ok((row.0 - RowId::of_node(0).0) as usize / 2)
 }
 
+/// As [`Session::mark`]. Ids count from 0.
+pub fn mark_id(session: &Session, name: &str) -> Result<usize, Error> {
+    session.mark_id(name)
+}
+
 /// As [`Session::probe`], with the address that C knows it by.
 pub fn probe(session: &Session, name: &str, caller: Caller) -> Result<(Probe, RawProbe), Error> {
     let probe = session.probe_for(name, Some(caller))?;
     let raw = probe.raw();
     Ok((probe, raw))
+}
+
+/// Whether a variable has options for a session.
+pub fn has_options_in_environment() -> bool {
+    crate::options::VARIABLES.iter().any(|(variable, _)| std::env::var_os(variable).is_some())
 }
 
 /// Whether this is the process that opened it.

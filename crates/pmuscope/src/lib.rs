@@ -49,11 +49,12 @@ mod probe;
 mod session;
 mod snapshot;
 mod telemetry;
+mod trace;
 
 pub use counters::{Counters, Status};
 pub use error::{Error, ErrorKind};
 pub use options::Options;
-pub use probe::{Node, Probe, Scope};
+pub use probe::{Mark, Node, Probe, Scope};
 pub use session::Session;
 pub use snapshot::{NodeRow, Snapshot, Value};
 

@@ -13,8 +13,9 @@ use rustix::thread::CpuSet;
 
 use crate::error::Error;
 use crate::name;
+use crate::trace::Tracing;
 
-const FLAGS: [&str; 14] = [
+const FLAGS: [&str; 21] = [
     "--name",
     "--label",
     "--bundle",
@@ -29,10 +30,17 @@ const FLAGS: [&str; 14] = [
     "--output",
     "--control-cpus",
     "--read-group",
+    "--trace",
+    "--trace-glob",
+    "--trace-dir",
+    "--trace-bufsz",
+    "--trace-mode",
+    "--trace-trigger",
+    "--no-trace",
 ];
 const MAX_SAMPLE: u32 = 1_000_000;
 /// Each overrides the one before, and has a name that the user knows it by.
-const VARIABLES: [(&str, &str); 2] = [("PMUSCOPE_RUN", "the options of `run`"), ("PMUSCOPE", "PMUSCOPE")];
+pub(crate) const VARIABLES: [(&str, &str); 2] = [("PMUSCOPE_RUN", "the options of `run`"), ("PMUSCOPE", "PMUSCOPE")];
 
 /// What a [`Session`](crate::Session) counts. Parse it from a string of flags, which splits as shell words.
 ///
@@ -50,6 +58,10 @@ const VARIABLES: [(&str, &str); 2] = [("PMUSCOPE_RUN", "the options of `run`"), 
 /// | `--output FILE` | write the last snapshot there, as JSON, at close |
 /// | `--control-cpus LIST` | where the control thread runs; default: the process's CPUs, less the workers' |
 /// | `--read-group GROUP` | let this group of users read the totals, by name or number |
+/// | `--trace REGEX`, `--trace-glob GLOB` | trace the tracepoints that match, as in DPDK; repeatable |
+/// | `--trace-dir DIR`, `--trace-bufsz SIZE`, `--trace-mode MODE` | as in DPDK |
+/// | `--trace-trigger TIME` | keep what leads up to each burst that takes longer |
+/// | `--no-trace` | undo `--trace`, `--trace-glob` and `--trace-trigger` |
 ///
 /// Flags in the `PMUSCOPE` environment variable override these when the session opens.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -70,6 +82,7 @@ pub(crate) struct Counting {
     pub(crate) events_dir: Option<PathBuf>,
     pub(crate) sampling: Option<Sampling>,
     pub(crate) histogram: Option<bool>,
+    pub(crate) tracing: Tracing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -138,6 +151,12 @@ impl Options {
                 Long("control-cpus") => options.control_cpus = Some(cpus(&text(&mut parser)?)?),
                 Long("read-group") => options.read_group = Some(text(&mut parser)?),
                 Long("output") => options.output = Some(value(&mut parser)?.into()),
+                Long("trace-dir") => options.counting.tracing.dir = Some(value(&mut parser)?.into()),
+                Long("no-trace") => options.counting.tracing.turn_off(),
+                Long(flag @ ("trace" | "trace-glob" | "trace-bufsz" | "trace-mode" | "trace-trigger")) => {
+                    let flag = flag.to_owned();
+                    options.counting.tracing.set(&flag, &text(&mut parser)?)?;
+                }
                 Long(flag) => return Err(unknown(&format!("--{flag}"))),
                 Short(flag) => return Err(unknown(&format!("-{flag}"))),
                 Value(word) => {
@@ -164,7 +183,7 @@ impl Options {
 impl Counting {
     /// Parses the options of a start.
     pub(crate) fn parse(text: &str) -> Result<Self, Problem> {
-        let only = "give only --bundle, --events, --events-dir, --sample, --budget, --histogram and --no-histogram";
+        let only = "give only --bundle, --events, --events-dir, --sample, --budget, --histogram, --trace and their kin";
         let parsed = Options::parse_text(text);
         let mut options =
             parsed.map_err(|problem| if problem.fix == every_flag() { problem.fix(only) } else { problem })?;
@@ -183,6 +202,7 @@ impl Counting {
             events_dir: other.events_dir.or(self.events_dir),
             sampling: other.sampling.or(self.sampling),
             histogram: other.histogram.or(self.histogram),
+            tracing: self.tracing.overridden_by(other.tracing),
         }
     }
 }

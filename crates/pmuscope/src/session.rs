@@ -1,7 +1,7 @@
 //! One application's counting, from open to close.
 
 use std::hash::{BuildHasher, RandomState};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -9,13 +9,15 @@ use std::sync::{Arc, OnceLock};
 use pmuscope_counter::{Process, ticks_per_second};
 use pmuscope_events::{Host, Problem};
 use pmuscope_record::{self as record, MAX_NAME_BYTES, Place, RowId, Segment, SessionDescription, UNATTRIBUTED};
+use pmuscope_record::{Extent, MAX_MARKS};
 
 use crate::control::Control;
 use crate::error::Error;
 use crate::options::Options;
 use crate::output::Output;
-use crate::probe::{Caller, Epoch, Node, Probe, Roster};
+use crate::probe::{Caller, Epoch, Mark, Node, Probe, Roster};
 use crate::snapshot::Snapshot;
+use crate::trace::Rule;
 use crate::{name, posix};
 
 /// One application's counting. Share it between threads by reference or in an `Arc`. Dropping it closes it.
@@ -64,6 +66,7 @@ impl Session {
         let roster = Arc::new(Roster::new(segment, description, epoch, first_node));
         let control = Control::start(&roster, &app, options.control_cpus.as_deref());
         roster.segment.reveal();
+        roster.ring_for_trigger();
         Ok(Self { roster, control, output, last: OnceLock::new() })
     }
 
@@ -77,13 +80,36 @@ impl Session {
         let row = match self.roster.segment.find_node(name) {
             Some(row) => row,
             None if !self.roster.owner.is_current() => RowId::FOREIGN,
-            None => self
-                .roster
-                .segment
-                .add_node(name)
-                .map_err(|p| Error::limit(p.context(format!("cannot add `{name}`"))))?,
+            None => {
+                let added = self.roster.segment.add_node(name).inspect(|_| self.roster.node_added());
+                added.map_err(|p| Error::limit(p.context(format!("cannot add `{name}`"))))?
+            }
         };
         Ok(self.roster.node(row))
+    }
+
+    /// The mark with this name, which is added if it is new. Its tracepoint is `mark.NAME`.
+    pub fn mark(&self, name: &str) -> Result<Mark, Error> {
+        Ok(Mark::new(&self.roster, self.mark_id(name)?))
+    }
+
+    /// Turns the tracepoints that a POSIX basic regular expression matches on or off, as `--trace` does.
+    ///
+    /// It returns how many match now, and holds for those that are added later too. In a session that has not been
+    /// tracing it starts a new epoch, which workers take up at their next `begin`.
+    pub fn trace_regexp(&self, regex: &str, enable: bool) -> Result<usize, Error> {
+        self.add_rule(regex, false, enable)
+    }
+
+    /// As [`Session::trace_regexp`], with a glob that matches the whole name.
+    pub fn trace_pattern(&self, glob: &str, enable: bool) -> Result<usize, Error> {
+        self.add_rule(glob, true, enable)
+    }
+
+    /// Adds the records since the last save to the trace, and returns its directory. Closing does this too.
+    pub fn trace_save(&self) -> Result<PathBuf, Error> {
+        self.check_own()?;
+        Ok(self.roster.save_trace(Extent::Written).map_err(Error::host)?.dir.unwrap_or_default())
     }
 
     /// Opens the calling thread's counters and measures their cost. Call it on the worker, once that is on its CPU.
@@ -102,21 +128,38 @@ impl Session {
         self.last.get().cloned().unwrap_or_else(|| self.read())
     }
 
-    /// Ends the session, writes `--output`, and returns the last snapshot. Probes turn off at their next `begin`.
+    /// Ends the session, saves the trace, writes `--output`, and returns the last snapshot. Probes turn off at their next `begin`.
     ///
-    /// It fails only if the file cannot be written. [`Session::snapshot`] then still has the totals, and it may be
+    /// It fails only if a file cannot be written. [`Session::snapshot`] then still has the totals, and it may be
     /// called again.
     pub fn close(&self) -> Result<Snapshot, Error> {
         if !self.roster.owner.is_current() {
             return Ok(self.snapshot());
         }
+        let mut saved = Ok(());
         let last = self.last.get_or_init(|| {
             self.control.iter().for_each(|control| control.end(&self.roster));
-            self.roster.close();
+            saved = self.roster.close();
             self.read()
         });
         self.output.iter().try_for_each(|output| output.write(&last.to_json())).map_err(Error::host)?;
-        Ok(last.clone())
+        saved.map(|()| last.clone()).map_err(Error::host)
+    }
+
+    pub(crate) fn mark_id(&self, name: &str) -> Result<usize, Error> {
+        name::check("the mark's name", name).map_err(Error::invalid)?;
+        if self.roster.owner.is_current() { self.roster.mark(name).map_err(Error::limit) } else { Ok(MAX_MARKS) }
+    }
+
+    fn add_rule(&self, pattern: &str, is_glob: bool, enable: bool) -> Result<usize, Error> {
+        self.check_own()?;
+        let added = Rule::new(pattern, is_glob, enable).and_then(|rule| self.roster.add_rule(rule));
+        added.inspect(|_| self.roster.ring()).map_err(Error::invalid)
+    }
+
+    fn check_own(&self) -> Result<(), Error> {
+        let in_child = || Error::invalid(Problem::new("this is a forked child, and the session is its parent's"));
+        self.roster.owner.is_current().then_some(()).ok_or_else(in_child)
     }
 
     pub(crate) fn probe_for(&self, name: &str, caller: Option<Caller>) -> Result<Probe, Error> {

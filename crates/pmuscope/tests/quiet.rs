@@ -16,17 +16,20 @@ use support::*;
 static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 /// Runs `bursts` bursts of four laps through every node that a session can have, all added after the probe.
-fn laps(options: &'static str, bursts: usize, prepare: fn()) -> Disturbances {
+fn laps(options: &str, bursts: usize, prepare: fn()) -> Disturbances {
     let session = &*Box::leak(Box::new(open(options)));
     let found = disturbances(move || {
         prepare();
         let mut probe = session.probe("w").unwrap();
+        let mark = session.mark("m").unwrap();
         let nodes: Vec<_> = (0..1024).map(|n| session.node(&n.to_string()).unwrap()).collect();
         move || {
             for node in nodes.iter().cycle().take(bursts) {
                 probe.begin();
                 (0..3).for_each(|_| probe.lap(*node, 32));
                 probe.idle(*node);
+                probe.mark(mark, 1);
+                probe.trace_read(0);
             }
         }
     });
@@ -42,6 +45,17 @@ fn a_million_laps_of_the_clock_disturb_nothing() {
         assert_eq!(laps("-e ticks --sample 5", 250_000, || ()), Disturbances::default());
         assert_eq!(laps("-e ticks --histogram", 25_000, || ()), Disturbances::default());
         assert_eq!(laps("-e ticks --histogram --budget 50", 25_000, || ()), Disturbances::default());
+    });
+}
+
+#[test]
+fn tracing_makes_no_system_call_and_no_allocation_and_touches_no_new_data() {
+    isolated(|| {
+        let dir = tempfile::tempdir().unwrap();
+        for mode in ["--trace-mode overwrite", "--trace-mode discard --sample 3", "--trace-trigger 1us"] {
+            let options = format!("-e ticks --trace . --trace-bufsz 256K --trace-dir {} {mode}", dir.path().display());
+            assert_eq!(laps(&options, 10_000, || ()), Disturbances::default(), "{mode}");
+        }
     });
 }
 

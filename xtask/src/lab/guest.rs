@@ -54,7 +54,7 @@ impl Purpose {
         match file {
             "migration" => Some(Self::Migration),
             "races" => Some(Self::Races),
-            "dpdk" | "install" | "loom" | "peers" | "per_packet" | "top" | "uncore" | "undisturbed" => None,
+            "dpdk" | "install" | "loom" | "peers" | "per_packet" | "top" | "trace" | "uncore" | "undisturbed" => None,
             _ => Some(Self::Exact),
         }
     }

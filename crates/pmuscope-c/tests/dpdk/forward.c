@@ -10,6 +10,10 @@
 
 #include <rte_eal.h>
 #include <rte_ethdev.h>
+#include <rte_trace_point.h>
+
+/* DPDK registers this one, and does not install all that its header includes. */
+RTE_TRACE_POINT(rte_eal_trace_generic_u64, RTE_TRACE_POINT_ARGS(uint64_t in), rte_trace_point_emit_u64(in);)
 
 #ifdef BY_HAND
 #include <pmuscope.h>
@@ -93,6 +97,8 @@ int main(int argc, char **argv)
 			pmuscope_begin(probe);
 #endif
 			const uint16_t count = rte_eth_rx_burst(0, 0, packets, 32);
+
+			rte_eal_trace_generic_u64(total);
 #ifdef BY_HAND
 			pmuscope_lap(probe, input, count);
 			PMUSCOPE_SCOPE(scope, probe, output);

@@ -6,6 +6,7 @@ mod support;
 mod applications;
 mod graph;
 mod testpmd;
+mod trace;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -57,10 +57,11 @@ fn work(
 ) -> Result<(u64, u64), pmuscope::Error> {
     let (rx, parse, checksum) = (session.node("rx")?, session.node("parse")?, session.node("checksum")?);
     let (route, flow, rewrite) = (session.node("route")?, session.node("flow")?, session.node("rewrite")?);
+    let mark = session.mark("burst")?;
     let mut probe = session.probe(name)?;
     ready();
 
-    let (mut received, mut forwarded) = (0, 0);
+    let (mut bursts, mut received, mut forwarded) = (0, 0, 0);
     loop {
         probe.begin();
         let packets = pipeline.receive(&mut source);
@@ -75,6 +76,10 @@ fn work(
             probe.lap(flow, pipeline.flow());
             let sent = pipeline.rewrite();
             probe.lap(rewrite, sent);
+            // Each of these costs a branch, unless --trace has turned it on.
+            probe.mark(mark, bursts);
+            let _ = (0..).find(|counter| !probe.trace_read(*counter));
+            bursts += 1;
             (received, forwarded) = (received + u64::from(packets), forwarded + u64::from(sent));
         }
         if source.is_done() || stop.load(Relaxed) {
@@ -125,6 +130,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         Ok(workers?.into_iter().map(join).collect::<Result<_, _>>()?)
     })?;
 
+    // Closing saves the trace too. This is to learn where.
+    if let Ok(dir) = session.trace_save() {
+        writeln!(io::stderr(), "the trace is in {}", pmuscope_events::printable(&dir.to_string_lossy()))?;
+    }
     // The table is printed even if --output cannot be written.
     let closed = session.close();
     if args.format.is_table() {

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -68,15 +68,23 @@ pub fn remove_if_crashed(path: &Path) -> bool {
     open(path).and_then(|file| is_alive(&file)).is_ok_and(|is_alive| !is_alive) && remove(path)
 }
 
-/// Removes what this user's crashed runs of `app` left, and all but the latest few of the other applications'.
+/// Removes what this user's crashed runs of `app` left, and all but the latest few of the others: other applications',
+/// and those with a trace, which a restart must not take before anyone can recover it.
 pub(super) fn make_room(dir: &Path, app: &str) -> io::Result<()> {
     let mut own = crashed(dir)?;
     own.retain(|(_, metadata)| metadata.uid() == geteuid().as_raw());
     own.sort_by_key(|(_, metadata)| std::cmp::Reverse(metadata.modified().ok()));
     let is_same = |path: &Path| path.file_name().is_some_and(|name| name.to_string_lossy().contains(&prefix(app)));
-    let (same, others): (Vec<_>, Vec<_>) = own.iter().map(|(path, _)| path).partition(|path| is_same(path));
+    let (same, others): (Vec<_>, Vec<_>) =
+        own.iter().map(|(path, _)| path).partition(|path| is_same(path) && !has_trace(path));
     same.iter().chain(others.iter().skip(KEPT_CRASHED)).for_each(|path| _ = remove(path));
     Ok(())
+}
+
+fn has_trace(path: &Path) -> bool {
+    let mut word = [0; 8];
+    open(path).and_then(|file| file.read_exact_at(&mut word, 8 * super::layout::TRACES as u64)).is_ok()
+        && word != [0; 8]
 }
 
 fn crashed(dir: &Path) -> io::Result<Vec<(PathBuf, fs::Metadata)>> {

@@ -1,13 +1,13 @@
 //! The format, in native-endian 64-bit words. Both ends go through these views, which check every bound.
 //!
 //! ```text
-//! head     magic, version, when it was closed, nodes, extents, revision, unused, unused
+//! head     magic, version, when it was closed, nodes, extents, revision, whether it traces, unused
 //!          an offset per extent, or 0 if it is not in the file
 //!          8 words per node: its name, padded with NUL
 //! extent   its length in words, its description's in bytes, and the epoch if it is a thread's block
 //!          a block's pace, and a cell for its holder
 //!          the description, as JSON
-//!          from the next 128-byte line, the cells of each group that a block lists, and its histograms
+//!          from the next 128-byte line, the cells of each group that a block lists, its histograms and its ring
 //! ```
 //!
 //! The revision's low 16 bits say which extent describes the session. Nothing that a revision leads to is reused until
@@ -50,6 +50,7 @@ const CLOSED: usize = 2;
 const NODE_COUNT: usize = 3;
 const EXTENT_COUNT: usize = 4;
 const REVISION: usize = 5;
+pub(crate) const TRACES: usize = 6;
 const OFFSETS: usize = 8;
 const NAMES: usize = OFFSETS + MAX_EXTENTS;
 pub(crate) const HEAD_WORDS: usize = NAMES + MAX_NODES * NAME_WORDS;
@@ -120,6 +121,15 @@ impl<'a> Head<'a> {
     pub(crate) fn revise(self, extent: usize) {
         self.0[REVISION].store((self.revision().0 | 0xffff) + 1 + extent as u64, Release);
         fence(Release);
+    }
+
+    pub(crate) fn set_traces(self, traces: bool) {
+        self.0[TRACES].store(traces.into(), Relaxed);
+    }
+
+    /// How many bytes into the file a word is, in a segment that is mapped whole.
+    pub(crate) fn offset_of(self, word: &AtomicU64) -> u64 {
+        (std::ptr::from_ref(word).addr() - self.0.as_ptr().addr()) as u64
     }
 
     pub(crate) fn close(self, now: u64) {
@@ -204,6 +214,7 @@ pub struct Holder {
 pub(crate) struct Body<'a> {
     pub(crate) groups: Vec<&'a [AtomicU64]>,
     pub(crate) histograms: Option<&'a [AtomicU64]>,
+    pub(crate) ring: Option<&'a [AtomicU64]>,
 }
 
 impl<'a> Extent<'a> {
@@ -212,6 +223,7 @@ impl<'a> Extent<'a> {
         let body = |thread: &ThreadDescription| {
             thread.groups.iter().map(group_words).sum::<usize>()
                 + thread.histogram.as_ref().map_or(0, |_| buckets::WORDS)
+                + thread.ring.map_or(0, |ring| ring.words())
         };
         cells_start(description.len()).next_power_of_two().max(1024) + thread.map_or(0, body)
     }
@@ -282,8 +294,9 @@ impl<'a> Extent<'a> {
     pub(crate) fn body(self, thread: &ThreadDescription) -> Option<Body<'a>> {
         let mut rest = self.0.get(cells_start(self.description_bytes())..)?;
         let groups = thread.groups.iter().map(|group| rest.split_off(..group_words(group))).collect::<Option<_>>()?;
-        let histograms = if thread.histogram.is_some() { Some(rest.get(..buckets::WORDS)?) } else { None };
-        Some(Body { groups, histograms })
+        let histograms = if thread.histogram.is_some() { Some(rest.split_off(..buckets::WORDS)?) } else { None };
+        let ring = if let Some(ring) = thread.ring { Some(rest.get(..ring.words())?) } else { None };
+        Some(Body { groups, histograms, ring })
     }
 
     fn description_bytes(self) -> usize {

@@ -20,4 +20,5 @@ pub use cells::{Cells, RowId, Totals};
 pub use directory::{remove_if_crashed, segment_dir};
 pub use file::{Place, check_file_size};
 pub use layout::{Holder, MAX_DEPTH, MAX_NAME_BYTES, MAX_NODES, MAX_THREADS, Pace, UNATTRIBUTED};
+pub(crate) use lock::acquire;
 pub use writer::{Block, Segment};

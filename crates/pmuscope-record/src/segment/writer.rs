@@ -18,6 +18,7 @@ use super::mapping::Mapping;
 use crate::description::{SessionDescription, ThreadDescription, now};
 use crate::process::Process;
 use crate::reader::{Contents, Source};
+use crate::trace::{self, Drain, Ring};
 
 /// One session's totals. Nothing is unmapped before it is dropped, since an unmap interrupts every worker.
 #[derive(Debug)]
@@ -46,6 +47,8 @@ pub struct Block {
     pub groups: Vec<Cells>,
     /// Its histograms, if it was described with them.
     pub buckets: Option<Buckets>,
+    /// Its ring, if it was described with one, until that is taken. Whoever takes it keeps the block too.
+    pub ring: Mutex<Option<Ring>>,
 }
 
 /// Where pages come from: the file for as long as that works, and otherwise private memory.
@@ -91,6 +94,7 @@ impl Segment {
         let mut description = description.clone();
         description.notes.extend(self.store.file.iter().flat_map(SegmentFile::problems));
         let replaced = self.pooled(self.head().revision().extent());
+        self.head().set_traces(description.trace.is_some());
         self.head().revise(self.take_extent(&description, None, 0)?.0);
         replaced.inspect(|replaced| replaced.is_taken.store(false, Release));
         Ok(())
@@ -129,7 +133,24 @@ impl Segment {
         extent.set_holder(Holder { tid, is_counting: false, usage: Some(Default::default()) });
         extent.publish(epoch, probe);
         let groups = body.groups.into_iter().map(Cells::new).collect();
-        Ok(Block { segment: Arc::clone(self), extent: index, groups, buckets: body.histograms.map(Buckets::new) })
+        let (buckets, ring) = (body.histograms.map(Buckets::new), description.ring.zip(body.ring));
+        let ring = ring.map(|(description, words)| Ring::of_block(words, description, epoch));
+        Ok(Block { segment: Arc::clone(self), extent: index, groups, buckets, ring: ring.into() })
+    }
+
+    /// The names of the nodes, in order.
+    pub fn node_names(&self) -> impl ExactSizeIterator<Item = String> {
+        (0..self.node_count()).map(|node| self.head().node_name(node))
+    }
+
+    /// Adds what is new in the rings to a trace.
+    pub fn drain(&self, drain: &mut Drain, extent: trace::Extent) -> Result<(), Problem> {
+        let mut outcome = Ok(());
+        self.read(&Process::unknown(Problem::new("it is not needed")), |contents| {
+            outcome = drain.take(contents, extent, |word, value| word.store(value, Release)).and(outcome.clone());
+            Ok(())
+        })?;
+        outcome
     }
 
     /// Runs `read` on one epoch, and again if that was replaced meanwhile. `process` has the threads.

@@ -32,6 +32,7 @@ pub(super) struct Server {
     rotate_at: Option<Instant>,
     reclaim_at: Option<(Instant, Duration)>,
     follow_at: Option<Instant>,
+    save_at: Option<Instant>,
 }
 
 struct Client {
@@ -44,8 +45,8 @@ struct Client {
 impl Server {
     pub(super) fn new(roster: Arc<Roster>, listener: Listener, bell: Arc<Bell>) -> Self {
         let (clients, reply) = (Vec::with_capacity(MAX_CLIENTS), String::with_capacity(2 * MAX_REPLY_BYTES));
-        let (accept_at, rotate_at, reclaim_at, follow_at) = Default::default();
-        Self { roster, listener, bell, clients, reply, accept_at, rotate_at, reclaim_at, follow_at }
+        let (accept_at, rotate_at, reclaim_at, follow_at, save_at) = Default::default();
+        Self { roster, listener, bell, clients, reply, accept_at, rotate_at, reclaim_at, follow_at, save_at }
     }
 
     /// Serves until it is told to quit. Each client gets one request a round.
@@ -70,6 +71,9 @@ impl Server {
             if let Some((_, pause)) = self.reclaim_at.take_if(|(at, _)| *at <= now) {
                 self.reclaim_after(pause.saturating_mul(2));
             }
+            if self.save_at.is_some_and(|at| at <= now) {
+                self.save_at = self.roster.save_triggered().map(|pause| now + pause);
+            }
             if let Some(follower) = self.roster.follower.get().filter(|_| self.follow_at.is_none_or(|at| at <= now)) {
                 self.roster.tell_follower();
                 self.follow_at = Some(now + follower.period);
@@ -83,7 +87,8 @@ impl Server {
         let mut watched = vec![PollFd::new(&*self.bell, PollFlags::IN), PollFd::new(&self.listener, listening)];
         let awaited = |client: &Client| if client.has_room { PollFlags::IN } else { PollFlags::OUT };
         watched.extend(self.clients.iter().map(|client| PollFd::new(&client.socket, awaited(client))));
-        let deadlines = [self.accept_at, self.rotate_at, self.reclaim_at.map(|(at, _)| at), self.follow_at];
+        let deadlines =
+            [self.accept_at, self.rotate_at, self.reclaim_at.map(|(at, _)| at), self.follow_at, self.save_at];
         let deadline = deadlines.into_iter().flatten().min();
         let timeout = deadline.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
         match poll(&mut watched, timeout.as_ref()) {
@@ -97,7 +102,7 @@ impl Server {
         let mut ready = watched.iter().map(|watched| !watched.revents().is_empty());
         let has_rung = ready.next()?;
         if has_rung {
-            self.rotate_at = Some(Instant::now());
+            (self.rotate_at, self.save_at) = (Some(Instant::now()), Some(Instant::now()));
             self.reclaim_at = Some((Instant::now(), FIRST_RECLAIM / 2));
         }
         // An application that closes descriptors behind our back ends the serving too.
@@ -136,6 +141,7 @@ impl Server {
         };
         if telemetry::answer(&self.roster, &request[..length], &mut self.reply).has_steered {
             self.reclaim_after(FIRST_RECLAIM);
+            self.save_at = Some(Instant::now());
         }
         self.send(Client { has_asked: true, has_room: false, ..client })
     }

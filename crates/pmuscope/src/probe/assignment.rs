@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use pmuscope_counter::{Group, Switch};
 use pmuscope_record::{Block, Cells, Role, ThreadDescription};
 
-use super::worker::Tuning;
+use super::worker::{Tracer, Tuning};
 
 /// What a worker is to count from its next `begin`. The default is nothing.
 #[derive(Debug, Default)]
@@ -32,8 +32,27 @@ pub(super) struct Duty {
     pub(super) has_clock: bool,
     pub(super) sample: u32,
     pub(super) budget_percent: Option<f64>,
+    pub(super) traced: Option<Arc<Traced>>,
     /// Never empty.
     pub(super) turns: Vec<Turn>,
+}
+
+/// The tracing of a block. A probe that takes the block over goes on with it.
+#[derive(Debug)]
+pub(super) struct Traced {
+    /// The worker's alone.
+    pub(super) tracer: UnsafeCell<Tracer>,
+    /// What `lib.pmu.read` takes, by index.
+    events: Vec<Arc<str>>,
+}
+
+// SAFETY: no thread but the block's worker looks into the cell.
+unsafe impl Sync for Traced {}
+
+impl Traced {
+    pub(super) fn new(tracer: Tracer, events: Vec<Arc<str>>) -> Self {
+        Self { tracer: tracer.into(), events }
+    }
 }
 
 /// One group, and its cells.
@@ -47,6 +66,8 @@ pub(super) struct Turn {
     pub(super) weighted: Cells,
     /// Which total of the counted cells the histograms are of, if the group has that event.
     pub(super) histogram: Option<usize>,
+    /// And which each index of `lib.pmu.read` is.
+    pub(super) traced: Vec<Option<usize>>,
     /// Whether the worker calibrated on a fast lap, once it has.
     pub(super) is_fast: OnceLock<bool>,
     switch: Option<Arc<Switch>>,
@@ -60,7 +81,12 @@ unsafe impl Sync for Turn {}
 
 impl Assignment {
     /// The first turn. `description` describes both the block and the groups, of which the first is on.
-    pub(super) fn new(block: Arc<Block>, description: &ThreadDescription, groups: Vec<Group>) -> Self {
+    pub(super) fn new(
+        block: Arc<Block>,
+        description: &ThreadDescription,
+        groups: Vec<Group>,
+        traced: Option<Arc<Traced>>,
+    ) -> Self {
         let of = |is_wanted: fn(&Role) -> bool| {
             description.groups.iter().zip(block.groups.iter().copied()).filter(move |(group, _)| is_wanted(&group.role))
         };
@@ -70,14 +96,15 @@ impl Assignment {
         let has_clock = first.events.len() > groups.first().map_or(0, Group::slots);
         let mut groups = groups.into_iter();
         let turns = of(|role| *role == Role::Counted).enumerate().map(|(turn, (described, counted))| {
-            let group = groups.next();
+            let (group, total_of) = (groups.next(), |wanted| described.events.iter().position(|key| key == wanted));
             Turn {
                 switch: group.as_ref().map(|group| Arc::clone(group.switch())),
                 group: group.into(),
                 tuning: None.into(),
                 counted,
                 weighted: nth(|role| *role == Role::Weighted, turn),
-                histogram: described.events.iter().position(|key| Some(key) == description.histogram.as_ref()),
+                histogram: description.histogram.as_ref().and_then(total_of),
+                traced: traced.iter().flat_map(|traced| &traced.events).map(total_of).collect(),
                 is_fast: OnceLock::new(),
             }
         });
@@ -89,12 +116,17 @@ impl Assignment {
             sample: description.sample,
             budget_percent: description.budget_percent,
             block: Arc::clone(&block),
+            traced,
         };
         Self { duty: Some(duty.into()), ..Self::default() }
     }
 
     pub(super) fn turn(&self) -> Option<&Turn> {
         self.duty.as_ref()?.turns.get(self.turn)
+    }
+
+    pub(super) fn turn_number(&self) -> usize {
+        self.turn
     }
 
     /// Whether its duty has several groups.

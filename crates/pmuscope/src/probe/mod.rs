@@ -2,7 +2,8 @@
 //!
 //! `setup` opens the thread's counters and `roster` gives it a block of the segment. Together they are an
 //! `assignment`, which `handover` lends to the `worker`: the state and the code that run in the loop. `steer` replaces
-//! the assignments of workers that are running, and `rotate` does that for each turn of a group.
+//! the assignments of workers that are running, and `rotate` does that for each turn of a group. `tracing`
+//! switches their tracepoints, and saves their rings.
 
 mod assignment;
 mod handover;
@@ -11,6 +12,7 @@ mod rotate;
 mod scope;
 mod setup;
 mod steer;
+mod tracing;
 pub(crate) mod worker;
 
 use std::hash::{BuildHasher, RandomState};
@@ -29,6 +31,17 @@ use crate::error::Error;
 /// A stage of a worker's loop, from [`Session::node`](crate::Session::node). Every thread of the session can use it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Node(u64);
+
+/// A named tracepoint with a value, from [`Session::mark`](crate::Session::mark). Every thread of the session can use it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Mark(u64);
+
+impl Mark {
+    /// Its number lies in the session's range, as a node's does.
+    pub(crate) fn new(roster: &Roster, id: usize) -> Self {
+        Self(roster.first_node + id as u64)
+    }
+}
 
 /// One worker thread's handle, from [`Session::probe`](crate::Session::probe).
 ///
@@ -63,6 +76,21 @@ impl Probe {
     #[inline(always)]
     pub fn idle(&mut self, node: Node) {
         self.0.laps.lap(node.0 | 1, 0);
+    }
+
+    /// Fires the tracepoint `mark.NAME` with a value, if that is on. A mark of another session never is.
+    #[inline(always)]
+    pub fn mark(&mut self, mark: Mark, value: u64) {
+        self.0.laps.mark(|first| mark.0.wrapping_sub(first), value);
+    }
+
+    /// Fires the tracepoint `lib.pmu.read` with a counter's value, if that is on.
+    ///
+    /// The index is into the `e=` list of `--trace`, or else into the session's events. It returns whether it
+    /// has fired, which it does not for an index past the last.
+    #[inline(always)]
+    pub fn trace_read(&mut self, index: u32) -> bool {
+        self.0.laps.trace_read(index)
     }
 
     pub(crate) fn raw(&self) -> RawProbe {

@@ -5,18 +5,20 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use pmuscope_counter::{Group, Process, Target};
 use pmuscope_events::{Host, Problem};
 use pmuscope_record::{self as record, Block, Control, MAX_THREADS, RowId, Segment, SessionDescription};
-use pmuscope_record::{Holder, ThreadDescription, Usage};
+use pmuscope_record::{Drain, Holder, ThreadDescription, Usage};
 use rustix::thread::Pid;
 
 use super::Node;
-use super::assignment::Assignment;
+use super::assignment::{Assignment, Traced};
 use super::handover::Lender;
 use super::rotate::Rota;
 use super::setup::Epoch;
+use super::worker::Tracer;
 use crate::bell::Bell;
 use crate::embed::Follower;
 use crate::error::Error;
 use crate::placement::Placement;
+use crate::trace::Selection;
 
 const MAX_NOTES: usize = 64;
 
@@ -29,6 +31,8 @@ pub(crate) struct Roster {
     pub(super) host: Arc<Host>,
     pub(super) first_node: u64,
     pub(crate) follower: OnceLock<Follower>,
+    /// The trace that it is saving.
+    pub(super) drain: Mutex<Option<Drain>>,
     state: Mutex<State>,
 }
 
@@ -44,6 +48,9 @@ pub(super) struct State {
     pub(super) left_out: Option<Problem>,
     pub(super) rota: Option<Rota>,
     pub(super) bell: Option<Arc<Bell>>,
+    pub(super) marks: Vec<Arc<str>>,
+    /// While the epoch traces.
+    pub(super) selection: Option<Selection>,
     placement: Option<Placement>,
     misplaced: Option<Problem>,
 }
@@ -69,6 +76,7 @@ pub(super) struct Occupant {
 pub(super) struct Totals {
     pub(super) block: Arc<Block>,
     description: ThreadDescription,
+    tracer: Option<Arc<Traced>>,
     /// For each group that has had a turn, whether its costs in the block are those of a fast lap. It is known once the
     /// occupant has left.
     is_fast: Vec<Option<bool>>,
@@ -77,10 +85,23 @@ pub(super) struct Totals {
 impl Roster {
     pub(crate) fn new(segment: Segment, description: SessionDescription, epoch: Epoch, first_node: u64) -> Self {
         let host = Arc::clone(&epoch.host);
-        let (seats, is_closed, left_out, rota, bell, placement, misplaced) = Default::default();
-        let state = State { epoch, description, seats, is_closed, left_out, rota, bell, placement, misplaced };
+        let (seats, is_closed, left_out, rota, bell, marks, placement, misplaced) = Default::default();
+        let selection = epoch.selection();
+        let state = State {
+            epoch,
+            description,
+            seats,
+            is_closed,
+            left_out,
+            rota,
+            bell,
+            marks,
+            selection,
+            placement,
+            misplaced,
+        };
         let (segment, owner, follower) = (segment.into(), Process::current(), OnceLock::new());
-        Self { segment, owner, host, first_node, follower, state: state.into() }
+        Self { segment, owner, host, first_node, follower, drain: Mutex::default(), state: state.into() }
     }
 
     pub(crate) fn node(&self, row: RowId) -> Node {
@@ -101,10 +122,13 @@ impl Roster {
 
     /// Adds a note to every snapshot from now on, unless it is there already.
     pub(crate) fn add_note(&self, note: Problem) {
-        let mut state = self.lock();
+        self.note(&mut self.lock(), note);
+    }
+
+    pub(super) fn note(&self, state: &mut State, note: Problem) {
         if state.description.notes.len() < MAX_NOTES && !state.description.notes.contains(&note) {
             state.description.notes.push(note);
-            self.publish(&state);
+            self.publish(state);
         }
     }
 
@@ -164,7 +188,9 @@ impl Roster {
         }
         let totals = match state.seats.get_mut(seat).and_then(|seat| seat.totals.take()) {
             Some(totals) => totals,
-            None => self.add_totals(&state.epoch, seat, &occupant, description).map_err(|p| Error::host(refused(p)))?,
+            None => self
+                .add_totals(&state.epoch, state.selection.as_ref(), seat, &occupant, description)
+                .map_err(|p| Error::host(refused(p)))?,
         };
         occupant.lender.post(totals.assignment(groups));
         adopt();
@@ -206,18 +232,25 @@ impl Roster {
     pub(super) fn add_totals(
         &self,
         epoch: &Epoch,
+        selection: Option<&Selection>,
         seat: usize,
         occupant: &Occupant,
         description: ThreadDescription,
     ) -> Result<Totals, Problem> {
         let block = self.segment.add_block(epoch.number, seat as u32 + 1, occupant.tid(), &description)?;
-        Ok(Totals { block: block.into(), description, is_fast: Vec::new() })
+        let ring = block.ring.lock().unwrap_or_else(PoisonError::into_inner).take().zip(selection);
+        let tracer = ring.map(|(ring, selection)| {
+            Traced::new(Tracer::new(ring, Arc::clone(&selection.points)), epoch.traced_events())
+        });
+        Ok(Totals { block: block.into(), description, tracer: tracer.map(Arc::new), is_fast: Vec::new() })
     }
 
     /// Shows readers the state. This fails only for want of memory, and they then keep the last one.
     pub(super) fn publish(&self, state: &State) {
         let mut description = state.description.clone();
         description.notes.extend(state.misplaced.iter().chain(&state.left_out).chain(state.epoch.note()).cloned());
+        description.notes.extend(state.selection.iter().flat_map(Selection::notes));
+        description.trace.iter_mut().for_each(|trace| trace.marks.clone_from(&state.marks));
         let _ = self.segment.describe(&description);
     }
 
@@ -273,6 +306,6 @@ impl Occupant {
 
 impl Totals {
     pub(super) fn assignment(&self, groups: Vec<Group>) -> Assignment {
-        Assignment::new(Arc::clone(&self.block), &self.description, groups)
+        Assignment::new(Arc::clone(&self.block), &self.description, groups, self.tracer.clone())
     }
 }

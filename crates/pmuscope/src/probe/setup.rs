@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use pmuscope_counter::{Group, Method, Target, fit_in_turns, off_pmu};
-use pmuscope_events::{Bundle, DEFAULT_BUNDLE, Encoding, Event, EventSet, Host, Plan, Problem, SourceKind};
-use pmuscope_record::{GroupDescription, Role, SessionDescription, ThreadDescription, now};
+use pmuscope_counter::{Group, Method, Target, fit_in_turns, off_pmu, ticks_per_second};
+use pmuscope_events::{Bundle, DEFAULT_BUNDLE, Encoding, Event, EventSet, Host, Plan, Problem, SourceKind, TICKS};
+use pmuscope_record::{GroupDescription, Moment, RingDescription, Role, SessionDescription, ThreadDescription};
+use pmuscope_record::{TraceDescription, now};
 
 use crate::options::{Counting, Sampling, What};
+use crate::trace::{Selection, Tracing};
 
 /// read(2) costs about 50 laps, so at this rate it costs less than counting every burst from user space would.
 const SAMPLE_WITH_SYSCALL: u32 = 64;
@@ -26,28 +28,63 @@ impl Epoch {
     /// A session's first.
     pub(crate) fn first(host: Host, settings: Counting, is_counting: bool) -> Result<Self, Problem> {
         let host = settings.events_dir.as_ref().map_or(Ok(host.clone()), |dir| host.with_events_dir(dir))?;
-        let bundle = bundle(settings.what.as_ref())?;
-        let plan = Plan::resolve(&host, &bundle)?;
-        Ok(Self { number: 1, host: host.into(), is_counting, bundle: bundle.into(), plan, settings })
+        Self::new(1, host.into(), is_counting, bundle(&settings)?.into(), settings)
     }
 
     /// The one after, in which what `changes` leaves out stays as it is.
     pub(super) fn next(&self, changes: Counting, is_counting: bool) -> Result<Self, Problem> {
-        let bundle = match &changes.what {
+        let settings = self.settings.clone().overridden_by(changes.clone());
+        let bundle = match (&changes.what, &settings.what) {
             // Opening a FIFO would block the control thread for good.
-            Some(What::Bundle(path))
+            (Some(What::Bundle(path)), _)
                 if Bundle::is_file(path) && std::fs::metadata(path).is_ok_and(|m| !m.is_file()) =>
             {
                 return Err(Problem::new(format!("cannot read the bundle {path}: it is not a regular file")));
             }
-            Some(what) => bundle(Some(what))?.into(),
-            None => Arc::clone(&self.bundle),
+            (None, Some(What::Bundle(_))) => Arc::clone(&self.bundle),
+            _ => bundle(&settings)?.into(),
         };
         let host = changes.events_dir.as_ref().map(|dir| self.host.with_events_dir(dir)).transpose()?;
         let host = host.map_or_else(|| Arc::clone(&self.host), Arc::new);
+        Self::new(self.number + 1, host, is_counting, bundle, settings)
+    }
+
+    fn new(
+        number: u64,
+        host: Arc<Host>,
+        is_counting: bool,
+        bundle: Arc<Bundle>,
+        mut settings: Counting,
+    ) -> Result<Self, Problem> {
         let plan = Plan::resolve(&host, &bundle)?;
-        let settings = self.settings.clone().overridden_by(changes);
-        Ok(Self { number: self.number + 1, host, is_counting, bundle, plan, settings })
+        if let Some(event) = settings.tracing.events().iter().find(|event| !plan.events.contains_key(*event)) {
+            let problem = Problem::new(format!("--trace names `{event:.255}`, which the bundle does not count"));
+            return Err(problem.fix("name the bundle's own events, or use --events in its place"));
+        }
+        settings.tracing.prepare()?;
+        Ok(Self { number, host, is_counting, bundle, plan, settings })
+    }
+
+    pub(super) fn tracing(&self) -> &Tracing {
+        &self.settings.tracing
+    }
+
+    /// It names the same events, and needs the same rings.
+    pub(super) fn set_tracing(&mut self, tracing: Tracing) {
+        self.settings.tracing = tracing;
+    }
+
+    /// Its tracepoints, if it traces.
+    pub(super) fn selection(&self) -> Option<Selection> {
+        let rules = Some(self.tracing().rules()).filter(|rules| !rules.is_empty())?;
+        Some(Selection::new(rules, self.tracing().trigger().is_some()))
+    }
+
+    /// The events that `lib.pmu.read` takes, by index.
+    pub(super) fn traced_events(&self) -> Vec<Arc<str>> {
+        let named = self.tracing().events();
+        let keys = if named.is_empty() { self.plan.events.keys().cloned().collect() } else { named };
+        keys.into_iter().map(Into::into).collect()
     }
 
     /// What is amiss with its plan as a whole.
@@ -70,6 +107,12 @@ impl Epoch {
                 .find(|(_, event)| matches!(event, Ok(Event::Ticks)))
                 .map(|(key, _)| key.as_str().into()),
             metrics: metrics.clone(),
+            trace: self.ring().map(|_| TraceDescription {
+                started: Moment::now(),
+                marks: Vec::new(),
+                counters: self.traced_events(),
+                dir: self.tracing().dir.clone().unwrap_or_default().to_string_lossy().into_owned(),
+            }),
             ..session
         }
     }
@@ -121,6 +164,8 @@ impl Epoch {
         }
         (thread.sample, thread.budget_percent) = self.sampling(syscall.is_some());
 
+        thread.ring = self.ring();
+
         // In every group's cells, the clock comes after the counters.
         let cells = |role: Role, slots: &[usize]| GroupDescription {
             role,
@@ -136,9 +181,13 @@ impl Epoch {
         (thread, groups)
     }
 
+    fn ring(&self) -> Option<RingDescription> {
+        self.tracing().ring(ticks_per_second())
+    }
+
     /// One burst in how many, to start with, and the budget.
     fn sampling(&self, is_by_syscall: bool) -> (u32, Option<f64>) {
-        let is_default = self.settings.what.as_ref().is_none_or(|what| *what == What::Bundle(DEFAULT_BUNDLE.into()));
+        let is_default = self.plan.bundle.as_deref() == Some(DEFAULT_BUNDLE);
         match self.settings.sampling {
             Some(Sampling::Every(sample)) => (sample, None),
             Some(Sampling::Budget(percent)) => (1, Some(percent)),
@@ -148,10 +197,16 @@ impl Epoch {
     }
 }
 
-fn bundle(what: Option<&What>) -> Result<Bundle, Problem> {
-    match what {
-        Some(What::Events(events)) => Ok(Bundle::of_events(events)),
-        Some(What::Bundle(name)) => Bundle::load(name),
-        None => Bundle::built_in(DEFAULT_BUNDLE),
+/// The events that `--trace` names are counted too, unless there is a bundle.
+fn bundle(settings: &Counting) -> Result<Bundle, Problem> {
+    let with = |events: &[String], others: Vec<String>| {
+        let others = others.into_iter().filter(|other| !events.contains(other));
+        Bundle::of_events(&events.iter().cloned().chain(others).collect::<Vec<_>>())
+    };
+    match (&settings.what, settings.tracing.events()) {
+        (Some(What::Events(events)), traced) => Ok(with(events, traced)),
+        (Some(What::Bundle(name)), _) => Bundle::load(name),
+        (None, traced) if traced.is_empty() => Bundle::built_in(DEFAULT_BUNDLE),
+        (None, traced) => Ok(with(&traced, vec![TICKS.into()])),
     }
 }

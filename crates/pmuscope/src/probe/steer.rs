@@ -52,12 +52,14 @@ impl Roster {
         state.steered(pending)
     }
 
-    /// Turns counting off for good, and takes the segment out of sight.
-    pub(crate) fn close(&self) {
+    /// Turns counting off for good, saves the trace, and takes the segment out of sight.
+    pub(crate) fn close(&self) -> Result<(), Problem> {
         let mut state = self.lock();
         state.is_closed = true;
         state.park(0);
+        let saved = self.end_trace(&mut state);
         self.segment.close();
+        saved
     }
 
     /// Frees what slow workers have let go of by now, and says whether any still holds what has been replaced.
@@ -67,15 +69,28 @@ impl Roster {
         state.occupants().any(|occupant| occupant.lender.lent().rev().skip(1).any(|old| old.duty.is_some()))
     }
 
-    fn replace_epoch(&self, state: &mut State, epoch: Epoch) -> Result<Steered, Problem> {
+    pub(super) fn replace_epoch(&self, state: &mut State, epoch: Epoch) -> Result<Steered, Problem> {
         if state.is_closed {
             return Err(Problem::new("the session is closed"));
+        }
+        if state.selection.is_some() {
+            if state.park(WAITS) > 0 {
+                let reason = format!(
+                    "some threads had not reached a `begin` when epoch {} ended, so its trace lacks what they did until then",
+                    state.epoch.number
+                );
+                self.note(state, Problem::new(reason).fix("call `begin` in every loop that traces"));
+            }
+            // It is a note by now.
+            let _ = self.end_trace(state);
         }
         // From here on no reader looks at the old blocks, so they can be reused. The new epoch's clock stands at 0.
         let description = epoch.describe(state.description.clone());
         self.segment.describe(&SessionDescription { stopped: Some(description.started), ..description })?;
         (state.epoch, state.left_out, state.rota) = (epoch, None, None);
         state.seats.iter_mut().for_each(|seat| seat.totals = None);
+        state.selection = state.epoch.selection();
+        state.selection.iter_mut().for_each(|selection| selection.update(self.segment.node_names(), &state.marks));
         let asleep = state.park(WAITS);
 
         let (process, mut assignments) = (Process::own(), Vec::new());
@@ -83,7 +98,7 @@ impl Roster {
             let Some(occupant) = &seat.occupant else { continue };
             let cpu = crate::placement::cpu_of(occupant.tid, || Some(process.task(occupant.tid()).ok()?.cpu));
             let (description, groups) = state.epoch.open_thread(&occupant.name, occupant.target, cpu);
-            let added = self.add_totals(&state.epoch, number, occupant, description);
+            let added = self.add_totals(&state.epoch, state.selection.as_ref(), number, occupant, description);
             seat.totals = added.map_err(|problem| state.left_out = Some(problem.context("threads are missing"))).ok();
             assignments.push(seat.totals.as_ref().map(|totals| totals.assignment(groups)).unwrap_or_default());
         }

@@ -5,7 +5,7 @@ mod page;
 mod replies;
 
 use pmuscope_events::Problem;
-use pmuscope_record::{Contents, Process, json};
+use pmuscope_record::{Contents, Extent, Process, json};
 
 use self::dict::Dict;
 use crate::options::Counting;
@@ -40,7 +40,7 @@ const COMMANDS: [(&str, &str, Action); 12] = [
     ("/pmu/stats", "A row for each node of each thread. Parameters: optional cursor", Action::Read(replies::stats)),
     ("/pmu/stop", "Stops counting, and frees the counters. No parameters", Action::Steer(stop)),
     ("/pmu/threads", "A row for each thread. Parameters: optional cursor", Action::Read(replies::threads)),
-    ("/pmu/trace_save", "Saves the trace, if there is one. No parameters", Action::SaveTrace),
+    ("/pmu/trace_save", "Adds what is new to the trace. No parameters", Action::SaveTrace),
 ];
 
 /// What a request came to, besides its reply.
@@ -119,7 +119,7 @@ fn perform(roster: &Roster, action: &Action, parameters: &str, reply: &mut Strin
                 })
             })?;
         }
-        Action::Steer(_) if !roster.owner.is_current() => {
+        Action::Steer(_) | Action::SaveTrace if !roster.owner.is_current() => {
             return Err(Problem::new("this is a forked child, which cannot steer its parent's session"));
         }
         Action::Steer(steer) => {
@@ -131,7 +131,14 @@ fn perform(roster: &Roster, action: &Action, parameters: &str, reply: &mut Strin
                 reply.int("pending", pending);
             });
         }
-        Action::SaveTrace => return Err(Problem::new("this release does not trace, so there is nothing to save")),
+        Action::SaveTrace => {
+            let drained = none(parameters).and_then(|()| roster.save_trace(Extent::Written))?;
+            dict::write(reply, |reply| {
+                reply.text("dir", &drained.dir.unwrap_or_default().to_string_lossy());
+                reply.int("records", drained.records);
+                reply.int("lost", drained.lost);
+            });
+        }
     }
     Ok(())
 }

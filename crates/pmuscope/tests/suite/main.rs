@@ -20,3 +20,4 @@ mod session;
 mod steering;
 mod telemetry;
 mod thread_rows;
+mod tracing;

@@ -45,7 +45,7 @@ fn it_answers_the_commands_that_every_dpdk_application_has() {
     assert!(client.ask("/help").is_string() && client.ask("/help,/none").is_null() && client.ask("/none,x").is_null());
     let bundles = client.list("/pmu/bundles", "bundles").0;
     assert!(["inst-and-clock", "topdown"].iter().all(|name| bundles.iter().any(|bundle| bundle["name"] == *name)));
-    assert_mentions(text(&client.ask("/pmu/trace_save"), "error"), &["does not trace"]);
+    assert_mentions(text(&client.ask("/pmu/trace_save"), "error"), &["traces nothing"]);
 }
 
 #[test]

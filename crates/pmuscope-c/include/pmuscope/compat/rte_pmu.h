@@ -34,6 +34,7 @@ struct pmuscope_pmu_slot *pmuscope_pmu_slots(void);
 int pmuscope_pmu_init(void);
 int pmuscope_pmu_add_event(const char *name);
 void pmuscope_pmu_fini(void);
+void pmuscope_pmu_trace_read(unsigned int index);
 
 static __thread struct pmuscope_pmu_slot *pmuscope_pmu_slots_ __attribute__((__unused__));
 
@@ -64,6 +65,16 @@ PMUSCOPE_INLINE_ uint64_t rte_pmu_read(unsigned int index)
 		slot = pmuscope_pmu_slots_ = pmuscope_pmu_slots();
 	slot += index < RTE_MAX_NUM_GROUP_EVENTS ? index : RTE_MAX_NUM_GROUP_EVENTS;
 	return __atomic_load_n(&slot->read_, __ATOMIC_RELAXED)(slot->counter_, index);
+}
+
+/*
+ * Fires the tracepoint lib.pmu.read, as pmuscope_trace_read() does, in the application's first session. If it has none
+ * and the variable PMUSCOPE has options, such as --trace, the first call opens one for the events that have been added.
+ * Its trace is saved by rte_pmu_fini() or at exit.
+ */
+PMUSCOPE_INLINE_ void rte_pmu_trace_read(unsigned int index)
+{
+	pmuscope_pmu_trace_read(index);
 }
 
 /* Forgets the events. Another thread closes its counters at its next read, or when it ends. */

@@ -201,7 +201,7 @@ pub(super) fn warm_plugin(laps: &mut Laps) {
 
 /// Makes C's ids stand for the trial rows, and returns what they were.
 fn lend_ids_to_trials(laps: &mut Laps) -> Ids {
-    let trials = Ids { first: laps.worker().node(RowId::TRIALS[0]), count: RowId::TRIALS.len() as u64 };
+    let trials = Ids { first: laps.worker().node(RowId::TRIALS[0]), count: RowId::TRIALS.len() as u64, ..*laps.ids() };
     std::mem::replace(laps.ids(), trials)
 }
 

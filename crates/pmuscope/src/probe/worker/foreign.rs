@@ -7,11 +7,11 @@ use pmuscope_record::{Cells, RowId};
 
 use super::{Laps, Shared, Worker};
 
-// The first five words are `struct pmuscope_probe`, which can never change. The next three are the plug-in's.
+// The first six words are `struct pmuscope_probe`, which can never change. The next three are the plug-in's.
 const _: () = {
     let worker = offset_of!(Shared, worker);
-    assert!(offset_of!(Shared, ids) == 0 && offset_of!(Shared, mailbox) == 16);
-    assert!(worker + offset_of!(Worker, lap) == 16 + 2 * size_of::<usize>());
+    assert!(offset_of!(Shared, ids) == 0 && offset_of!(Shared, mailbox) == 16 + size_of::<usize>());
+    assert!(worker + offset_of!(Worker, lap) == 16 + 3 * size_of::<usize>());
     assert!(offset_of!(Worker, countdown) == 8 && offset_of!(Worker, unsampled) == 24);
 };
 
@@ -128,6 +128,36 @@ impl RawProbe {
     #[inline(always)]
     pub unsafe fn leave(self, id: c_int, packets: u32, is_idle: bool) -> c_int {
         self.if_on(id, move |mut laps, node| laps.leave(node | u64::from(is_idle), packets))
+    }
+
+    /// As [`crate::Probe::mark`].
+    ///
+    /// # Safety
+    /// As above.
+    #[inline(always)]
+    pub unsafe fn mark(self, id: c_int, value: u64) {
+        if !self.0.is_null() {
+            Laps(self.0).mark(|_| id.cast_unsigned().into(), value);
+        }
+    }
+
+    /// The same, for a caller that has found the mark to be on.
+    ///
+    /// # Safety
+    /// As above, and it has.
+    #[inline(always)]
+    pub unsafe fn fire(self, id: usize, value: u64) {
+        // SAFETY: the caller's promise.
+        unsafe { Laps(self.0).fire(id, value) }
+    }
+
+    /// As [`crate::Probe::trace_read`].
+    ///
+    /// # Safety
+    /// As above.
+    #[inline(always)]
+    pub unsafe fn trace_read(self, index: u32) -> bool {
+        !self.0.is_null() && Laps(self.0).trace_read(index)
     }
 
     /// Ends a burst with a lap, and begins the next.

@@ -4,7 +4,8 @@
 //! - a copy of `lap_fast` for the way that the counters lie on the PMU now;
 //! - `lap_general`, for read(2), a group that is off the PMU, or a layout that has no fast copy;
 //! - `lap_with_histogram` or `lap_with_budget`, which `wrap` one of the last two;
-//! - `lap_among_scopes`, which adds up what scopes have left of a lap: see `nest`.
+//! - `lap_among_scopes`, which adds up what scopes have left of a lap: see `nest`;
+//! - `lap_traced`, in front of any of those: see `tracer`.
 //!
 //! A fast lap that finds its view outdated makes a detour through the general one, which chooses the next function.
 
@@ -15,6 +16,7 @@ use pmuscope_record::RowId;
 
 use super::calibrate::{Effort, warm_plugin};
 use super::nest::{close_scopes, lap_among_scopes};
+use super::tracer::lap_traced;
 use super::wrap::{lap_with_budget, lap_with_histogram};
 use super::{Assignment, Lap, Laps, PerEvent, Shared, Worker};
 
@@ -58,6 +60,11 @@ impl Worker {
     /// What `lap` is in a sampled burst.
     #[inline(always)]
     pub(super) fn sampled_lap(&self) -> Lap {
+        if self.tracer.is_some() { lap_traced } else { self.untraced_lap() }
+    }
+
+    #[inline(always)]
+    pub(super) fn untraced_lap(&self) -> Lap {
         match (&self.budget, &self.histogram) {
             _ if self.nest.has_scopes() => lap_among_scopes,
             (Some(_), _) => lap_with_budget,
@@ -69,7 +76,7 @@ impl Worker {
     /// Says whether laps are to read the counters from now on.
     #[inline(always)]
     pub(super) fn set_sampled(&mut self, is_sampled: bool) {
-        self.lap = Some(if is_sampled { self.sampled_lap() } else { lap_unsampled });
+        self.lap = Some(if is_sampled || self.tracer.is_some() { self.sampled_lap() } else { lap_unsampled });
         self.is_measuring = is_sampled && (self.slots > 0 || self.has_clock);
     }
 

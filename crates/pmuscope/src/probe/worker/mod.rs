@@ -7,11 +7,13 @@ mod calibrate;
 pub(crate) mod foreign;
 mod lap;
 mod nest;
+mod tracer;
 mod wrap;
 
 use std::cell::UnsafeCell;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use pmuscope_counter::{Counts, Group, Method, Registration, View, Wiped};
 use pmuscope_events::{MAX_EVENTS, Problem};
@@ -22,6 +24,7 @@ use self::calibrate::Effort;
 use self::foreign::Caller;
 use self::lap::{LAP_CLOCK, lap_general, lap_unsampled, turn};
 use self::nest::{Charge, Nest, NestExcess, charge_for};
+pub(super) use self::tracer::Tracer;
 use self::wrap::Histogram;
 use super::assignment::{Assignment, Turn};
 use super::handover::{Lender, Mailbox};
@@ -58,7 +61,7 @@ struct Shared {
     membership: UnsafeCell<Option<Membership>>,
 }
 
-/// How C's node ids, which count from 0, become numbers.
+/// What C reads inline, where ids count from 0.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 struct Ids {
@@ -66,6 +69,8 @@ struct Ids {
     first: u64,
     /// How many ids are known to be good.
     count: u64,
+    /// Which marks are on. It is null unless the worker traces.
+    marks: *const AtomicBool,
 }
 
 /// What a worker keeps of a group from one turn to the next, so that it calibrates only in the first.
@@ -113,6 +118,8 @@ struct Worker {
     is_measuring: bool,
     charge: Charge,
     nest: Nest,
+    /// The assignment's.
+    tracer: Option<NonNull<Tracer>>,
     nest_excess: NestExcess,
     /// Whose code makes the calls, unless it is Rust's.
     caller: Option<Caller>,
@@ -164,7 +171,11 @@ impl Handle {
         let (target, lender) = unsafe { (registration.target(), Lender::new(NonNull::from(&shared.mailbox))) };
         let occupant = Occupant { name: name.to_owned(), tid: registration.tid(), target, lender };
         self.laps.worker().first_node = roster.first_node;
-        *self.laps.ids() = Ids { first: roster.node(RowId::of_node(0)).0, count: roster.segment.node_count() as u64 };
+        *self.laps.ids() = Ids {
+            first: roster.node(RowId::of_node(0)).0,
+            count: roster.segment.node_count() as u64,
+            ..Ids::default()
+        };
         let seat = roster.join(occupant, || self.laps.switch(|_| Effort::THOROUGH))?;
         let membership = seat.map(|seat| Membership { roster: Arc::clone(roster), seat, _registration: registration });
         // SAFETY: `self` is borrowed exclusively, and no other thread touches this field.
@@ -187,6 +198,8 @@ impl Shared {
         // SAFETY: only the worker's thread touches this field.
         let membership = unsafe { (*self.membership.get()).as_ref() };
         let own = membership.filter(|membership| membership.roster.owner.is_current());
+        // SAFETY: the handle is being dropped. Its last burst ends here, and may fire the trigger.
+        own.and_then(|_| unsafe { (*self.worker.get()).tracer() }).into_iter().for_each(Tracer::begin);
         if let Some(lender) = own.and_then(|Membership { roster, seat, .. }| roster.leave(*seat)) {
             // SAFETY: the handle is being dropped.
             unsafe { lender.recall() };
@@ -229,7 +242,11 @@ impl Laps {
             let worker = self.worker();
             let off = Worker::off(worker.first_node, worker.random.fork(), worker.caller);
             *worker = Worker { assignment: Some(assignment), ..off };
-            if !worker.start() {
+            let is_calibrated = worker.start();
+            let marks = worker.tracer().map_or(std::ptr::null(), |tracer| tracer.points().marks.as_ptr());
+            self.ids().marks = marks;
+            let worker = self.worker();
+            if !is_calibrated {
                 let is_syscall = worker.group().is_some_and(|group| matches!(group.method(), Method::Syscall(_)));
                 calibrate::run(self, effort(is_syscall));
             }
@@ -271,6 +288,7 @@ impl Worker {
             is_measuring: false,
             charge: charge_for(0),
             nest: Nest::EMPTY,
+            tracer: None,
             nest_excess: NestExcess::default(),
             caller,
             histogram: None,
@@ -300,7 +318,9 @@ impl Worker {
         let Some(assignment) = self.assignment.map(|assignment| unsafe { assignment.as_ref() }) else { return true };
         let Some((duty, turn)) = assignment.duty.as_ref().zip(assignment.turn()) else { return true };
         self.unsampled = duty.unsampled;
-        self.lap = Some(lap_unsampled);
+        self.tracer = duty.traced.as_ref().and_then(|traced| NonNull::new(traced.tracer.get()));
+        self.tracer().into_iter().for_each(Tracer::begin);
+        self.set_sampled(false);
         self.rewind(None);
         if assignment.is_pause {
             return true;

@@ -11,6 +11,7 @@ use pmuscope_record::{MAX_DEPTH, RowId};
 
 use super::foreign::Mistake;
 use super::lap::{lap_unsampled, worker};
+use super::tracer::Ending;
 use super::{Laps, PerEvent, Shared, Worker};
 
 /// Takes the depth, a node's number, the packets, and whether the call is a lap. The worker is measuring.
@@ -47,6 +48,10 @@ impl NestExcess {
 impl Nest {
     pub(super) const EMPTY: Self =
         Self { depth: 0, countdown: 0, cuts: [0; MAX_DEPTH + 1], nodes: [0; MAX_DEPTH], dither: 0 };
+
+    pub(super) fn depth(&self) -> usize {
+        self.depth.min(MAX_DEPTH)
+    }
 
     /// Whether a lap now would be inside a scope, or has had one inside it.
     #[inline(always)]
@@ -91,9 +96,10 @@ unsafe extern "C" fn enter(shared: *mut Shared, node: u64) -> c_int {
     // Every depth takes the same instructions, so that the calibration holds for all.
     worker.nest.countdown = std::hint::select_unpredictable(depth == 0, worker.countdown, worker.nest.countdown);
     worker.countdown = 1;
+    worker.tracer().into_iter().for_each(|tracer| tracer.enter(depth + 1));
     if worker.is_measuring {
         worker.nest.cuts[depth] += 1;
-        worker.lap = Some(lap_among_scopes);
+        worker.lap = Some(if worker.tracer.is_some() { worker.sampled_lap() } else { lap_among_scopes });
         // SAFETY: the caller's promise.
         unsafe { (worker.measure)(shared, worker.node(RowId::stretches(depth)), 0) };
     }
@@ -111,13 +117,31 @@ unsafe extern "C" fn leave(shared: *mut Shared, node: u64, packets: u32) -> c_in
         }
         worker.nest.depth -= 1;
         worker.countdown = std::hint::select_unpredictable(depth == 1, worker.nest.countdown, 1);
-        if worker.is_measuring {
+        if worker.tracer.is_some() {
+            leave_traced(shared, depth, node, packets);
+        } else if worker.is_measuring {
             end_call(shared, depth, node, packets, false);
         } else {
             lap_unsampled(shared, node, packets);
         }
     }
     0
+}
+
+#[inline(never)]
+unsafe extern "C" fn leave_traced(shared: *mut Shared, depth: usize, node: u64, packets: u32) {
+    // SAFETY: the caller's promise, and see `lap_unsampled`.
+    unsafe {
+        if worker(shared).is_measuring {
+            end_call(shared, depth, node, packets, false);
+            (worker(shared).measure)(shared, worker(shared).node(RowId::RESTART), 0);
+        } else {
+            let worker = worker(shared);
+            let row = worker.row(node);
+            worker.unsampled.add(row, 1, packets.into(), 0, |_| 0);
+            worker.trace_call(Ending { depth, is_lap: false }, row, packets, None);
+        }
+    }
 }
 
 #[cold]
@@ -144,7 +168,7 @@ unsafe extern "C" fn leave_out_of_order(shared: *mut Shared, node: u64, packets:
 unsafe fn unwind(shared: *mut Shared, depth: usize) {
     // SAFETY: the caller's promise.
     unsafe {
-        worker(shared).nest.depth = worker(shared).nest.depth.min(MAX_DEPTH);
+        worker(shared).nest.depth = worker(shared).nest.depth();
         for innermost in (depth..worker(shared).nest.depth).rev() {
             leave(shared, worker(shared).nest.nodes[innermost], 0);
         }
@@ -180,7 +204,7 @@ pub(super) unsafe extern "C" fn lap_among_scopes(shared: *mut Shared, node: u64,
 unsafe fn end_lap(shared: *mut Shared, node: u64, packets: u32) {
     // SAFETY: the caller's promise.
     unsafe {
-        end_call(shared, worker(shared).nest.depth.min(MAX_DEPTH), node, packets, true);
+        end_call(shared, worker(shared).nest.depth(), node, packets, true);
         let worker = worker(shared);
         worker.set_sampled(worker.is_measuring);
     }
@@ -226,12 +250,15 @@ unsafe extern "C" fn charge<const N: usize>(worker: &mut Worker, depth: usize, n
         }
         if cells.peek(stretches, events, 0).0 != cuts + 1 {
             let ticks = worker.has_clock.then(|| totals[events - 1]);
-            return worker.charge_missed(stretches, cuts, row, packets, ticks);
+            worker.charge_missed(stretches, cuts, row, packets, ticks);
+            return worker.trace_call(Ending { depth, is_lap }, row, packets, None);
         }
         cells.add(row, 1, packets.into(), events, |event| totals[event]);
         cells.clear(stretches, events);
-        if worker.histogram.is_some() || worker.budget.is_some() {
-            worker.charge_wrapped(row, cuts, packets, std::array::from_fn(|event| totals[event]));
+        if worker.histogram.is_some() || worker.budget.is_some() || worker.tracer.is_some() {
+            let totals = std::array::from_fn(|event| totals[event]);
+            worker.charge_wrapped(row, cuts, packets, totals);
+            worker.trace_call(Ending { depth, is_lap }, row, packets, Some(&totals[..events]));
         }
     }
 }

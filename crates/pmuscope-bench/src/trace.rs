@@ -1,0 +1,109 @@
+//! What a mark costs beside DPDK's tracepoint, and what `trace record` keeps up with.
+
+use std::cell::RefCell;
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use pmuscope::Session;
+use pmuscope_lab::kernel::{allowed_cpus, on_thread, pin};
+use pmuscope_lab::workload::clobber;
+
+use crate::time::{Turn, race, turn};
+
+pub(crate) fn print(stage: &Path) -> Result<()> {
+    let (dir, cpus) = (tempfile::tempdir()?, allowed_cpus());
+    ensure!(cpus.len() >= 2, "the recorder needs a CPU of its own");
+    on_thread(|| marks(stage, dir.path(), cpus[1]))?;
+    println!("\ntrace record, for 2 s at each rate{:>22}{:>14}{:>14}", "marks a second", "saved", "lost");
+    [("1M", 5e6), ("16M", 5e6), ("16M", 2e7)]
+        .into_iter()
+        .try_for_each(|(ring, rate)| on_thread(|| record(stage, dir.path(), &cpus, ring, rate)))
+}
+
+fn marks(stage: &Path, dir: &Path, cpu: usize) -> Result<()> {
+    let peer = Rc::new(RefCell::new(start_peer(stage, dir, cpu)?));
+    pin(cpu);
+    let in_peer = |name: &'static str| -> Turn {
+        let peer = Rc::clone(&peer);
+        Box::new(move || {
+            let (mut peer, mut line) = (peer.borrow_mut(), String::new());
+            peer.stdin.as_mut().and_then(|input| writeln!(input, "{name}").ok());
+            peer.stdout.as_mut().and_then(|output| BufReader::new(output).read_line(&mut line).ok());
+            line.trim().parse().unwrap_or(f64::NAN)
+        })
+    };
+    let mark = |options: &str| -> Result<Turn> {
+        let session = Session::open(format!("--trace-dir {} {options}", dir.display()).parse()?)?;
+        let (mark, mut probe, mut value) = (session.mark("m")?, session.probe("worker")?, 0);
+        Ok(turn(move || {
+            let _open = &session;
+            probe.mark(mark, value);
+            value += 1;
+            clobber();
+        }))
+    };
+    race(vec![
+        ("DPDK's one-u64 tracepoint", in_peer("dpdk")),
+        ("mark", mark("--trace mark")?),
+        ("mark, in C", in_peer("c")),
+    ]);
+    race(vec![
+        ("an empty loop", turn(clobber)),
+        ("mark, with tracing off", mark("")?),
+        ("mark, off while others are on", mark("--trace read")?),
+        ("DPDK's tracepoint, off", in_peer("dpdk off")),
+    ]);
+    let mut peer = peer.borrow_mut();
+    drop(peer.stdin.take());
+    ensure!(peer.wait()?.success(), "the DPDK program failed");
+    Ok(())
+}
+
+fn start_peer(stage: &Path, dir: &Path, cpu: usize) -> Result<Child> {
+    let build = "gcc -O2 -DALLOW_EXPERIMENTAL_API \"$0\" -o \"$1\" -I\"$2/include\" -L\"$2/lib\" -Wl,-rpath,\"$2/lib\" \
+        -lpmuscope $(pkg-config --cflags --libs libdpdk)";
+    let (source, program) = (concat!(env!("CARGO_MANIFEST_DIR"), "/dpdk/tracepoints.c"), dir.join("tracepoints"));
+    ensure!(
+        Command::new("sh").args(["-c", build, source]).args([&program, stage]).status()?.success(),
+        "cannot build {source}"
+    );
+    let mut command = Command::new(program);
+    command
+        .args(
+            format!("--lcores 0@{cpu} --no-huge --no-pci --no-shconf -m 64 --trace generic.u64 --trace-dir").split(' '),
+        )
+        .arg(dir);
+    command.env("PMUSCOPE", format!("--trace-dir {}", dir.display())).env("RUNTIME_DIRECTORY", dir);
+    Ok(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?)
+}
+
+fn record(stage: &Path, dir: &Path, cpus: &[usize], ring: &str, rate: f64) -> Result<()> {
+    pin(cpus[0]);
+    let session = Session::open(format!("--trace mark --trace-bufsz {ring} --trace-dir {}", dir.display()).parse()?)?;
+    let (recorded, mut command) = (tempfile::tempdir_in(dir)?, Command::new(stage.join("bin/pmuscope")));
+    command.args(["trace", "record", "--json", &std::process::id().to_string(), "--trace-dir"]).arg(recorded.path());
+    let recorder = command.stdout(Stdio::piped()).spawn()?;
+    pin(cpus[1]);
+    let (mark, mut probe) = (session.mark("m")?, session.probe("worker")?);
+    std::thread::sleep(Duration::from_millis(200));
+    let (start, mut fired) = (Instant::now(), 0);
+    while start.elapsed().as_secs() < 2 {
+        let due = (start.elapsed().as_secs_f64() * rate) as u64;
+        (std::mem::replace(&mut fired, due)..due).for_each(|value| probe.mark(mark, value));
+    }
+    let reached = fired as f64 / start.elapsed().as_secs_f64();
+    session.close()?;
+    let saved: serde_json::Value =
+        serde_json::from_slice(&recorder.wait_with_output()?.stdout).context("the recorder failed")?;
+    println!(
+        "{:<34}{reached:>22.0}{:>14}{:>14}",
+        format!("--trace-bufsz {ring}"),
+        saved["records"].to_string(),
+        saved["lost"].to_string()
+    );
+    Ok(())
+}

@@ -1,0 +1,95 @@
+//! `trace record` and `trace recover`: draining another process's rings.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use pmuscope_events::{Problem, printable};
+use pmuscope_record::{App, Drain, Drained, Extent, json, prepare_trace_dir};
+
+use crate::find::AppName;
+use crate::options::{BadUsage, seconds};
+use crate::{interrupt, print};
+
+/// The default ring lasts 13 ms at five million marks a second.
+const PAUSE: Duration = Duration::from_millis(1);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    app: AppName,
+    /// The trace gets a directory of its own in this one [default: $HOME/dpdk-traces].
+    #[arg(long, value_name = "DIR")]
+    trace_dir: Option<PathBuf>,
+    /// Print what was saved as JSON.
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RecordArgs {
+    #[command(flatten)]
+    args: Args,
+    /// How long to record [default: until Ctrl-C, or the application ends].
+    #[arg(long, value_name = "S", value_parser = seconds)]
+    seconds: Option<Duration>,
+}
+
+impl Args {
+    fn open(&self, app: App) -> Result<(App, Drain)> {
+        if app.description.trace.is_none() {
+            let name = &app.description.app;
+            let problem = Problem::new(format!("{name} has no trace"));
+            return Err(problem.fix(format!("give it --trace, at its start or with `pmuscope start {name}`")).into());
+        }
+        Ok((app, Drain::new(&prepare_trace_dir(self.trace_dir.as_deref()).map_err(BadUsage)?)))
+    }
+
+    fn print(&self, drained: &Drained) -> io::Result<()> {
+        let Drained { records, lost, missed_triggers, .. } = drained;
+        if *missed_triggers > 0 {
+            writeln!(
+                io::stderr(),
+                "note: {missed_triggers} slow bursts came too fast to be kept, and are among the lost"
+            )?;
+        }
+        let dir = printable(&drained.dir.clone().unwrap_or_default().to_string_lossy());
+        print::line(&if self.json {
+            json(drained)
+        } else {
+            format!("{records} records saved in {dir}, and {lost} lost")
+        })
+    }
+}
+
+pub(crate) fn recover(args: &Args) -> Result<()> {
+    let (app, mut drain) = args.open(args.app.find_crashed()?)?;
+    let pass = app.drain(&mut drain, Extent::Last, None)?;
+    args.print(&drain.drained())?;
+    Ok(pass.written.and(pass.hidden.map_or(Ok(()), Err))?)
+}
+
+pub(crate) fn record(RecordArgs { args, seconds }: &RecordArgs) -> Result<()> {
+    let (app, mut drain) = args.open(args.app.find()?)?;
+    let (file, is_interrupted, start) = (app.open_for_draining()?, interrupt::flag()?, Instant::now());
+    let mut last = app.description.clone();
+    loop {
+        let is_over = is_interrupted.load(Relaxed) || seconds.is_some_and(|length| start.elapsed() >= length);
+        let pass = app.drain(&mut drain, if is_over { Extent::Last } else { Extent::Triggered }, Some(&file))?;
+        if let Some(trace) = last.trace.filter(|_| last.epoch != pass.session.epoch) {
+            let (epoch, dir) = (last.epoch, printable(&trace.dir));
+            writeln!(
+                io::stderr(),
+                "note: epoch {epoch} has ended, and its last records are in the application's own trace, in {dir}"
+            )?;
+        }
+        if is_over || pass.state.has_ended() || pass.written.is_err() {
+            args.print(&drain.drained())?;
+            return Ok(pass.written.and(pass.hidden.map_or(Ok(()), Err))?);
+        }
+        last = pass.session;
+        std::thread::sleep(PAUSE);
+    }
+}

@@ -1,0 +1,66 @@
+//! Going through every record of the traces in a directory, with a progress bar.
+
+use std::io;
+use std::path::Path;
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressStyle};
+use pmuscope_record::{Class, Entry, TraceReader};
+
+/// How many bytes are read between two looks at the bar.
+const STEP: u64 = 1 << 20;
+
+pub(super) trait Visitor {
+    /// The entries that follow are one thread's, in order.
+    fn stream(&mut self, thread: &str, tid: u32) -> io::Result<()>;
+    fn entry(&mut self, classes: &[Class], entry: Entry<'_>) -> io::Result<()>;
+}
+
+/// Returns a line for each stream that ends before it should.
+pub(super) fn walk(traces: &[TraceReader], visitor: &mut impl Visitor) -> Result<Vec<String>> {
+    let bytes = traces.iter().flat_map(|trace| &trace.streams).fold(0, |sum, (_, length)| length.saturating_add(sum));
+    let bar = ProgressBar::new(bytes)
+        .with_style(ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left")?);
+    let (mut cuts, mut done) = (Vec::new(), 0);
+    for trace in traces {
+        for (path, length) in &trace.streams {
+            let (mut stream, mut last_time, mut shown) = (trace.stream(path)?, None, 0);
+            // Its first packet has the thread's name.
+            let mut first = trace.stream(path)?;
+            let _ = first.next_entry();
+            // Two traces may be of different runs, or have the same records.
+            let name = trace.dir.file_name().filter(|_| traces.len() > 1).map(|name| format!("{}/", name.display()));
+            visitor.stream(&(name.unwrap_or_default() + &first.thread), first.tid)?;
+            let end = loop {
+                match stream.next_entry() {
+                    Ok(Some(entry)) => {
+                        last_time = if let Entry::Event(event) = entry { Some(event.time) } else { last_time };
+                        visitor.entry(&trace.classes, entry)?;
+                    }
+                    end => break end.err(),
+                }
+                if stream.position >= shown + STEP {
+                    shown = stream.position;
+                    bar.set_position(shown.saturating_add(done));
+                }
+            };
+            let end = end.or((stream.position < *length).then(|| io::ErrorKind::UnexpectedEof.into()));
+            cuts.extend(end.map(|error| cut(path, &error, stream.position, last_time)));
+            done = length.saturating_add(done);
+        }
+    }
+    bar.finish_and_clear();
+    Ok(cuts)
+}
+
+fn cut(path: &Path, error: &io::Error, position: u64, last_time: Option<u64>) -> String {
+    let why = if error.kind() == io::ErrorKind::UnexpectedEof { "it is truncated".into() } else { error.to_string() };
+    let last = last_time
+        .map_or_else(|| "before its first record".into(), |time| format!("with the record at {}", seconds(time)));
+    pmuscope_events::printable(&format!("{} ends at byte {position}, {last}: {why}", path.display()))
+}
+
+/// A time as `babeltrace2 --clock-seconds` prints it.
+pub(super) fn seconds(time: u64) -> String {
+    format!("{}.{:09}", time / 1_000_000_000, time % 1_000_000_000)
+}

@@ -1,0 +1,92 @@
+//! A trace's directory, and files that are whole whatever becomes of the disk.
+
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::path::{Path, PathBuf};
+
+use pmuscope_events::Problem;
+
+use crate::segment::check_file_size;
+
+/// A file to which a part is added whole or not at all.
+#[derive(Debug)]
+pub(super) struct Appended {
+    file: File,
+    length: u64,
+}
+
+impl Appended {
+    pub(super) fn create(path: &Path) -> io::Result<Self> {
+        Ok(Self { file: File::create_new(path)?, length: 0 })
+    }
+
+    pub(super) fn length(&self) -> u64 {
+        self.length
+    }
+
+    /// It needs no room, on most file systems.
+    pub(super) fn overwrite(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all_at(bytes, offset)
+    }
+
+    pub(super) fn append(&mut self, part: &[u8]) -> io::Result<()> {
+        let length = self.length + part.len() as u64;
+        check_file_size(length)?;
+        self.file.write_all_at(part, self.length).inspect_err(|_| drop(self.file.set_len(self.length)))?;
+        self.length = length;
+        Ok(())
+    }
+}
+
+/// Makes the directory for traces, or DPDK's default one, and checks that it can be written. The result is absolute.
+pub fn prepare_trace_dir(dir: Option<&Path>) -> Result<PathBuf, Problem> {
+    let dir = dir.map(Path::to_owned).or_else(|| Some(std::env::home_dir()?.join("dpdk-traces")));
+    let dir = dir.ok_or_else(|| Problem::new("there is no home directory for traces").fix("give --trace-dir"))?;
+    let usable = std::path::absolute(&dir).and_then(|dir| {
+        DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
+        // Permissions say nothing of /proc, or of a disk that is full.
+        let trial = dir.join(format!(".pmuscope-{:x}", crate::now()));
+        fs::create_dir(&trial).and_then(|()| fs::remove_dir(&trial)).map(|()| dir)
+    });
+    usable.map_err(|error| {
+        Problem::new(format!("cannot save traces in {}: {error}", dir.display())).fix("give another --trace-dir")
+    })
+}
+
+/// Replaces a small file, whole or not at all.
+pub(super) fn replace(dir: &Path, name: &str, text: &str) -> io::Result<()> {
+    check_file_size(text.len() as u64)?;
+    fs::write(dir.join(".partial"), text)?;
+    fs::rename(dir.join(".partial"), dir.join(name))
+}
+
+/// Makes a new directory in `parent`, named as DPDK names its own: after the application and the local time.
+pub(super) fn create(parent: &Path, app: &str) -> io::Result<PathBuf> {
+    DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
+    let name = app.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_") + &local_time();
+    let mut path = parent.join(&name);
+    for number in 2.. {
+        match DirBuilder::new().mode(0o700).create(&path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                path.set_file_name(format!("{name}-{number}"))
+            }
+            made => return made.map(|()| path),
+        }
+    }
+    Err(io::ErrorKind::AlreadyExists.into())
+}
+
+fn local_time() -> String {
+    let mut text = [0_u8; 64];
+    // SAFETY: zero bytes are a valid `tm`, and the text is longer than `strftime` is told.
+    unsafe {
+        let (now, mut parts) = (libc::time(std::ptr::null_mut()), std::mem::zeroed());
+        libc::localtime_r(&raw const now, &raw mut parts);
+        libc::strftime(text.as_mut_ptr().cast(), text.len() - 1, c"-%Y-%m-%d-%H-%M-%S".as_ptr(), &raw const parts);
+    }
+    CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().into_owned()
+}

@@ -1,0 +1,178 @@
+//! Reading our own traces back, a record at a time.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use pmuscope_events::Problem;
+
+use super::metadata::Class;
+use super::stream::{HEAD_BYTES, LENGTHS_FILE, MAGIC};
+
+/// How far below the directory that is given a trace may be.
+const MAX_DEPTH: usize = 3;
+const MAX_METADATA_BYTES: u64 = 256 << 20;
+const MAX_TEXT_BYTES: u64 = 4096;
+
+/// One trace.
+#[derive(Debug)]
+pub struct TraceReader {
+    /// Its directory.
+    pub dir: PathBuf,
+    /// By id.
+    pub classes: Vec<Class>,
+    /// Each thread's file in each epoch, and the length that it is known to have had.
+    pub streams: Vec<(PathBuf, u64)>,
+}
+
+/// One of those files.
+#[derive(Debug)]
+pub struct StreamReader<'a> {
+    classes: &'a [Class],
+    file: BufReader<File>,
+    /// How many bytes have been read.
+    pub position: u64,
+    packet_end: u64,
+    lost: u64,
+    /// As the last packet gives them.
+    pub thread: String,
+    /// See `thread`.
+    pub tid: u32,
+    numbers: Vec<u64>,
+}
+
+/// What comes next in a stream.
+#[derive(Clone, Copy, Debug)]
+pub enum Entry<'a> {
+    /// A record.
+    Event(Event<'a>),
+    /// So many are missing here, before this time.
+    Lost(u64, u64),
+}
+
+/// One record.
+#[derive(Clone, Copy, Debug)]
+pub struct Event<'a> {
+    /// Its position among the trace's classes.
+    pub class: usize,
+    /// Nanoseconds since 1970. For a call, it is the end.
+    pub time: u64,
+    /// Its kind's fields, and then its counters.
+    pub numbers: &'a [u64],
+}
+
+impl TraceReader {
+    /// Every directory in or below `dir` that has a file named `metadata`, in order.
+    pub fn directories(dir: &Path) -> Result<Vec<PathBuf>, Problem> {
+        let (mut found, mut left) = (Vec::new(), vec![(dir.to_owned(), 0)]);
+        while let Some((dir, depth)) = left.pop() {
+            match fs::read_dir(&dir) {
+                _ if dir.join("metadata").is_file() => found.push(dir),
+                Ok(entries) if depth < MAX_DEPTH => {
+                    left.extend(
+                        entries.flatten().map(|entry| (entry.path(), depth + 1)).filter(|(path, _)| path.is_dir()),
+                    );
+                }
+                Err(error) => return Err(unreadable(&dir, &error)),
+                Ok(_) => {}
+            }
+        }
+        found.sort();
+        Ok(found)
+    }
+
+    /// Our traces in or below `dir`. There is at least one.
+    pub fn all(dir: &Path) -> Result<Vec<Self>, Problem> {
+        let dirs = Self::directories(dir)?;
+        let traces: Vec<Self> = dirs.iter().filter_map(|dir| Self::open(dir).transpose()).collect::<Result<_, _>>()?;
+        if traces.is_empty() {
+            let what = if dirs.is_empty() { "has no trace in it" } else { "has only other tracers' traces in it" };
+            return Err(Problem::new(format!("{} {what}", dir.display())).fix("give the --trace-dir of a session"));
+        }
+        Ok(traces)
+    }
+
+    fn open(dir: &Path) -> Result<Option<Self>, Problem> {
+        let (path, mut text) = (dir.join("metadata"), Vec::new());
+        let length = File::open(&path).and_then(|file| file.take(MAX_METADATA_BYTES + 1).read_to_end(&mut text));
+        if length.map_err(|error| unreadable(&path, &error))? as u64 > MAX_METADATA_BYTES {
+            return Err(Problem::new(format!("{} is over the limit of 256 MiB", path.display())));
+        }
+        let Some(classes) = Class::all_in(&String::from_utf8_lossy(&text)) else { return Ok(None) };
+        let classes = classes.map_err(|problem| problem.context(path.display()))?;
+        let stream = |entry: fs::DirEntry| {
+            let number: usize = entry.file_name().to_str()?.strip_prefix("channel0_")?.parse().ok()?;
+            Some((number, entry.path(), entry.path().metadata().ok().filter(fs::Metadata::is_file)?.len()))
+        };
+        let mut streams: Vec<_> =
+            fs::read_dir(dir).map_err(|e| unreadable(dir, &e))?.flatten().filter_map(stream).collect();
+        streams.sort();
+        let lengths = fs::read(dir.join(LENGTHS_FILE)).ok().and_then(|json| serde_json::from_slice(&json).ok());
+        let lengths: Vec<u64> = lengths.unwrap_or_default();
+        let known =
+            |(number, path, length): (usize, _, u64)| (path, length.max(lengths.get(number).copied().unwrap_or(0)));
+        let streams = streams.into_iter().map(known).collect();
+        Ok(Some(Self { dir: dir.into(), classes, streams }))
+    }
+
+    /// Opens one of its streams.
+    pub fn stream(&self, path: &Path) -> Result<StreamReader<'_>, Problem> {
+        let file = BufReader::with_capacity(1 << 16, File::open(path).map_err(|error| unreadable(path, &error))?);
+        let (position, packet_end, lost, thread, tid, numbers) = Default::default();
+        Ok(StreamReader { classes: &self.classes, file, position, packet_end, lost, thread, tid, numbers })
+    }
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> Problem {
+    Problem::new(format!("cannot read {}: {error}", path.display()))
+}
+
+impl StreamReader<'_> {
+    /// `None` at its proper end. An error says why nothing more can be read from `position` on.
+    pub fn next_entry(&mut self) -> io::Result<Option<Entry<'_>>> {
+        let damaged = |what: &str| io::Error::new(io::ErrorKind::InvalidData, what);
+        while self.position == self.packet_end {
+            if self.file.fill_buf()?.is_empty() {
+                return Ok(None);
+            }
+            let head: [u8; HEAD_BYTES] = self.bytes()?;
+            let [magic_and_tid, _, ends, bits, _, lost] =
+                std::array::from_fn(|i| u64::from_le_bytes(head.as_chunks().0[i]));
+            if magic_and_tid as u32 != MAGIC || bits / 8 < HEAD_BYTES as u64 || lost < self.lost {
+                return Err(damaged("a packet is damaged"));
+            }
+            (self.packet_end, self.tid) = (self.position + bits / 8, (magic_and_tid >> 32) as u32);
+            self.thread = String::from_utf8_lossy(&head[48..]).trim_end_matches('\0').to_owned();
+            self.position += HEAD_BYTES as u64;
+            if lost > self.lost {
+                return Ok(Some(Entry::Lost(lost - std::mem::replace(&mut self.lost, lost), ends)));
+            }
+        }
+        let (class, time) = (u32::from_le_bytes(self.bytes()?) as usize, u64::from_le_bytes(self.bytes()?));
+        let known = self.classes.get(class).ok_or_else(|| damaged("a record is of a class that the metadata lacks"))?;
+        let (fields, text) = known.kind.fields();
+        self.numbers.clear();
+        for _ in 0..fields.len() + known.counters.len() {
+            let number = u64::from_le_bytes(self.bytes()?);
+            self.numbers.push(number);
+        }
+        let mut length = 12 + 8 * self.numbers.len() as u64;
+        while text.is_some() && length < MAX_TEXT_BYTES {
+            length += 1;
+            if self.bytes()? == [0] {
+                break;
+            }
+        }
+        if self.position + length > self.packet_end {
+            return Err(damaged("a record runs past its packet"));
+        }
+        self.position += length;
+        Ok(Some(Entry::Event(Event { class, time, numbers: &self.numbers })))
+    }
+
+    #[inline]
+    fn bytes<const N: usize>(&mut self) -> io::Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.file.read_exact(&mut bytes).map(|()| bytes)
+    }
+}

@@ -1,0 +1,142 @@
+//! One thread's file: CTF packets, each of which says how many records have been lost before it.
+
+use std::io;
+use std::path::PathBuf;
+
+use super::directory::Appended;
+use crate::segment::MAX_NAME_BYTES;
+
+pub(super) const MAGIC: u32 = 0xc1fc_1fc1;
+/// The packet's header and context, as the metadata declares them.
+pub(super) const HEAD_BYTES: usize = 48 + MAX_NAME_BYTES;
+const LOST_AT: u64 = 40;
+/// Below malloc's threshold for mapping, as an unmap would interrupt the workers.
+const PACKET_BYTES: usize = 56 << 10;
+
+/// How long each stream has been, as JSON, since a file that is cut between two packets looks whole.
+pub(super) const LENGTHS_FILE: &str = ".lengths";
+
+pub(super) fn stream_name(number: usize) -> String {
+    format!("channel0_{number}")
+}
+
+#[derive(Debug)]
+pub(super) struct Stream {
+    path: PathBuf,
+    file: Option<Appended>,
+    thread: String,
+    pub(super) tid: u32,
+    /// The packet under way, with room for its head.
+    packet: Vec<u8>,
+    records_in_packet: u64,
+    /// Times never go back.
+    started: u64,
+    begins: u64,
+    ends: u64,
+    pub(super) saved: u64,
+    pub(super) lost: u64,
+    /// How many of those the file tells of.
+    lost_in_file: u64,
+    /// Where its last packet starts.
+    last_packet: u64,
+}
+
+impl Stream {
+    /// One that starts at this time.
+    pub(super) fn new(path: PathBuf, thread: &str, time: u64) -> Self {
+        let (thread, packet) = (pmuscope_events::printable(thread), vec![0; HEAD_BYTES]);
+        let (file, tid, records_in_packet, saved, lost, lost_in_file, last_packet) = Default::default();
+        Self {
+            path,
+            file,
+            thread,
+            tid,
+            packet,
+            records_in_packet,
+            started: time,
+            begins: time,
+            ends: time,
+            saved,
+            lost,
+            lost_in_file,
+            last_packet,
+        }
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, class: u32, time: u64, numbers: impl IntoIterator<Item = u64>, text: Option<&str>) {
+        self.ends = self.ends.max(time);
+        if self.records_in_packet == 0 {
+            self.begins = self.ends;
+        }
+        self.records_in_packet += 1;
+        self.packet.extend(class.to_le_bytes());
+        self.packet.extend(self.ends.to_le_bytes());
+        numbers.into_iter().for_each(|number| self.packet.extend(number.to_le_bytes()));
+        self.packet.extend(text.into_iter().flat_map(|text| text.bytes().chain([0])));
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.packet.len() >= PACKET_BYTES
+    }
+
+    /// Counts a loss, which ended at this time. The packet under way must have been ended.
+    pub(super) fn lose(&mut self, records: u64, time: u64) {
+        (self.lost, self.ends) = (self.lost.saturating_add(records), self.ends.max(time));
+    }
+
+    /// Writes the packet, if `described` says that its classes are in the metadata. Otherwise its records are lost.
+    pub(super) fn end_packet(&mut self, described: io::Result<()>) -> io::Result<()> {
+        let written = described.and_then(|()| self.write());
+        let records = std::mem::take(&mut self.records_in_packet);
+        *if written.is_ok() { &mut self.saved } else { &mut self.lost } += records;
+        self.packet.truncate(HEAD_BYTES);
+        if written.is_err() && self.write().is_err() {
+            // There may never be room for another packet, so the last one tells of the loss.
+            let file = self.file.as_ref().filter(|file| file.length() > 0);
+            if file.is_some_and(|file| file.overwrite(self.last_packet + LOST_AT, &self.lost.to_le_bytes()).is_ok()) {
+                self.lost_in_file = self.lost;
+            }
+        }
+        written
+    }
+
+    /// A loss goes in an empty packet, so that readers place it before the records that follow it.
+    fn write(&mut self) -> io::Result<()> {
+        if self.records_in_packet == 0 && self.lost == self.lost_in_file {
+            return Ok(());
+        }
+        let resumes = if self.records_in_packet == 0 { self.ends } else { self.begins };
+        let [start, loss, head] = [
+            self.head(self.started, self.started, HEAD_BYTES, 0),
+            self.head(resumes, resumes, HEAD_BYTES, self.lost),
+            self.head(self.begins, self.ends, self.packet.len(), self.lost),
+        ];
+        let file = match &mut self.file {
+            Some(file) => file,
+            none => none.insert(Appended::create(&self.path)?),
+        };
+        // Readers take losses as differences, and so cannot count those of a first packet.
+        if file.length() == 0 {
+            file.append(&[start, start].concat())?;
+            self.last_packet = HEAD_BYTES as u64;
+        }
+        let mut append =
+            |packet: &[u8]| file.append(packet).map(|()| self.last_packet = file.length() - packet.len() as u64);
+        if self.lost != self.lost_in_file {
+            append(&loss)?;
+            self.lost_in_file = self.lost;
+        }
+        self.packet[..HEAD_BYTES].copy_from_slice(&head);
+        if self.records_in_packet == 0 { Ok(()) } else { append(&self.packet) }
+    }
+
+    fn head(&self, begins: u64, ends: u64, bytes: usize, lost: u64) -> [u8; HEAD_BYTES] {
+        let (bits, mut head) = (8 * bytes as u64, [0; HEAD_BYTES]);
+        let numbers = [u64::from(self.tid) << 32 | u64::from(MAGIC), begins, ends, bits, bits, lost];
+        let thread = &self.thread[..self.thread.floor_char_boundary(MAX_NAME_BYTES)];
+        let bytes = numbers.into_iter().flat_map(u64::to_le_bytes).chain(thread.bytes());
+        head.iter_mut().zip(bytes).for_each(|(place, byte)| *place = byte);
+        head
+    }
+}
