@@ -37,16 +37,18 @@ int main(int argc, char **argv)
 	struct pmuscope_session *session;
 	struct pmuscope_probe *probe;
 	char line[32];
-	int mark;
+	int mark, off;
 
-	if (rte_eal_init(argc, argv) < 0 || pmuscope_session_open("--trace mark", &session) < 0)
+	if (rte_eal_init(argc, argv) < 0 || pmuscope_session_open("--trace mark.m", &session) < 0)
 		return 1;
 	mark = pmuscope_mark_id(session, "m");
+	off = pmuscope_mark_id(session, "off");
 	probe = pmuscope_probe_open(session, "worker");
 	while (fgets(line, sizeof(line), stdin)) {
 		TIME("dpdk", rte_eal_trace_generic_u64(value));
 		TIME("dpdk off", rte_eal_trace_generic_u32(value));
 		TIME("c", pmuscope_mark(probe, mark, value));
+		TIME("c off", pmuscope_mark(probe, off, value));
 		fflush(stdout);
 	}
 	return pmuscope_session_close(session);

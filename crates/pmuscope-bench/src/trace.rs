@@ -12,7 +12,7 @@ use pmuscope::Session;
 use pmuscope_lab::kernel::{allowed_cpus, on_thread, pin};
 use pmuscope_lab::workload::clobber;
 
-use crate::time::{Turn, race, turn};
+use crate::time::{Turn, race};
 
 pub(crate) fn print(stage: &Path) -> Result<()> {
     let (dir, cpus) = (tempfile::tempdir()?, allowed_cpus());
@@ -38,12 +38,10 @@ fn marks(stage: &Path, dir: &Path, cpu: usize) -> Result<()> {
     };
     let mark = |options: &str| -> Result<Turn> {
         let session = Session::open(format!("--trace-dir {} {options}", dir.display()).parse()?)?;
-        let (mark, mut probe, mut value) = (session.mark("m")?, session.probe("worker")?, 0);
-        Ok(turn(move || {
-            let _open = &session;
-            probe.mark(mark, value);
-            value += 1;
-            clobber();
+        let (mark, mut probe) = (session.mark("m")?, session.probe("worker")?);
+        Ok(Box::new(move || {
+            let (_open, mark) = (&session, mark);
+            counted(|value| probe.mark(mark, value))
         }))
     };
     race(vec![
@@ -52,15 +50,27 @@ fn marks(stage: &Path, dir: &Path, cpu: usize) -> Result<()> {
         ("mark, in C", in_peer("c")),
     ]);
     race(vec![
-        ("an empty loop", turn(clobber)),
+        ("an empty loop", Box::new(|| counted(|_| ()))),
         ("mark, with tracing off", mark("")?),
         ("mark, off while others are on", mark("--trace read")?),
+        ("mark, off while others are on, in C", in_peer("c off")),
         ("DPDK's tracepoint, off", in_peer("dpdk off")),
     ]);
     let mut peer = peer.borrow_mut();
     drop(peer.stdin.take());
     ensure!(peer.wait()?.success(), "the DPDK program failed");
     Ok(())
+}
+
+/// The loop of the C program.
+#[inline(always)]
+fn counted(mut call: impl FnMut(u64)) -> f64 {
+    let (calls, start) = (std::hint::black_box(20_000), Instant::now());
+    for value in 0..calls {
+        call(value);
+        clobber();
+    }
+    start.elapsed().as_secs_f64() * 1e9 / calls as f64
 }
 
 fn start_peer(stage: &Path, dir: &Path, cpu: usize) -> Result<Child> {

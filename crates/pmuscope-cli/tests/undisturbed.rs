@@ -23,7 +23,7 @@ const ROUNDS: usize = 100;
 const READS: usize = 100;
 
 /// What a round adds to the worker's interrupts and switches, beyond an idle spell of the same length. The rest of the
-/// machine comes in bursts, so that is the median of the rounds. The totals are printed.
+/// machine comes in bursts, so that is the lower quartile of the rounds. The totals are printed.
 fn added(name: &str, worker: &Watched, rounds: usize, mut round: impl FnMut()) -> [i64; 2] {
     let (mut reading, mut idle) = (Vec::new(), Vec::new());
     for number in 0..rounds {
@@ -40,11 +40,12 @@ fn added(name: &str, worker: &Watched, rounds: usize, mut round: impl FnMut()) -
         format!("{:>20}", format!("{} ({})", total(&reading), total(&idle)))
     });
     eprintln!("{name:<20}{:>8}{}", rounds * READS, totals.concat());
-    let median = |spells: &[Interruptions], count| {
+    let quartile = |spells: &[Interruptions], count| {
         let mut counts: Vec<u64> = spells.iter().map(count).collect();
-        *counts.select_nth_unstable(spells.len() / 2).1 as i64
+        *counts.select_nth_unstable(spells.len() / 4).1 as i64
     };
-    [counts[0], counts[1]].map(|count| median(&reading, count) - median(&idle, count))
+    // There may be only one idle spell, and a burst in it must not excuse anything.
+    [counts[0], counts[1]].map(|count| quartile(&reading, count) - quartile(&idle, count).min(10))
 }
 
 /// Runs a command each time that it is called. Starting a process from this one would unmap a stack.

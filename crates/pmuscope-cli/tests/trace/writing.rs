@@ -136,8 +136,11 @@ fn patterns_mean_what_dpdks_do_and_one_that_matches_nothing_is_noted() {
     session.node("untraced").unwrap();
     let names = ["rx", "rx2", "tx", "a|b"];
     let (marks, mut probe) = (names.map(|name| session.mark(name).unwrap()), session.probe("w").unwrap());
+    let other = open(&host.path("other"), "--trace mark");
+    let foreign = other.mark("rx").unwrap();
     let mut fire = |value| {
         probe.begin();
+        probe.mark(foreign, 99);
         marks.into_iter().for_each(|mark| probe.mark(mark, value));
     };
     fire(0);

@@ -34,12 +34,15 @@ pub struct Node(u64);
 
 /// A named tracepoint with a value, from [`Session::mark`](crate::Session::mark). Every thread of the session can use it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Mark(u64);
+pub struct Mark {
+    id: usize,
+    /// Its session's `first_node`.
+    session: u64,
+}
 
 impl Mark {
-    /// Its number lies in the session's range, as a node's does.
     pub(crate) fn new(roster: &Roster, id: usize) -> Self {
-        Self(roster.first_node + id as u64)
+        Self { id, session: roster.first_node }
     }
 }
 
@@ -81,7 +84,9 @@ impl Probe {
     /// Fires the tracepoint `mark.NAME` with a value, if that is on. A mark of another session never is.
     #[inline(always)]
     pub fn mark(&mut self, mark: Mark, value: u64) {
-        self.0.laps.mark(|first| mark.0.wrapping_sub(first), value);
+        if crate::trace::may_be_on(mark.id) {
+            self.0.laps.mark(mark.id, Some(mark.session), value);
+        }
     }
 
     /// Fires the tracepoint `lib.pmu.read` with a counter's value, if that is on.

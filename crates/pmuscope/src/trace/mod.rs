@@ -4,4 +4,4 @@ mod options;
 mod points;
 
 pub(crate) use options::{Rule, Tracing};
-pub(crate) use points::{Points, Selection};
+pub(crate) use points::{Points, Selection, may_be_on};

@@ -2,12 +2,20 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use pmuscope_events::Problem;
 use pmuscope_record::{MAX_MARKS, MAX_NODES, RowId};
 
 use super::Rule;
+
+/// For each id, in how many sessions that mark is on. So a mark that is off costs one load, from a fixed address.
+static MARKS_ON: [AtomicU32; MAX_MARKS] = [const { AtomicU32::new(0) }; MAX_MARKS];
+
+#[inline(always)]
+pub(crate) fn may_be_on(mark: usize) -> bool {
+    MARKS_ON[mark % MAX_MARKS].load(Relaxed) != 0
+}
 
 /// The switches, which workers read.
 #[derive(Debug)]
@@ -30,6 +38,8 @@ pub(crate) struct Selection {
     has_trigger: bool,
     nodes: usize,
     marks: usize,
+    /// The marks that it has added to [`MARKS_ON`].
+    marks_on: Vec<usize>,
 }
 
 impl Points {
@@ -49,7 +59,8 @@ impl Selection {
             has_nodes_since: 0.into(),
             has_reads: false.into(),
         };
-        let mut selection = Self { points: points.into(), rules: Vec::new(), has_trigger, nodes: 0, marks: 0 };
+        let mut selection =
+            Self { points: points.into(), rules: Vec::new(), has_trigger, nodes: 0, marks: 0, marks_on: Vec::new() };
         selection.replace_rules(rules);
         selection
     }
@@ -73,6 +84,15 @@ impl Selection {
         }
         points.has_nodes.store(has_nodes, Release);
         (self.nodes, self.marks) = counts;
+        self.announce((0..counts.1).filter(|mark| self.points.marks[*mark].load(Relaxed)).collect());
+    }
+
+    /// It adds before it takes away, so that a mark which stays on is never seen as off.
+    fn announce(&mut self, marks_on: Vec<usize>) {
+        marks_on.iter().for_each(|mark| _ = MARKS_ON[*mark].fetch_add(1, Relaxed));
+        std::mem::replace(&mut self.marks_on, marks_on)
+            .iter()
+            .for_each(|mark| _ = MARKS_ON[*mark].fetch_sub(1, Relaxed));
     }
 
     /// How many tracepoints the last rule matches.
@@ -87,6 +107,12 @@ impl Selection {
             Problem::new(format!("{} matches no tracepoint", rule.flag()))
                 .fix(format!("they are lib.pmu.read, node.NAME and mark.NAME; {syntax}"))
         })
+    }
+}
+
+impl Drop for Selection {
+    fn drop(&mut self) {
+        self.announce(Vec::new());
     }
 }
 

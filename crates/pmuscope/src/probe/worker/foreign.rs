@@ -137,7 +137,7 @@ impl RawProbe {
     #[inline(always)]
     pub unsafe fn mark(self, id: c_int, value: u64) {
         if !self.0.is_null() {
-            Laps(self.0).mark(|_| id.cast_unsigned().into(), value);
+            Laps(self.0).mark(id.cast_unsigned() as usize, None, value);
         }
     }
 

@@ -140,14 +140,13 @@ unsafe extern "C" fn lap_unsampled_traced(shared: *mut Shared, node: u64, packet
 }
 
 impl Laps {
-    /// `id` is the mark's in its session. Any other is passed over.
+    /// A mark that is not of this session is passed over.
     #[inline(always)]
-    pub(in crate::probe) fn mark(&mut self, id: impl FnOnce(u64) -> u64, value: u64) {
+    pub(in crate::probe) fn mark(&mut self, id: usize, session: Option<u64>, value: u64) {
         let marks = self.ids().marks;
-        if marks.is_null() {
+        if marks.is_null() || session.is_some_and(|session| session != self.worker().first_node) {
             return;
         }
-        let id = id(self.worker().first_node) as usize;
         // SAFETY: they are the tracer's, which there is for as long as they are not null.
         unsafe {
             if id < MAX_MARKS && (*marks.add(id)).load(Relaxed) {
