@@ -75,3 +75,14 @@ pub(crate) fn component(shell: &Shell, subcommand: &str, component: &str) -> Res
     }
     Ok(())
 }
+
+/// Downloads on another thread, while this one builds.
+pub(crate) fn meanwhile<T>(download: fn(&Shell) -> Result<()>, build: impl FnOnce() -> Result<T>) -> Result<T> {
+    let downloading = std::thread::spawn(move || {
+        let shell = Shell::new()?;
+        shell.change_dir(crate::root());
+        download(&shell)
+    });
+    let built = build();
+    downloading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(built)
+}

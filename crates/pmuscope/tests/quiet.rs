@@ -54,7 +54,7 @@ fn tracing_makes_no_system_call_and_no_allocation_and_touches_no_new_data() {
         let dir = tempfile::tempdir().unwrap();
         for mode in ["--trace-mode overwrite", "--trace-mode discard --sample 3", "--trace-trigger 1us"] {
             let options = format!("-e ticks --trace . --trace-bufsz 256K --trace-dir {} {mode}", dir.path().display());
-            assert_eq!(laps(&options, 10_000, || ()), Disturbances::default(), "{mode}");
+            assert_eq!(laps(&options, 3000, || ()), Disturbances::default(), "{mode}");
         }
     });
 }

@@ -23,7 +23,7 @@ const TIMEOUT: &str = "10m";
 pub(crate) struct Guest {
     pub(crate) name: &'static str,
     pub(crate) purpose: Purpose,
-    kernel: &'static str,
+    pub(super) kernel: &'static str,
     cpu: &'static str,
 }
 

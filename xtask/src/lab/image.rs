@@ -21,7 +21,7 @@ pub(crate) struct Image {
 
 impl Image {
     pub(crate) fn new(shell: &Shell, built: &Built) -> Result<Self> {
-        install::packages(shell, &[("/usr/bin/qemu-system-aarch64", "qemu-system-arm"), ("/usr/bin/cpio", "cpio")])?;
+        let (perf, dpdk) = download(shell)?;
         let root = shell.current_dir().join(DIR).join("root");
         shell.remove_path(&root)?;
         for dir in ["bin", "dev", "lib", "proc", "sys", "tmp", "var/run"] {
@@ -31,7 +31,6 @@ impl Image {
         for library in LIBRARIES {
             shell.copy_file(Path::new("/usr/aarch64-linux-gnu/lib").join(library), root.join("lib"))?;
         }
-        let (perf, dpdk) = (packages::perf(shell)?, packages::dpdk(shell)?);
         cmd!(shell, "cp -a {perf}/. {dpdk}/bin {dpdk}/lib {root}").quiet().run()?;
         if built.archive.is_some() {
             let headers = ["-include", "rte_config.h", "-march=armv8-a+crc", "-isystem"].map(str::to_owned);
@@ -59,4 +58,10 @@ impl Image {
         cmd!(shell, "cpio --quiet -o -H newc -R 0:0 -O {initramfs}").stdin(files + "\n").quiet().run()?;
         Ok(initramfs)
     }
+}
+
+/// Installs QEMU, and returns the trees of perf and of DPDK.
+pub(super) fn download(shell: &Shell) -> Result<(PathBuf, PathBuf)> {
+    install::packages(shell, &[("/usr/bin/qemu-system-aarch64", "qemu-system-arm"), ("/usr/bin/cpio", "cpio")])?;
+    Ok((packages::perf(shell)?, packages::dpdk(shell)?))
 }

@@ -27,7 +27,8 @@ pub(crate) fn test(shell: &Shell, only: &str, filter: &str) -> Result<()> {
         ["--no-run", "--release", "--lib", "--bins", "--workspace", "--exclude=xtask", "--exclude=pmuscope-events"];
     let tests = test_files(shell)?.into_iter().filter(|file| Purpose::of_test(file).is_some());
     let cargo = Toolchain::install(shell)?.cargo(shell, "test").args(args);
-    let built = Built::by(cargo.args(tests.map(|file| format!("--test={file}"))))?;
+    let cargo = cargo.args(tests.map(|file| format!("--test={file}")));
+    let built = crate::install::meanwhile(download, || Built::by(cargo))?;
     let (image, programs) = (Image::new(shell, &built)?, &built.programs);
     let mut failed = Vec::new();
     let boot = |guest: &&Guest| {
@@ -51,6 +52,12 @@ pub(crate) fn test(shell: &Shell, only: &str, filter: &str) -> Result<()> {
         bail!("tests failed in the lab, on {}", failed.join(", "));
     }
     Ok(())
+}
+
+/// Gets what the guests are made of.
+fn download(shell: &Shell) -> Result<()> {
+    image::download(shell)?;
+    GUESTS.iter().try_for_each(|guest| packages::kernel(shell, guest.kernel).map(drop))
 }
 
 /// The names of the integration tests.

@@ -46,7 +46,7 @@ fn the_c_calls_cost_no_more_than_they_must() {
 
 /// The forwarding thread's instructions per packet, once it has warmed up.
 fn per_packet(testpmd: &mut Testpmd) -> f64 {
-    testpmd.forward_for(Duration::from_millis(30));
+    testpmd.forward_for(Duration::from_millis(10));
     let mut oracle = Oracle::instructions_of(testpmd.worker()).unwrap();
     let [packets, _] = testpmd.forward_for(Duration::from_millis(100));
     assert!(packets > 100_000, "{packets}");

@@ -120,17 +120,17 @@ fn a_call_of_which_the_counters_missed_a_part_is_not_taken_for_whole() {
     let session = open("-e ticks,instructions,stall_frontend");
     let [outer, inner] = ["outer", "inner"].map(|name| session.node(name).unwrap());
     let mut probe = session.probe("w").unwrap();
+    let mut rivals = Vec::new();
     for burst in 0..4 {
         probe.begin();
         let mut scope = probe.scope(outer, 1);
-        if burst == 0 {
-            let event = pmuscope_lab::oracle::event_descriptors()[0];
-            drop(Oracle::rivals(0, 6));
-            pmuscope_lab::oracle::set_enabled(event, true);
-        }
         drop((scope.scope(inner, 1), spin(100)));
+        if burst == 3 {
+            rivals = Oracle::rivals(0, 6);
+        }
         spin(1000);
     }
+    drop(rivals);
     let snapshot = session.close().unwrap();
     let (instructions, coverage) = estimated(row(&snapshot, "w", "outer"), "instructions");
     assert_eq!(coverage, 0.75);

@@ -223,8 +223,8 @@ fn nest_excess(nested: &Cost, flat: &Cost) -> NestExcess {
     let row = |row: usize, event: usize| per_call(nested.rows[row][event], nested.rounds * Round::Nested.rows()[row].1);
     let per_scope: PerEvent = array::from_fn(|event| row(2, event).saturating_sub(row(1, event)));
     NestExcess {
-        in_scope: array::from_fn(|event| row(0, event).saturating_sub(lap(event))),
-        in_lap: array::from_fn(|event| row(1, event).saturating_sub(per_scope[event] + lap(event))),
+        in_scope: array::from_fn(|event| row(0, event).wrapping_sub(lap(event))),
+        in_lap: array::from_fn(|event| row(1, event).wrapping_sub(per_scope[event]).wrapping_sub(lap(event))),
         per_scope,
     }
 }

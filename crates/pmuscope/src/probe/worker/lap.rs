@@ -65,8 +65,12 @@ impl Worker {
 
     #[inline(always)]
     pub(super) fn untraced_lap(&self) -> Lap {
+        if self.nest.has_scopes() { lap_among_scopes } else { self.flat_lap() }
+    }
+
+    #[inline(always)]
+    pub(super) fn flat_lap(&self) -> Lap {
         match (&self.budget, &self.histogram) {
-            _ if self.nest.has_scopes() => lap_among_scopes,
             (Some(_), _) => lap_with_budget,
             (None, Some(_)) => lap_with_histogram,
             (None, None) => self.measure,

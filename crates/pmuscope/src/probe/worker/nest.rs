@@ -32,6 +32,8 @@ pub(super) struct Nest {
 }
 
 /// What a call that is added up here bears beyond the cost of a lap, which the reader subtracts.
+///
+/// The first two wrap below 0, as a lap with a histogram or a budget costs more than a stretch.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct NestExcess {
     pub(super) in_scope: PerEvent,
@@ -195,8 +197,8 @@ pub(super) unsafe extern "C" fn lap_among_scopes(shared: *mut Shared, node: u64,
     // SAFETY: the caller's promise.
     unsafe {
         end_lap(shared, node, packets);
-        // Read again, so that the next node does not bear the adding up.
-        (worker(shared).measure)(shared, worker(shared).node(RowId::RESTART), 0);
+        // Read again, so that the next node bears the end of an ordinary lap and not the adding up.
+        worker(shared).flat_lap()(shared, worker(shared).node(RowId::RESTART), 0);
     }
 }
 
@@ -245,8 +247,8 @@ unsafe extern "C" fn charge<const N: usize>(worker: &mut Worker, depth: usize, n
     unsafe {
         for event in 0..events {
             let cost = own[event].wrapping_add(cuts.wrapping_mul(per_scope[event]));
-            let cost = cost.wrapping_add(worker.nest.dither.into()) / NestExcess::ONE;
-            totals[event] = cells.peek(stretches, events, event).1.saturating_sub(cost);
+            let cost = cost.wrapping_add(worker.nest.dither.into()).cast_signed() >> NestExcess::ONE.ilog2();
+            totals[event] = cells.peek(stretches, events, event).1.cast_signed().wrapping_sub(cost).max(0) as u64;
         }
         if cells.peek(stretches, events, 0).0 != cuts + 1 {
             let ticks = worker.has_clock.then(|| totals[events - 1]);
