@@ -102,3 +102,9 @@ pub(crate) fn c_string(text: impl Display) -> CString {
 extern "C" fn pmuscope_last_error() -> *const c_char {
     LAST_ERROR.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())
 }
+
+#[test]
+fn a_panic_becomes_an_errno_and_a_message() {
+    assert_eq!(guarded(|| panic!("a bug")), -libc::ENOTRECOVERABLE);
+    assert!(LAST_ERROR.with_borrow(|last| last.to_string_lossy().contains("has a bug")));
+}

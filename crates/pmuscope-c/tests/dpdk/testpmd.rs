@@ -1,6 +1,7 @@
 //! testpmd's own packet counts are the expected values.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -102,6 +103,14 @@ fn net_pcap_has_its_idle_polls_apart_and_dpdks_client_reads_it_on_the_applicatio
     assert_eq!(replies[2]["/pmu/info"]["details"]["0"]["value"], "Z??rich");
     assert_mentions(&replies[3]["/pmu/start"]["error"], &["--sample"]);
     assert_mentions(succeed(&mut host.pmuscope("list apps")), &["dpdk-testpmd"]);
+
+    let mut exporter = host.pmuscope("export --listen 127.0.0.1:0").stderr(Stdio::piped()).spawn().unwrap();
+    let line = BufReader::new(exporter.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+    let (mut stream, mut page) = (TcpStream::connect(line.split('/').nth(2).unwrap()).unwrap(), String::new());
+    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut page)).unwrap();
+    exporter.kill().and_then(|()| exporter.wait()).unwrap();
+    let is_it = |line: &&str| line.starts_with("pmuscope_node_packets_total") && line.contains("\"tx.0.0\"");
+    assert!(page.lines().find(is_it).is_some_and(|line| line.ends_with(" 1000")), "{page}");
 }
 
 #[test]

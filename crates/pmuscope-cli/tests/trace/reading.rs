@@ -134,6 +134,46 @@ fn perfettos_own_parser_finds_each_slice_and_count() {
     }
 }
 
+/// Runs a command on a terminal, and prints what it showed and its peak memory in KiB.
+const ON_A_TERMINAL: &str = "
+import os, pty, sys
+pid, terminal = pty.fork()
+if pid == 0:
+    os.execv(sys.argv[1], sys.argv[1:])
+try:
+    while shown := os.read(terminal, 4096):
+        sys.stdout.buffer.write(shown)
+except OSError:
+    pass
+_, status, usage = os.wait4(pid, 0)
+sys.stdout.buffer.write(b' %d' % usage.ru_maxrss)
+sys.exit(status != 0)";
+
+#[test]
+fn a_longer_trace_takes_no_more_memory_and_shows_its_progress() {
+    let Some((host, python)) = host().zip(pmuscope_lab::needs::program("python3")) else { return };
+    for (dir, laps) in [("short", 30_000), ("long", 300_000)] {
+        let session = open(&host.path(dir), "-e ticks --trace node --trace-bufsz 16M");
+        let (node, mut probe) = (session.node("n").unwrap(), session.probe("w").unwrap());
+        for _ in 0..laps {
+            probe.begin();
+            probe.lap(node, 1);
+        }
+        session.close().unwrap();
+    }
+    for command in [&["report"][..], &["perfetto", "-o", "/dev/null"]] {
+        let [short, long] = ["short", "long"].map(|dir| {
+            let mut python = Command::new(&python);
+            python.args(["-c", ON_A_TERMINAL, env!("CARGO_BIN_EXE_pmuscope"), "trace"]).args(command);
+            let shown = Outcome::of(python.arg(host.path(dir)).env("TERM", "xterm")).success();
+            assert_mentions(&shown, &[" MiB, ", " left"]);
+            shown.rsplit(' ').next().unwrap().parse::<u64>().unwrap()
+        });
+        // The long one has 14 MB more in it.
+        assert!(long < short + 2048, "{command:?}: {short} and {long} KiB");
+    }
+}
+
 #[test]
 fn a_truncated_or_damaged_trace_gives_the_records_before_and_says_where() {
     let Some(host) = host() else { return };
