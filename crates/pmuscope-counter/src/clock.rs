@@ -34,27 +34,27 @@ pub struct Stopwatch {
 impl Stopwatch {
     /// From now.
     pub fn start() -> Self {
-        let (ticks, nanoseconds) = both_clocks();
+        let (ticks, nanoseconds) = both_clocks(ClockId::MonotonicRaw);
         Self { ticks, nanoseconds }
     }
 
     /// The rate since it started.
     pub fn ticks_per_second(self) -> f64 {
-        let (ticks, nanoseconds) = both_clocks();
+        let (ticks, nanoseconds) = both_clocks(ClockId::MonotonicRaw);
         (ticks.wrapping_sub(self.ticks) as f64 * 1e9 / nanoseconds.saturating_sub(self.nanoseconds).max(1) as f64)
             .round()
     }
 }
 
-pub(crate) fn nanoseconds() -> u64 {
-    let now = clock_gettime(ClockId::MonotonicRaw);
+pub(crate) fn nanoseconds(clock: ClockId) -> u64 {
+    let now = clock_gettime(clock);
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 
-/// Ticks and nanoseconds at one moment: of several tries, the one that was least disturbed.
-fn both_clocks() -> (u64, u64) {
+/// Ticks and a clock's nanoseconds at one moment: of several tries, the one that was least disturbed.
+pub fn both_clocks(clock: ClockId) -> (u64, u64) {
     let tries = (0..16).map(|_| {
-        let (before, ns, after) = (ticks(), nanoseconds(), ticks());
+        let (before, ns, after) = (ticks(), nanoseconds(clock), ticks());
         let window = after.wrapping_sub(before);
         (window, (before.wrapping_add(window / 2), ns))
     });

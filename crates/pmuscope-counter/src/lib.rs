@@ -28,7 +28,7 @@ mod wiped;
 
 pub use arch::{specialise, ticks_unordered};
 pub use census::{Census, known_loop};
-pub use clock::{Stopwatch, ticks, ticks_per_second};
+pub use clock::{Stopwatch, both_clocks, ticks, ticks_per_second};
 pub use diagnose::{off_pmu, user_access};
 pub use fit::fit;
 pub use group::{Counts, Group, Method, Reading, Switch};

@@ -18,7 +18,7 @@ pub(crate) fn fence() {}
 /// Reads the clock.
 #[inline(always)]
 pub fn ticks_unordered() -> u64 {
-    crate::clock::nanoseconds()
+    crate::clock::nanoseconds(rustix::time::ClockId::MonotonicRaw)
 }
 
 pub(crate) fn count_down(_: u64) -> bool {

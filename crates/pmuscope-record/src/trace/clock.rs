@@ -1,7 +1,7 @@
 //! From ticks to the time of day.
 
-use pmuscope_counter::ticks;
-use rustix::time::{ClockId, clock_gettime};
+use pmuscope_counter::both_clocks;
+use rustix::time::ClockId;
 use serde::{Deserialize, Serialize};
 
 /// A trace's [`Line`] from its start to its last drain, as JSON. Readers of CTF pass over a hidden file.
@@ -31,14 +31,9 @@ pub struct Line {
 }
 
 impl Moment {
-    /// Of several tries, the one that was least disturbed.
+    /// This one.
     pub fn now() -> Self {
-        let tries = (0..16).map(|_| {
-            let (before, time, after) = (ticks(), clock_gettime(ClockId::Realtime), ticks());
-            let window = after.wrapping_sub(before);
-            (window, before.wrapping_add(window / 2), time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
-        });
-        let (_, ticks, nanoseconds) = tries.min().unwrap_or_default();
+        let (ticks, nanoseconds) = both_clocks(ClockId::Realtime);
         Self { ticks, nanoseconds }
     }
 }
