@@ -133,6 +133,19 @@ fn a_bond_counts_once_and_a_port_that_appears_later_is_followed() {
 }
 
 #[test]
+fn top_shows_the_plugins_nodes() {
+    let Some(((host, _turn), tmux)) = host().zip(program("tmux")) else { return };
+    let mut testpmd = Testpmd::start(host.pmuscope("run --"), &eal(NULL), "");
+    testpmd.order("start");
+    let tmux = |args: &[&str]| succeed(host.command(&tmux).args(["-f", "/dev/null", "-S", "tmux"]).args(args));
+    let (ours, pid) = (host.prefix.join("bin/pmuscope"), testpmd.pid().to_string());
+    tmux(&["new-session", "-d", "-x", "150", "-y", "30", ours.to_str().unwrap(), "top", &pid]);
+    let has_both = |screen: String| screen.contains("rx.0.0") && screen.contains("tx.0.0");
+    eventually("the nodes", || has_both(tmux(&["capture-pane", "-p"])).then_some(()));
+    tmux(&["kill-server"]);
+}
+
+#[test]
 fn a_port_has_nodes_for_its_own_queues_only() {
     let Some((host, _turn)) = host() else { return };
     // This driver allocates its table of queues itself, and no longer than it needs.

@@ -190,6 +190,13 @@ fn a_live_application_is_switched_on_and_saves_on_demand_and_before_each_epoch()
 }
 
 #[test]
+fn the_default_directory_is_dpdks() {
+    let Some(host) = host() else { return };
+    Outcome::of(host.command("demo --packets 320 --trace mark").env("HOME", host.path("home"))).success();
+    assert!(Trace::read(host.path("home/dpdk-traces")).numbers("mark.burst", "value").into_iter().eq(0..10));
+}
+
+#[test]
 fn any_name_gives_valid_metadata() {
     let Some(host) = host() else { return };
     let names =
