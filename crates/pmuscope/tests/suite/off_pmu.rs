@@ -23,15 +23,16 @@ fn eviction_turns_exact_into_estimated_or_absent_and_leaves_the_clock_exact() {
         let [before, both, after] = ["before", "both", "after"].map(|name| session.node(name).unwrap());
         let mut probe = session.probe("w").unwrap();
         bursts(&mut probe, before, 100, 500);
-        bursts(&mut probe, both, 100, 500);
+        // Long, so that a timer interrupt, which takes 25 µs of the clock, is a small part of it.
+        bursts(&mut probe, both, 100, 10_000);
         let _rivals = Oracle::rivals(0, 6);
-        bursts(&mut probe, both, 300, 1500);
+        bursts(&mut probe, both, 300, 30_000);
         bursts(&mut probe, after, 100, 50_000);
 
         let snapshot = session.close().unwrap();
         assert_near(exact(row(&snapshot, "w", "before"), "instructions"), 100_000, PER_CALL * 100);
         let (estimate, coverage) = estimated(row(&snapshot, "w", "both"), "instructions");
-        assert_near(estimate, 400_000, PER_CALL * 400);
+        assert_near(estimate, 8_000_000, PER_CALL * 400);
         assert_eq!(coverage, 0.25);
         assert_mentions(absent(row(&snapshot, "w", "after"), "instructions"), &["off the PMU", "evicted"]);
         assert_mentions(notes(&snapshot), &["off the PMU"]);
