@@ -31,6 +31,7 @@ pub(crate) fn peers(shell: &Shell) -> Result<()> {
         ("/usr/bin/python3", "python3"),
         ("/usr/bin/pip3", "python3-pip"),
         ("/usr/bin/babeltrace2", "babeltrace2"),
+        ("/usr/bin/lspci", "pciutils"),
         ("/usr/bin/tmux", "tmux"),
         ("/bin/ip", "iproute2"),
         ("/usr/bin/g++", "g++"),

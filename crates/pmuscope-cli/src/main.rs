@@ -11,10 +11,12 @@ mod find;
 mod interrupt;
 mod list;
 mod options;
+mod pcie;
 mod print;
 mod record;
 mod run;
 mod sigpipe;
+mod socket;
 mod stat;
 mod steer;
 mod top;
@@ -36,7 +38,7 @@ use self::print::Format;
 #[derive(Parser)]
 #[command(name = "pmuscope", version, after_help = "PMUSCOPE_DIR says where applications keep their totals.")]
 struct Cli {
-    /// Read sys/ and proc/ under this directory, such as one from `capture`, to find the CPU and its events.
+    /// Read sys/ and proc/ under this directory, such as one from `capture`, in place of this host's.
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
     #[command(subcommand)]
@@ -55,7 +57,9 @@ enum Command {
     Explain(explain::Args),
     /// Count a command, processes, CPUs or the system, from outside.
     Stat(stat::Args),
-    /// Save this host's description, for --root.
+    /// Say whether a NIC is limited by PCIe, with the evidence.
+    Pcie(pcie::Args),
+    /// Save this host's description and its NICs' readings, for --root.
     Capture(capture::Args),
     /// List what there is.
     #[command(subcommand)]
@@ -98,8 +102,8 @@ fn main() -> ExitCode {
 }
 
 fn run(Cli { root, command }: Cli) -> anyhow::Result<ExitCode> {
-    use Command::{Capture, Doctor, Explain, Export, List, Stat};
-    let reads_host = matches!(command, Capture(_) | Doctor(_) | Explain(_) | Export(_) | List(_) | Stat(_));
+    use Command::{Capture, Doctor, Explain, Export, List, Pcie, Stat};
+    let reads_host = matches!(command, Capture(_) | Doctor(_) | Explain(_) | Export(_) | List(_) | Pcie(_) | Stat(_));
     if root.is_some() && (!reads_host || matches!(command, List(list::What::Apps { .. }))) {
         let problem = Problem::new("this command is about running applications, to which --root does not apply");
         return Err(BadUsage(problem.fix("leave it out; PMUSCOPE_DIR says where applications are")).into());
@@ -118,6 +122,7 @@ fn run(Cli { root, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Doctor(format) => doctor::run(&host()?, root.is_none(), &format),
         Command::Explain(args) => explain::run(host()?, &args),
         Command::Capture(args) => capture::run(&host()?, &args),
+        Command::Pcie(args) => pcie::run(&host()?, &args),
         Command::Demo(args) => demo::run(&args),
         Command::List(what) => list::run(host, &what),
         Command::Show { app, format } => Ok(format.print(&app.find()?.snapshot()?)?),

@@ -2,6 +2,8 @@
 
 mod support;
 
+use std::os::unix::process::CommandExt;
+
 use pmuscope_lab::kernel::{Sysctl, unprivileged};
 use pmuscope_lab::oracle::Oracle;
 use pmuscope_lab::require;
@@ -61,7 +63,7 @@ fn a_bundle_in_the_config_directory_is_listed_and_a_broken_one_hides_no_other() 
 fn a_capture_answers_as_its_host_does() {
     let (host, tree) = (Host::new(), Tree::machine("sapphirerapids"));
     for (root, dir) in [(String::new(), "live"), (format!("--root {}", tree.root().display()), "fixture")] {
-        host.run(&format!("{root} capture {dir}")).success();
+        host.run(&format!("{root} capture {dir} --seconds 0.01")).success();
         for question in ["list sources", "list events", "list bundles", "explain topdown", "explain ddio"] {
             assert_eq!(host.json(&format!("--root {dir} {question}")), host.json(&format!("{root} {question}")));
         }
@@ -111,4 +113,30 @@ fn doctors_commands_fix_what_it_finds() {
         assert!(std::process::Command::new("sysctl").args(["-qw", command]).status().unwrap().success());
         assert_eq!([found["status"] == "ok", named(&checks(), name)["status"] == "ok"], [false, true], "{name}");
     }
+}
+
+/// The devices are those that `xtask/src/lab/guest.rs` gives to QEMU.
+#[test]
+fn pcie_finds_the_labs_nics_on_a_root_port_and_behind_a_switch() {
+    require!(lab);
+    let bin = tempfile::tempdir().unwrap();
+    let host = Host::shared(&bin);
+    let nics = host.json("pcie --seconds 0.01")["nics"].clone();
+    let paths: Vec<_> = nics.as_array().unwrap().iter().map(|nic| &nic["device"]["path"]).collect();
+    let (root, upstream) = ("0000:00:05.0", "0000:02:00.0");
+    let behind = [[root, upstream, "0000:03:00.0", "0000:04:00.0"], [root, upstream, "0000:03:01.0", "0000:05:00.0"]];
+    assert_eq!(json!(paths), json!([["0000:00:04.0", "0000:01:00.0"], behind[0], behind[1]]));
+    for (nic, port) in [(&nics[0], json!({"gen": 3, "lanes": 16})), (&nics[1], json!({"gen": 4, "lanes": 8}))] {
+        // An 82574 has one lane of Gen1. The switch's downstream ports report no link.
+        let link = &nic["link"];
+        assert_eq!(json!([link["gen"], link["lanes"], link["downgraded"], link["assumed"]]), json!([1, 1, false, []]));
+        assert_eq!(link["hops"][0]["port_capable"], port);
+        assert_eq!(nic["device"]["aer"][0][1]["correctable"], 0, "{nic}");
+    }
+    assert_mentions(&nics[2]["unmeasured"], &["virtual device"]);
+
+    host.run("capture saved --seconds 0.01").success();
+    assert_eq!(host.json("--root saved pcie")["nics"], nics);
+    let as_nobody = Outcome::of(host.command("pcie 04:00.0 --seconds 0.01").uid(65534)).success();
+    assert_mentions(as_nobody, &["Gen1 x1", "MPS 256 (assumed)", "64 bytes", "run as root"]);
 }

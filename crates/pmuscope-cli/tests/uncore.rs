@@ -75,7 +75,7 @@ fn every_system_bundle_counts_on_every_instance_of_every_cpu_that_it_claims() {
         }
     }
     // Eight Xeons and Atom servers, four Zens and ThunderX2.
-    assert_eq!(SYSTEM_BUNDLES.map(|name| counted[name]), [13, 13, 7, 9, 8, 8]);
+    assert_eq!(SYSTEM_BUNDLES.map(|name| counted[name]), [13, 13, 7, 10, 8, 8]);
 }
 
 #[test]

@@ -74,6 +74,11 @@ impl Host {
         &self.root
     }
 
+    /// Whether it is the machine that this runs on.
+    pub fn is_live(&self) -> bool {
+        self.root == Path::new("/")
+    }
+
     /// The text of a file under that directory.
     pub fn file(&self, path: &str) -> Option<String> {
         read_trimmed(&self.root.join(path))

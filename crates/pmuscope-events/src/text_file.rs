@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::problem::Problem;
 
 /// Its text, without a byte-order mark. `limit` is a whole number of KiB.
-pub(crate) fn read(path: &Path, limit: u64) -> Result<String, Problem> {
+pub fn read(path: &Path, limit: u64) -> Result<String, Problem> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))

@@ -42,7 +42,9 @@ pub use segment::{
     Block, Buckets, Cells, Holder, MAX_DEPTH, MAX_NAME_BYTES, MAX_NODES, MAX_THREADS, Pace, Place, RowId, Segment,
     Totals, UNATTRIBUTED, check_file_size, remove_if_crashed, segment_dir,
 };
-pub use snapshot::{Budget, Control, NO_INTERFACE, NO_NODES, Note, Packets, Snapshot, Stat, State, Thread, json};
+pub use snapshot::{
+    Budget, Control, NO_INTERFACE, NO_NODES, Note, Packets, Snapshot, Stat, State, Thread, from_json, json,
+};
 pub use table::aligned;
 pub use thread_reader::ThreadReader;
 pub use trace::{

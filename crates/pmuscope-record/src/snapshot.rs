@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use indexmap::IndexMap;
 use pmuscope_events::{Hint, HostDescription, Metric, Problem};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::hints::Bottleneck;
@@ -217,16 +218,7 @@ impl Snapshot {
 
     /// Reads what [`Snapshot::to_json`] wrote, in this release or an earlier one.
     pub fn from_json(text: &str) -> Result<Self, Problem> {
-        #[derive(Deserialize)]
-        struct Version {
-            schema: u64,
-        }
-        let not_one = |error: serde_json::Error| Problem::new(format!("this is not a pmuscope snapshot: {error}"));
-        match serde_json::from_str::<Version>(text).map_err(not_one)?.schema {
-            SCHEMA => serde_json::from_str(text).map_err(not_one),
-            other => Err(Problem::new(format!("the snapshot has schema {other}, and this release reads {SCHEMA}"))
-                .fix("upgrade pmuscope")),
-        }
+        from_json(text, "snapshot", SCHEMA)
     }
 }
 
@@ -279,6 +271,20 @@ pub fn json(value: &(impl Serialize + ?Sized)) -> String {
     // JSON lets DEL and the C1 controls through. They can only be inside strings.
     let escape = |c: char| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
     if json.contains(char::is_control) { json.chars().map(escape).collect() } else { json }
+}
+
+/// Reads a stored format, called `what` in messages, whose `schema` must be the one given.
+pub fn from_json<T: DeserializeOwned>(text: &str, what: &str, schema: u64) -> Result<T, Problem> {
+    #[derive(Deserialize)]
+    struct Version {
+        schema: u64,
+    }
+    let not_one = |error: serde_json::Error| Problem::new(format!("this is not a pmuscope {what}: {error}"));
+    match serde_json::from_str::<Version>(text).map_err(not_one)?.schema {
+        found if found == schema => serde_json::from_str(text).map_err(not_one),
+        other => Err(Problem::new(format!("the {what} has schema {other}, and this release reads {schema}"))
+            .fix("upgrade pmuscope")),
+    }
 }
 
 pub(crate) fn is_zero(number: &u32) -> bool {

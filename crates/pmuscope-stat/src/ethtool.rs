@@ -26,7 +26,7 @@ pub(crate) fn driver(interface: &str) -> io::Result<String> {
 }
 
 /// What `ethtool -S` prints.
-pub(crate) fn statistics(interface: &str) -> io::Result<Vec<(String, u64)>> {
+pub fn statistics(interface: &str) -> io::Result<Vec<(String, u64)>> {
     if word(&ask(interface, &[GET_DRIVER_INFO], DRIVER_INFO_BYTES)?, STATS_COUNT_AT) > ROOM / 2 {
         return Err(io::Error::other("the driver has too many statistics"));
     }

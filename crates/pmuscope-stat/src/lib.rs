@@ -14,6 +14,7 @@ mod rows;
 mod run;
 mod target;
 
+pub use ethtool::statistics as ethtool_statistics;
 pub use interface::Interface;
 pub use rows::Rows;
 pub use run::{Modes, Reading, Run, Total};

@@ -16,6 +16,18 @@ const LINUX_6_12: &str = "linux-image-6.12-cloud-arm64";
 const COUNTERS_32_BIT: &str = "neoverse-n1";
 const COUNTERS_64_BIT: &str = "max,pauth=off";
 
+/// A NIC on a root port, and two behind a switch. No driver is bound to them, and QEMU warns that they lead nowhere.
+const PCIE_DEVICES: [&str; 8] = [
+    "pcie-root-port,id=first,chassis=1,addr=4,x-speed=8,x-width=16",
+    "e1000e,bus=first,romfile=",
+    "pcie-root-port,id=second,chassis=2,addr=5,x-speed=16,x-width=8",
+    "x3130-upstream,id=switch,bus=second",
+    "xio3130-downstream,id=left,bus=switch,chassis=3,addr=0",
+    "xio3130-downstream,id=right,bus=switch,chassis=4,addr=1",
+    "e1000e,bus=left,romfile=",
+    "virtio-net-pci,bus=right,romfile=",
+];
+
 const PASSED: &str = "lab: every command succeeded";
 const TIMEOUT: &str = "10m";
 
@@ -54,7 +66,8 @@ impl Purpose {
         match file {
             "migration" => Some(Self::Migration),
             "races" => Some(Self::Races),
-            "dpdk" | "install" | "loom" | "peers" | "per_packet" | "top" | "trace" | "uncore" | "undisturbed" => None,
+            "dpdk" | "install" | "loom" | "pcie" | "peers" | "per_packet" | "top" | "trace" | "uncore"
+            | "undisturbed" => None,
             _ => Some(Self::Exact),
         }
     }
@@ -95,6 +108,12 @@ impl Guest {
         let qemu =
             cmd!(shell, "timeout --foreground {TIMEOUT} qemu-system-aarch64 -M virt -cpu {cpu} {timing...} -m 2048")
                 .args(["-nographic", "-nic", "none", "-no-reboot", "-append", "console=ttyAMA0 quiet panic=-1"])
+                .args(
+                    PCIE_DEVICES
+                        .iter()
+                        .filter(|_| self.purpose == Purpose::Exact)
+                        .flat_map(|device| ["-device", device]),
+                )
                 .args(["-kernel".as_ref(), kernel.as_os_str(), "-initrd".as_ref(), initramfs.as_os_str()]);
 
         let qemu =

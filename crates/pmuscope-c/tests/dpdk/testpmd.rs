@@ -254,3 +254,27 @@ fn bad_options_and_another_release_get_one_line_and_it_forwards_on() {
         assert_mentions(line, &["counting nothing", part]);
     }
 }
+
+#[test]
+fn pcie_reads_a_ports_xstats_and_its_lcores_empty_polls() {
+    let Some((host, _turn)) = host() else { return };
+    let tree = pmuscope_lab::sysfs::Tree::without_pmu();
+    tree.write("sys/bus/pci/devices/0000:01:00.0/class", "0x020000");
+    std::os::unix::fs::symlink(host.path(""), tree.root().join("run")).unwrap();
+    for (devices, size, idle) in
+        [("--vdev net_null0,size=200", 200.0.into(), 0.0), ("--vdev net_null0,no-rx=1", Value::Null, 1.0)]
+    {
+        let mut testpmd = Testpmd::start(host.pmuscope("run --"), &eal(&format!("--file-prefix own {devices}")), "");
+        testpmd.order("start");
+        host.show_when(testpmd.pid(), |snapshot| !rows(snapshot, "lcore-1").is_empty());
+        let args = format!("--root {} pcie 01:00.0 --dpdk own:0 --seconds 0.2 --json", tree.root().display());
+        let report: Value =
+            serde_json::from_str(&succeed(host.pmuscope(&args).env("RUNTIME_DIRECTORY", "/run"))).unwrap();
+        assert_eq!(report["idle"]["share"], idle, "{report}");
+        // net_null counts no bytes in some releases.
+        assert!([size, Value::Null].contains(&report["traffic"]["rx_size"]), "{report}");
+        assert_eq!(report["traffic"]["rx_pps"].as_f64() > Some(0.0), idle == 0.0, "{report}");
+        assert_eq!(report["device"]["port_mbps"], 10_000);
+        testpmd.quit();
+    }
+}

@@ -1,14 +1,20 @@
-//! `pmuscope capture`: saving what `--root` reads. It holds no host name and no serial number.
+//! `pmuscope capture`: saving what `--root` reads. It holds no host name, MAC address or serial number.
+
+mod pci;
 
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use pmuscope_events::{Host, Problem, printable};
+use pmuscope_pcie::{Readings, sysfs};
 use pmuscope_record::json;
 use wildmatch::WildMatch;
 
+use crate::options::seconds;
+use crate::pcie::{DEFAULT_TIME, Helpers, measure};
 use crate::print;
 
 /// Each name of a path may be a pattern.
@@ -34,14 +40,18 @@ const FILES: [&str; 15] = [
 pub(crate) struct Args {
     /// A directory that is new or empty. `pmuscope --root DIR` reads it.
     dir: PathBuf,
+    /// How long to measure the NICs, for `pcie` [default: 2].
+    #[arg(long, value_name = "S", value_parser = seconds)]
+    seconds: Option<Duration>,
     /// Print what was saved, as JSON.
     #[arg(long)]
     json: bool,
 }
 
-pub(crate) fn run(host: &Host, Args { dir, json: is_json }: &Args) -> Result<()> {
+pub(crate) fn run(host: &Host, Args { dir, seconds, json: is_json }: &Args) -> Result<()> {
     let shown = printable(&dir.to_string_lossy());
-    host.unreadable().map_or(Ok(()), |problem| Err(problem.clone()))?;
+    let nics = sysfs::nics(host);
+    host.unreadable().filter(|_| nics.is_empty()).map_or(Ok(()), |problem| Err(problem.clone()))?;
     if fs::read_dir(dir).is_ok_and(|mut files| files.next().is_some()) {
         return Err(Problem::new(format!("{shown} is not empty")).fix("give a new directory").into());
     }
@@ -59,6 +69,13 @@ pub(crate) fn run(host: &Host, Args { dir, json: is_json }: &Args) -> Result<()>
             .with_context(|| format!("cannot write in {shown}"))?;
         saved += 1;
     }
+    let readings = match Readings::saved(host)? {
+        Some(readings) => readings,
+        None => measure(host, &nics, seconds.unwrap_or(DEFAULT_TIME), Helpers::default())?,
+    };
+    saved += 1 + pci::save(host, &nics, dir)
+        .and_then(|saved| fs::write(dir.join(Readings::FILE), json(&readings)).map(|()| saved))
+        .with_context(|| format!("cannot write in {shown}"))?;
     if *is_json {
         return Ok(print::line(&json(
             &serde_json::json!({"dir": dir.to_string_lossy(), "files": saved, "unreadable": unreadable}),
@@ -67,7 +84,9 @@ pub(crate) fn run(host: &Host, Args { dir, json: is_json }: &Args) -> Result<()>
     unreadable
         .iter()
         .try_for_each(|file| writeln!(io::stderr(), "note: left out {}, which cannot be read", printable(file)))?;
-    Ok(print::line(&format!("saved {saved} files; use them with: pmuscope --root {shown} list bundles"))?)
+    Ok(print::line(&format!(
+        "saved {saved} files; use them with `pmuscope --root {shown}` and pcie, doctor, list or explain"
+    ))?)
 }
 
 /// The regular files that match, relative to `root`.

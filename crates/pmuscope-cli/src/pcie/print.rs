@@ -1,0 +1,210 @@
+//! A PCIe report as text, and several as a table.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use pmuscope_events::{Problem, printable};
+use pmuscope_pcie::{Address, Aer, Hop, Report, Verdict};
+use pmuscope_record::{ABSENT, aligned, json, percent, short};
+
+use crate::print::{self, Format, cell, number};
+
+pub(super) fn one(report: &Report, format: &Format) -> Result<()> {
+    if format.csv {
+        list(std::slice::from_ref(report), format)?;
+        return Ok(report.unmeasured.iter().try_for_each(|gap| writeln!(io::stderr(), "not measured: {gap}"))?);
+    }
+    Ok(print::line(&if format.json { json(report) } else { text(report) })?)
+}
+
+pub(super) fn list(reports: &[Report], format: &Format) -> Result<()> {
+    let header = |titles: &str| titles.split(' ').map(String::from).collect::<Vec<_>>();
+    let load = |report: &Report| report.load.as_ref()?.share();
+    if format.json {
+        return Ok(print::line(&json(&serde_json::json!({"nics": reports})))?);
+    }
+    if format.csv {
+        let record = |report: &Report| {
+            let (device, link, traffic) = (&report.device, &report.link, report.traffic.as_ref());
+            let names = [number(device.address), device.interfaces.join(" "), number(device.driver.as_ref())];
+            let link = [number(link.generation), number(link.lanes), number(link.downgraded), number(device.numa_node)];
+            let rates =
+                [traffic.map(|t| t.rx_pps), traffic.map(|t| t.tx_pps), traffic.map(|t| t.drops()), load(report)];
+            let verdict = [report.verdict.name(), report.confidence.name()].map(String::from);
+            [names.map(|name| cell(&name)).as_slice(), &link, &rates.map(number), &verdict].concat()
+        };
+        let titles =
+            "address interfaces driver gen lanes downgraded numa_node rx_pps tx_pps drops load verdict confidence";
+        return Ok(print::csv([header(titles)].into_iter().chain(reports.iter().map(record)))?);
+    }
+    if reports.is_empty() {
+        return Ok(print::line("there is no PCI network controller here")?);
+    }
+    let line = |report: &Report| {
+        let (device, traffic) = (&report.device, report.traffic.as_ref());
+        let cells = [
+            device.address.map(String::from),
+            Some(device.interfaces.join(",")).filter(|names| !names.is_empty()),
+            device.driver.clone(),
+            report.link.link().map(|link| format!("{link}{}", downgrade(report))),
+            Some(report.verdict.name().to_owned()),
+            device.numa_node.map(|node| node.to_string()),
+            traffic.map(|traffic| short(traffic.rx_pps)),
+            traffic.map(|traffic| short(traffic.tx_pps)),
+            traffic.filter(|traffic| traffic.sees_drops()).map(|traffic| short(traffic.drops())),
+            load(report).map(percent),
+        ];
+        cells.map(|cell| printable(cell.as_deref().unwrap_or(ABSENT))).to_vec()
+    };
+    let titles = header("address interface driver link verdict numa rx/s tx/s drops/s load");
+    let lines: Vec<Vec<String>> = [titles].into_iter().chain(reports.iter().map(line)).collect();
+    Ok(print::line(&format!("{}\n\nName one for its evidence, and for why a value is missing.", aligned(&lines, 5)))?)
+}
+
+fn text(report: &Report) -> String {
+    let Report { verdict, confidence, summary, evidence, .. } = report;
+    let verdict_line = match verdict {
+        Verdict::Unknown => format!("verdict: unknown: {summary}"),
+        _ => format!("verdict: {} ({} confidence): {summary}", verdict.name(), confidence.name()),
+    };
+    let facts = facts(report).into_iter().map(|(label, fact)| vec![label.to_owned(), printable(&fact)]);
+    let mut parts = vec![printable(&verdict_line), aligned(&Vec::from_iter(facts), 2)];
+
+    let subject = if *verdict == Verdict::Unknown { Verdict::Pcie } else { *verdict }.name();
+    let gap = |Problem { reason, fix }: &Problem| {
+        if fix.is_empty() { reason.clone() } else { format!("{reason} (fix: {fix})") }
+    };
+    let sections = [
+        (format!("for {subject}"), evidence.supporting.clone()),
+        (format!("against {subject}"), evidence.against.clone()),
+        ("not measured".to_owned(), report.unmeasured.iter().map(gap).collect()),
+        ("notes".to_owned(), report.notes.clone()),
+        ("try next".to_owned(), report.next.clone()),
+    ];
+    let section = |(title, items): (String, Vec<String>)| {
+        (!items.is_empty())
+            .then(|| items.iter().fold(title + ":", |text, item| format!("{text}\n  - {}", printable(item))))
+    };
+    parts.push(sections.into_iter().filter_map(section).collect::<Vec<_>>().join("\n"));
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n\n")
+}
+
+/// Each line's label and text. What is not known has no line, as "not measured" says why.
+fn facts(report: &Report) -> Vec<(&'static str, String)> {
+    let Report { device, link: route, counter, socket, .. } = report;
+    let physical = device.physical_function.map(|address| format!("a virtual function of {address}"));
+    let names = device.interfaces.iter().cloned().chain(device.address.map(String::from)).chain([device.name.clone()]);
+    let mut facts = vec![("device", join(names.chain(device.driver.clone()).chain(physical).map(Some)))];
+    if let Some(link) = route.link() {
+        let assumed = |name: &str| if route.assumed.iter().any(|own| own == name) { " (assumed)" } else { "" };
+        let sizes = format!("MPS {}{}, MRRS {}{}", route.mps, assumed("mps"), route.mrrs, assumed("mrrs"));
+        facts.push(("link", format!("{link}{}, {:.1} Gb/s each way; {sizes}", downgrade(report), link.gbps())));
+    }
+    let hops = route.hops.iter().filter(|hop| hop.from.is_some());
+    facts.extend(hops.enumerate().map(|(number, own)| (if number == 0 { "path" } else { "" }, hop(own, report))));
+    let cpus = device.local_cpus.as_ref().map(|cpus| format!("CPUs {cpus}"));
+    facts.extend(device.numa_node.map(|node| ("numa", join([Some(format!("node {node}")), cpus]))));
+    let errors = join(device.aer.iter().map(|(address, aer)| errors(*address, aer)));
+    facts.extend(
+        (!device.aer.is_empty()).then(|| ("aer", if errors.is_empty() { "no errors".to_owned() } else { errors })),
+    );
+
+    if let Some(traffic) = &report.traffic {
+        let [rx, tx] = traffic.bytes();
+        for (label, pps, size, bytes) in
+            [("rx", traffic.rx_pps, traffic.rx_size, rx), ("tx", traffic.tx_pps, traffic.tx_size, tx)]
+        {
+            let size = size.map(|size| format!(" of {size} bytes, {}", gbps(bytes))).unwrap_or_default();
+            facts.extend((pps > 0.0).then(|| (label, format!("{} packets/s{size}", short(pps)))));
+        }
+        let kinds = [
+            (traffic.port_drops, "at the port"),
+            (traffic.ring_drops, "at the rings"),
+            (traffic.other_drops, "missed"),
+        ];
+        facts.push(("drops", join(kinds.map(|(rate, place)| Some(format!("{}/s {place}", short(rate?)))))));
+    }
+    facts.extend(report.idle.as_ref().map(|idle| ("idle", format!("{} on {}", percent(idle.share), idle.of))));
+    if let Some(load) = &report.load {
+        let (size, mpps) =
+            load.size.zip(load.mpps).or(load.curve.first().map(|(size, mpps)| ((*size).into(), *mpps))).unzip();
+        let compressed = load.compressed.filter(|share| (0.01..0.99).contains(share));
+        let compressed = compressed.map(|share| format!(", {} compressed,", percent(share))).unwrap_or_default();
+        let ceiling = size.zip(mpps).map(|(size, mpps)| {
+            format!(
+                "{}{compressed} carries {size}-byte packets at {:.1} Mpps rx, {:.1} tx, or {:.1} each way",
+                load.profile, mpps.rx, mpps.tx, mpps.both
+            )
+        });
+        facts.extend(ceiling.map(|ceiling| ("model", ceiling)));
+        let by_stack = if load.is_lower_bound { "or more, by the stack's bytes" } else { "by the stack's counters" };
+        for (flow, by) in [(load.modelled, "by the model"), (load.measured, by_stack)] {
+            facts.extend(flow.map(|flow| {
+                (
+                    "load",
+                    format!("{} to the host and {} to the NIC, {by}", percent(flow.to_host), percent(flow.to_device)),
+                )
+            }));
+        }
+    }
+    if let (Some(instance), Some(die), Some(found)) = (&counter.instance, counter.die, counter.found) {
+        let port = counter.port.map_or("all ports".to_owned(), |port| format!("port {port}"));
+        facts.push(("counter", format!("{instance}, die {die}, {port}: {}", found.describe())));
+        let way = |verb: &str, bytes: Option<f64>, count: Option<f64>| {
+            let count = count.map(|count| format!(" in {} transactions/s", short(count))).unwrap_or_default();
+            Some(format!("{verb} {:.0} MB/s ({}){count}", bytes? / 1e6, gbps(bytes?)))
+        };
+        let misses = counter.iotlb_misses.map(|misses| format!("{} IOTLB misses/s", short(misses)));
+        facts.push((
+            "",
+            join([
+                way("wrote", counter.bytes_written, counter.writes),
+                way("read", counter.bytes_read, counter.reads),
+                misses,
+            ]),
+        ));
+        facts.push(("", join([way("by the free-running counter, wrote", counter.free_running_bytes_written, None)])));
+    }
+    let misses = [(socket.ddio_write_misses, "writes"), (socket.ddio_read_misses, "reads")];
+    let misses = misses.map(|(share, what)| Some(format!("{:.1}% of DDIO {what} miss", share?)));
+    let rates =
+        [(socket.dma_written, "devices wrote"), (socket.dma_read, "devices read"), (socket.memory, "memory moved")];
+    facts.push((
+        "socket",
+        join(misses.into_iter().chain(rates.map(|(rate, what)| Some(format!("{what} {:.0} MB/s", rate?))))),
+    ));
+    facts.retain(|(_, text)| !text.is_empty());
+    facts
+}
+
+fn hop(hop: &Hop, report: &Report) -> String {
+    let link = hop.link.map_or("unknown".to_owned(), |link| link.to_string());
+    let is_narrowest = report.link.hops.iter().any(|other| other.link != hop.link) && hop.to == report.link.at;
+    join([
+        Some(format!("{} > {}: {link}", number(hop.from), number(hop.to))),
+        hop.capable.filter(|_| hop.downgraded).map(|capable| format!("downgraded from {capable}")),
+        hop.nominal.then(|| "nominal".to_owned()),
+        is_narrowest.then(|| "the narrowest".to_owned()),
+    ])
+}
+
+fn errors(address: Option<Address>, aer: &Aer) -> Option<String> {
+    let counts = [(aer.correctable, "correctable"), (aer.nonfatal, "non-fatal"), (aer.fatal, "fatal")];
+    let counts = counts.map(|(count, kind)| Some(format!("{} {kind}", count.filter(|count| *count > 0)?)));
+    let all = join(counts.into_iter().chain(aer.status.iter().map(|flag| Some(format!("{flag} is set")))));
+    (!all.is_empty()).then(|| address.map_or(all.clone(), |address| format!("{address}: {all}")))
+}
+
+fn downgrade(report: &Report) -> String {
+    let capable = report.link.capable.filter(|_| report.link.downgraded == Some(true));
+    capable.map(|capable| format!(" (downgraded from {capable})")).unwrap_or_default()
+}
+
+fn gbps(bytes_per_second: f64) -> String {
+    format!("{:.1} Gb/s", bytes_per_second * 8e-9)
+}
+
+fn join(parts: impl IntoIterator<Item = Option<String>>) -> String {
+    parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,39 @@
+//! `pmuscope pcie`. Every fixture made here is synthetic. Real captures are read in place, from `../shared/data`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod decoding;
+mod fixture;
+mod live;
+mod model;
+mod pasted;
+mod topology;
+mod verdicts;
+
+use std::path::{Path, PathBuf};
+
+use pmuscope_lab::needs::or_skip;
+use serde_json::Value;
+
+/// A file or directory of real data, which is not part of the project.
+fn shared(name: &str) -> Option<PathBuf> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data").join(name).canonicalize().ok();
+    or_skip(path.is_some(), &format!("../shared/data/{name}"));
+    path
+}
+
+#[track_caller]
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
+}
+
+#[track_caller]
+fn assert_within(found: f64, expected: f64, share: f64) {
+    assert!((found - expected).abs() <= share * expected, "{found} is not within {share} of {expected}");
+}
+
+/// Some of an object's values, in order.
+fn pick(object: &Value, keys: &str) -> Value {
+    keys.split(' ').map(|key| object[key].clone()).collect()
+}

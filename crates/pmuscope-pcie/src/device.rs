@@ -1,0 +1,141 @@
+//! A NIC and the bridges above it, as far as sysfs or lspci tells.
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+use wildmatch::WildMatch;
+
+use crate::address::Address;
+use crate::data;
+use crate::link::Link;
+
+static KINDS: LazyLock<Kinds> = LazyLock::new(|| data::parse(include_str!("../devices.toml")));
+
+#[derive(Deserialize)]
+struct Kinds {
+    #[serde(rename = "virtual")]
+    emulated: Kind,
+    integrated: Kind,
+}
+
+#[derive(Deserialize)]
+struct Kind {
+    ids: Vec<String>,
+    names: Vec<String>,
+}
+
+/// A function, with the way to it.
+#[derive(Clone, Debug, Default)]
+pub struct Device {
+    /// The function itself.
+    pub function: Function,
+    /// If it is a virtual function, the physical one, whose link and sizes it shares.
+    pub physical: Option<Function>,
+    /// From the root port down, as far as they are known.
+    pub bridges: Vec<Function>,
+    /// The kernel's names for its ports.
+    pub interfaces: Vec<String>,
+    /// Its directory in sysfs.
+    pub dir: Option<PathBuf>,
+}
+
+/// One PCI function. Whatever could not be read is `None`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Function {
+    /// `None` in pasted text that lacks the line.
+    pub address: Option<Address>,
+    /// What lspci calls it.
+    pub name: String,
+    /// Vendor and device.
+    pub id: Option<(u16, u16)>,
+    /// Whether its class is that of network controllers.
+    pub is_network: bool,
+    /// The driver that is bound to it.
+    pub driver: Option<String>,
+    /// Its NUMA node.
+    pub numa_node: Option<u32>,
+    /// For a bridge, the bus below it.
+    pub secondary_bus: Option<u8>,
+    /// Whether its capabilities were out of reach, as they are without privilege.
+    pub is_hidden: bool,
+    /// Whether it is known to be a PCI Express function.
+    pub is_express: bool,
+    /// Whether it says that it is part of the root complex.
+    pub is_in_root_complex: bool,
+    /// How its link runs.
+    pub link: Option<Link>,
+    /// How it could.
+    pub capable: Option<Link>,
+    /// Max Payload Size, as set.
+    pub mps: Option<u16>,
+    /// Max Read Request Size, as set.
+    pub mrrs: Option<u16>,
+    /// Its errors, if it reports any.
+    pub aer: Option<Aer>,
+}
+
+/// What Advanced Error Reporting has seen.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Aer {
+    /// Since boot, by the kernel's count.
+    pub correctable: Option<u64>,
+    /// The same.
+    pub nonfatal: Option<u64>,
+    /// The same.
+    pub fatal: Option<u64>,
+    /// The status bits that are set, by lspci's names.
+    pub status: Vec<String>,
+}
+
+impl Device {
+    /// From the root port to the function that owns the link.
+    pub(crate) fn path(&self) -> impl Iterator<Item = &Function> {
+        self.bridges.iter().chain([self.owner()])
+    }
+
+    pub(crate) fn owner(&self) -> &Function {
+        self.physical.as_ref().unwrap_or(&self.function)
+    }
+
+    /// The errors that the kernel has counted on the way to it.
+    pub fn errors(&self) -> Option<u64> {
+        let counts = self.path().flat_map(|function| &function.aer).flat_map(|a| [a.correctable, a.nonfatal, a.fatal]);
+        counts.flatten().reduce(u64::saturating_add)
+    }
+
+    /// Whether both are functions of one card.
+    pub fn is_on_card_of(&self, other: &Self) -> bool {
+        self.owner().address.zip(other.owner().address).is_some_and(|(own, theirs)| own.is_beside(theirs))
+    }
+
+    /// Whether their traffic goes through one root port, or without a known one, through one device.
+    pub fn shares_root_port_with(&self, other: &Self) -> bool {
+        match (self.bridges.first(), other.bridges.first()) {
+            (Some(own), Some(theirs)) => own.address == theirs.address,
+            _ => self.owner().link.is_some() && self.is_on_card_of(other),
+        }
+    }
+}
+
+impl Function {
+    pub(crate) fn is_virtual(&self) -> bool {
+        self.is(&KINDS.emulated)
+    }
+
+    /// Whether it is known to report a link that it does not have.
+    pub(crate) fn has_nominal_link(&self) -> bool {
+        self.is(&KINDS.integrated) && self.link.is_some_and(|link| link.lanes == 1)
+    }
+
+    /// Its address, for a message.
+    pub(crate) fn title(&self) -> String {
+        self.address.map_or_else(|| "the device".to_owned(), String::from)
+    }
+
+    fn is(&self, kind: &Kind) -> bool {
+        let id = self.id.map(|(vendor, device)| format!("{vendor:04x}:{device:04x}")).unwrap_or_default();
+        kind.ids.iter().any(|pattern| WildMatch::new(pattern).matches(&id))
+            || kind.names.iter().any(|name| self.name.contains(name))
+    }
+}

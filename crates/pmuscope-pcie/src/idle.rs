@@ -1,0 +1,97 @@
+//! How much time the CPUs that poll a NIC have to spare. One full queue drops packets, so the busiest is judged.
+
+use std::collections::BTreeMap;
+
+use pmuscope_events::{Host, Problem, cpu_list};
+use pmuscope_record::Snapshot;
+use serde::{Deserialize, Serialize};
+
+use crate::device::Device;
+
+/// The unit of `/proc/stat` on every architecture that we run on.
+const TICKS_PER_SECOND: f64 = 100.0;
+/// In fewer ticks than this, one tick would decide.
+const MIN_TICKS: f64 = 20.0;
+
+/// The busiest polling CPU or thread.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Idle {
+    /// Of its time, from 0 to 1.
+    pub share: f64,
+    /// Which it is and how that is known, in words.
+    pub of: String,
+    /// Whether it is on another NUMA node than the NIC.
+    #[serde(default)]
+    pub is_remote: bool,
+}
+
+/// Each CPU's ticks in user mode, idle, and in all.
+#[derive(Clone, Debug)]
+pub struct CpuTimes(BTreeMap<usize, [f64; 3]>);
+
+impl CpuTimes {
+    /// From `proc/stat`.
+    pub fn read(host: &Host) -> Self {
+        let cpu = |line: &str| {
+            let (cpu, ticks) = line.strip_prefix("cpu")?.split_once(' ')?;
+            // The two columns after these are part of the first two.
+            let ticks: Vec<f64> = ticks.split(' ').take(8).map_while(|ticks| ticks.parse().ok()).collect();
+            let [user, nice, _, idle, iowait, ..] = ticks[..] else { return None };
+            Some((cpu.parse().ok()?, [user + nice, idle + iowait, ticks.iter().sum()]))
+        };
+        Self(host.file("proc/stat").unwrap_or_default().lines().filter_map(cpu).collect())
+    }
+}
+
+impl Idle {
+    /// Of the CPUs that a device interrupts. A CPU that polls without a break gets no interrupt, so all of them count.
+    pub fn of_interrupts(host: &Host, device: &Device, times: [&CpuTimes; 2], seconds: f64) -> Result<Self, Problem> {
+        let cpus = device.interrupted_cpus(host);
+        let shares = |cpu: &usize| {
+            let [then, now] = [times[0].0.get(cpu)?, times[1].0.get(cpu)?];
+            let [user, idle, all] = [0, 1, 2].map(|column| now[column] - then[column]);
+            // Idle time is measured. The rest is sampled at ticks, and softirqs on an idle CPU fall between those.
+            let all = all.max(seconds * TICKS_PER_SECOND);
+            (all >= MIN_TICKS && now[2] > then[2]).then_some((*cpu, idle / all, user / all))
+        };
+        let (cpu, share, user) =
+            cpus.iter().filter_map(shares).min_by(|a, b| a.1.total_cmp(&b.1)).ok_or_else(|| {
+                let why = if cpus.is_empty() { "the NIC has no interrupts" } else { "/proc/stat has moved too little" };
+                Problem::new(why).fix("measure for a second or more, or give --app or --cpu-idle")
+            })?;
+        if share < 0.1 && user > 0.7 {
+            return Err(Problem::new(format!(
+                "CPU {cpu} is always in user mode, as a busy-polling loop is at any load"
+            ))
+            .fix("give the loop a pmuscope session and name it with --app, or give --cpu-idle"));
+        }
+        let (local, of) =
+            (device.local_cpus(), format!("CPU {cpu}, the busiest that the NIC interrupts ({})", cpu_list(&cpus)));
+        Ok(Self { share: share.clamp(0.0, 1.0), of, is_remote: !local.is_empty() && !local.contains(&cpu) })
+    }
+
+    /// Of an interval of a session: the time in empty polls. With a DPDK port, only the threads that poll it count.
+    pub fn of_session(interval: &Snapshot, port: Option<u64>, device: &Device) -> Result<Self, Problem> {
+        let prefix = port.map(|port| format!("rx.{port}."));
+        let on_port = interval.nodes().filter(|row| prefix.as_ref().is_some_and(|prefix| row.node.starts_with(prefix)));
+        let pollers: Vec<u32> = on_port.map(|row| row.probe).collect();
+        let threads = || interval.thread_rows().filter(|row| pollers.is_empty() || pollers.contains(&row.probe));
+        let busy = threads().filter_map(|row| Some((row, row.busy.get()?)));
+        let (row, busy) = busy.max_by(|a, b| a.1.total_cmp(&b.1)).ok_or_else(|| {
+            let why = threads().find_map(|row| row.busy.problem()).map(|problem| Problem::clone(problem));
+            why.unwrap_or_else(|| Problem::new("it is not counting").fix(format!("pmuscope start {}", interval.app)))
+                .context(&interval.app)
+        })?;
+        let allowed =
+            Host::live().proc_field(&format!("{}/task/{}/status", interval.pid, row.tid), "Cpus_allowed_list");
+        let (local, allowed) = (device.local_cpus(), allowed.and_then(|list| pmuscope_events::ranges(&list)));
+        let is_remote = allowed.is_some_and(|allowed| {
+            !local.is_empty() && !allowed.iter().any(|range| local.iter().any(|cpu| range.contains(cpu)))
+        });
+        Ok(Self {
+            share: 1.0 - busy,
+            of: format!("{}, the busiest thread of {}, by its empty polls", row.thread, interval.app),
+            is_remote,
+        })
+    }
+}

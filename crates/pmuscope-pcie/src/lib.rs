@@ -1,0 +1,46 @@
+//! Whether a NIC is limited by PCIe. Internal to pmuscope: any release may change it.
+//!
+//! A [`Device`] comes from [`sysfs`] or from [`lspci`]'s text, and its [`Route`] has the narrowest [`Link`] on the way to
+//! the root port. A [`Model`] says what a link can carry under a [`Profile`]. A [`Reading`] is what was measured over
+//! some seconds: the NIC's [`Counters`], its CPUs' [`Idle`] time and the [`Uncore`]. It is all that a capture has to keep,
+//! as [`judge`] makes the [`Report`] from it and touches no hardware.
+
+#![forbid(unsafe_code)]
+
+mod address;
+mod config;
+mod counters;
+mod data;
+mod device;
+mod driver;
+mod idle;
+mod link;
+mod load;
+pub mod lspci;
+mod mapping;
+mod model;
+mod paste;
+mod reading;
+mod report;
+mod route;
+pub mod sysfs;
+mod traffic;
+mod uncore;
+mod verdict;
+
+pub use address::Address;
+pub use config::without_identity;
+pub use counters::{Counters, Statistics, read_statistics};
+pub use device::{Aer, Device, Function};
+pub use driver::Driver;
+pub use idle::{CpuTimes, Idle};
+pub use link::Link;
+pub use load::Load;
+pub use mapping::{Counter, Found};
+pub use model::{Flow, Model, Profile, Rates};
+pub use reading::{Reading, Readings};
+pub use report::{Case, Report, judge};
+pub use route::{Given, Hop, Route};
+pub use traffic::Traffic;
+pub use uncore::{Socket, Uncore};
+pub use verdict::{Confidence, Verdict};

@@ -1,0 +1,197 @@
+//! Which IIO stack a NIC is on.
+
+use pmuscope_events::{Host, Problem};
+use serde::{Deserialize, Serialize};
+
+use crate::device::Device;
+use crate::sysfs::{entries, file_name, text};
+use crate::traffic::Traffic;
+use crate::uncore::{FREE_RUNNING, IIO, Layout, Stack, dies};
+
+/// Bytes a second below which a stack or a NIC is quiet.
+const QUIET: f64 = 1e6;
+/// The most that descriptors and completions add to a packet.
+const OVERHEAD_BYTES: f64 = 160.0;
+/// The stack and the NIC are not read over quite the same time.
+const SLACK: f64 = 1.25;
+
+/// A NIC's stack and port, and their rates in a second.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counter {
+    /// The source. `None` if it was not found.
+    pub instance: Option<String>,
+    /// The die that it is on.
+    pub die: Option<usize>,
+    /// The stack's port. `None` if all were counted together.
+    pub port: Option<u8>,
+    /// How it was found.
+    pub found: Option<Found>,
+    /// Bytes that the NIC wrote to memory.
+    pub bytes_written: Option<f64>,
+    /// Bytes that it read.
+    pub bytes_read: Option<f64>,
+    /// Its write transactions.
+    pub writes: Option<f64>,
+    /// Its read transactions.
+    pub reads: Option<f64>,
+    /// Translations that missed the IOTLB, for the whole stack.
+    pub iotlb_misses: Option<f64>,
+    /// Bytes that it wrote, by the free-running counter.
+    pub free_running_bytes_written: Option<f64>,
+}
+
+/// How a NIC's stack was found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Found {
+    /// sysfs names its root bus.
+    Sysfs,
+    /// No other stack's traffic is like the NIC's own byte count.
+    Matched,
+    /// No other stack has any traffic, and this has enough.
+    OnlyTraffic,
+    /// No other stack has any traffic, and the NIC's own is not known.
+    Unconfirmed,
+}
+
+impl Found {
+    /// In words.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Sysfs => "sysfs maps the root bus to it",
+            Self::Matched => "its traffic matches the NIC's own byte count",
+            Self::OnlyTraffic => "it is the only stack with traffic, and has at least the NIC's",
+            Self::Unconfirmed => "it is the only stack with traffic, but the NIC's own byte count could not confirm it",
+        }
+    }
+}
+
+impl Counter {
+    /// `traffic` is that of every NIC below the same root port, or nothing if the device's own is not known.
+    pub(crate) fn of(
+        host: &Host,
+        device: &Device,
+        stacks: &[Stack],
+        traffic: &[&Traffic],
+        (gaps, notes): (&mut Vec<Problem>, &mut Vec<String>),
+    ) -> Self {
+        let socket = device.local_cpus().first().and_then(|cpu| host.socket_of(*cpu));
+        let is_near = |stack: &&Stack| {
+            let theirs = dies(host, &stack.instance).get(stack.die).and_then(|cpu| host.socket_of(*cpu));
+            socket.is_none() || theirs.is_none() || socket == theirs
+        };
+        let (free, programmable): (Vec<&Stack>, Vec<&Stack>) =
+            stacks.iter().filter(is_near).partition(|stack| stack.instance.starts_with(FREE_RUNNING));
+        let mapped = in_sysfs(host, device);
+        // The free-running counters have the same numbers wherever sysfs has a map.
+        let locate = |family: &str, among: &[&Stack]| match &mapped {
+            Some((number, die)) => {
+                let (instance, die) = (format!("{family}_{number}"), *die);
+                let counted = stacks.iter().find(|stack| stack.instance == instance && stack.die == die);
+                Ok((counted.cloned().unwrap_or(Stack { instance, die, ..Stack::default() }), Found::Sysfs))
+            }
+            None => by_traffic(among, traffic),
+        };
+        let (own, free_running) = (locate(IIO, &programmable), locate(FREE_RUNNING, &free).ok());
+        let free_running = free_running.filter(|(stack, _)| stack.written.is_some());
+        let layout = Layout::of(host);
+        if let Some((stack, _)) = &free_running
+            && host.sources().iter().any(|s| s.name == stack.instance && layout.is_some_and(|l| l.is_misscaled(s)))
+        {
+            notes.push(format!(
+                "this kernel has a wrong scale for {FREE_RUNNING}, which perf applies; it is corrected here"
+            ));
+        }
+        let free_running_bytes_written = free_running.as_ref().and_then(|(stack, _)| stack.written);
+        let (stack, found) = match (own, free_running) {
+            (Ok(own), _) if own.0.written.is_some() => own,
+            (_, Some(free_running)) => free_running,
+            (Ok(own), None) => own,
+            (Err(problem), None) => {
+                gaps.extend((!stacks.is_empty()).then(|| problem.context("which IIO stack the NIC is on")));
+                return Self::default();
+            }
+        };
+        Self {
+            instance: Some(stack.instance),
+            die: Some(stack.die),
+            port: layout.and_then(|layout| layout.port_of(device)),
+            found: Some(found),
+            bytes_written: stack.written,
+            bytes_read: stack.read,
+            writes: stack.writes,
+            reads: stack.reads,
+            iotlb_misses: stack.iotlb_misses,
+            free_running_bytes_written,
+        }
+    }
+
+    /// Whether its rates are known to include the NIC's.
+    pub(crate) fn is_confirmed(&self) -> bool {
+        self.found.is_some_and(|found| found != Found::Unconfirmed)
+    }
+}
+
+/// The number of the stack whose `dieN` file has the device's root bus, and that die.
+fn in_sysfs(host: &Host, device: &Device) -> Option<(u32, usize)> {
+    let root_bus = device
+        .dir
+        .as_ref()?
+        .ancestors()
+        .filter_map(|dir| Some(file_name(dir).strip_prefix("pci")?.to_owned()).filter(|bus| bus.contains(':')));
+    let root_bus = root_bus.last()?;
+    // A bus that no stack has is listed as 0 on every die, so only a unique answer counts.
+    let mut found: Vec<(u32, usize)> = Vec::new();
+    for dir in ["sys/bus/event_source/devices", "sys/devices"].iter().flat_map(|dir| entries(&host.root().join(dir))) {
+        let Some(number) = file_name(&dir).strip_prefix("uncore_iio_").and_then(|number| number.parse().ok()) else {
+            continue;
+        };
+        let files = entries(&dir)
+            .into_iter()
+            .filter(|file| file_name(file).starts_with("die") && text(file).as_ref() == Some(&root_bus));
+        found.extend(files.filter_map(|file| Some((number, file_name(&file)[3..].parse().ok()?))));
+    }
+    found.sort_unstable();
+    found.dedup();
+    if let [only] = found[..] { Some(only) } else { None }
+}
+
+fn by_traffic(stacks: &[&Stack], traffic: &[&Traffic]) -> Result<(Stack, Found), Problem> {
+    let bytes = |stack: &Stack| [stack.written, stack.read];
+    let busy: Vec<&Stack> =
+        stacks.iter().copied().filter(|stack| bytes(stack).into_iter().flatten().sum::<f64>() >= QUIET).collect();
+    let nic = [0, 1].map(|way| traffic.iter().map(|traffic| traffic.bytes()[way]).sum::<f64>());
+    let packets: f64 = traffic.iter().map(|traffic| traffic.rx_pps + traffic.tx_pps).sum();
+    let busier = usize::from(nic[1] > nic[0]);
+    let under_load = "measure while the NIC is under steady load, and other devices are not";
+    if traffic.is_empty() {
+        return match busy[..] {
+            [only] => Ok((only.clone(), Found::Unconfirmed)),
+            _ => {
+                Err(Problem::new(format!("{} have traffic, and the NIC's own is not known", busy.len()))
+                    .fix(under_load))
+            }
+        };
+    }
+    if nic[busier] < QUIET {
+        return Err(Problem::new("sysfs has no map, and the NIC has too little traffic to match").fix(under_load));
+    }
+    let has_enough = |stack: &&Stack| {
+        let is_short =
+            |(counted, own): (Option<f64>, f64)| own >= QUIET && counted.is_some_and(|counted| counted * SLACK < own);
+        bytes(stack)[busier].is_some() && !bytes(stack).into_iter().zip(nic).any(is_short)
+    };
+    let enough: Vec<&Stack> = busy.iter().copied().filter(has_enough).collect();
+    let most = SLACK * (nic[busier] + OVERHEAD_BYTES * packets);
+    let alike: Vec<&Stack> = enough.iter().copied().filter(|stack| bytes(stack)[busier] <= Some(most)).collect();
+    match (&alike[..], &enough[..]) {
+        ([only], _) => Ok(((*only).clone(), Found::Matched)),
+        ([], [only]) if busy.len() == 1 => Ok(((*only).clone(), Found::OnlyTraffic)),
+        ([], _) => Err(Problem::new("sysfs has no map, and no stack's traffic is like the NIC's").fix(under_load)),
+        (several, _) => {
+            let names: Vec<&str> = several.iter().map(|stack| stack.instance.as_str()).collect();
+            Err(Problem::new(format!("sysfs has no map, and {} all have traffic like the NIC's", names.join(", ")))
+                .fix(under_load))
+        }
+    }
+}

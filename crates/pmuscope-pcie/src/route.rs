@@ -1,0 +1,215 @@
+//! The links between a NIC and its root port, and which of them limits it.
+
+use pmuscope_events::Problem;
+use serde::{Deserialize, Serialize};
+
+use crate::address::Address;
+use crate::device::{Device, Function};
+use crate::link::Link;
+use crate::model::Model;
+
+/// What most servers and NICs are set to.
+const USUAL_MPS: u16 = 256;
+const USUAL_MRRS: u16 = 512;
+const GIVE_THE_LINK: &str = "give the real link with --gen and --lanes";
+
+/// What the user says, which wins over what the device does.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Given {
+    /// `--gen`.
+    pub generation: Option<u8>,
+    /// `--lanes`.
+    pub lanes: Option<u8>,
+    /// `--mps`.
+    pub mps: Option<u16>,
+    /// `--mrrs`.
+    pub mrrs: Option<u16>,
+}
+
+/// The narrowest link on the way, and all of them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    /// Of the narrowest link.
+    #[serde(rename = "gen")]
+    pub generation: Option<u8>,
+    /// The same.
+    pub lanes: Option<u8>,
+    /// Max Payload Size.
+    pub mps: u16,
+    /// Max Read Request Size.
+    pub mrrs: u16,
+    /// Which of `mps` and `mrrs` could not be read, and are the usual values.
+    pub assumed: Vec<String>,
+    /// Whether it is slower or narrower than the NIC can be. `None` if that is not known.
+    pub downgraded: Option<bool>,
+    /// What the NIC can be.
+    pub capable: Option<Link>,
+    /// The lower end of the narrowest link.
+    pub at: Option<Address>,
+    /// From the root port down.
+    pub hops: Vec<Hop>,
+}
+
+/// One link.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hop {
+    /// The root port or switch port at its upper end.
+    pub from: Option<Address>,
+    /// The switch or the NIC at its lower end.
+    pub to: Option<Address>,
+    /// How it runs. `None` if neither end says.
+    pub link: Option<Link>,
+    /// How its upper end could.
+    pub port_capable: Option<Link>,
+    /// How its lower end could.
+    pub capable: Option<Link>,
+    /// Whether it is slower or narrower than that.
+    pub downgraded: bool,
+    /// Whether an integrated device only pretends to have it.
+    pub nominal: bool,
+}
+
+impl Given {
+    /// Max Payload Size and Max Read Request Size, or the usual ones.
+    pub fn sizes(&self) -> (u16, u16) {
+        (self.mps.unwrap_or(USUAL_MPS), self.mrrs.unwrap_or(USUAL_MRRS))
+    }
+}
+
+impl Route {
+    /// It adds what could not be found out to `gaps`.
+    pub(crate) fn of(device: &Device, given: Given, port_mbps: Option<u32>, gaps: &mut Vec<Problem>) -> Self {
+        let (nic, path) = (device.owner(), Vec::from_iter(device.path()));
+        // Below the root port, a switch has one function at each end of it.
+        let mut hops: Vec<Hop> = path.rchunks(2).rev().filter_map(Hop::between).collect();
+        if let Some(own) = hops.last_mut() {
+            // Nobody sells a port that is several times faster than its card's only lane.
+            let is_absurd =
+                |link: Link| link.lanes == 1 && port_mbps.is_some_and(|mbps| f64::from(mbps) > 3e3 * link.gbps());
+            own.nominal = nic.has_nominal_link() || (nic.link == nic.capable && nic.link.is_some_and(is_absurd));
+            own.downgraded &= !own.nominal;
+        }
+        let has_own = hops.last().is_some_and(|hop| hop.link.is_some()) && !nic.is_virtual();
+        let real = hops.iter().rev().filter(|hop| has_own && !hop.nominal).filter_map(|hop| Some((hop.link?, hop.to)));
+        let (found, at) = real.min_by(|a, b| a.0.gbps().total_cmp(&b.0.gbps())).unzip();
+        let (generation, lanes) =
+            (given.generation.or(found.map(|link| link.generation)), given.lanes.or(found.map(|link| link.lanes)));
+        let capable = nic.capable.filter(|_| has_own && hops.last().is_some_and(|hop| !hop.nominal));
+        let is_given = given.generation.is_some() && given.lanes.is_some();
+        gaps.extend(doubts(device, &hops).into_iter().filter(|_| !is_given));
+
+        let sizes = Given { mps: given.mps.or(nic.mps), mrrs: given.mrrs.or(nic.mrrs), ..given };
+        let assumed = [("mps", sizes.mps), ("mrrs", sizes.mrrs)].into_iter().filter(|(_, size)| size.is_none());
+        let (assumed, (mps, mrrs)) = (assumed.map(|(name, _)| name.to_owned()).collect(), sizes.sizes());
+        let mut route =
+            Self { generation, lanes, mps, mrrs, assumed, downgraded: None, capable, at: at.flatten(), hops };
+        route.downgraded = match (route.link(), capable) {
+            // An uplink of half the lanes at twice the speed takes nothing from the NIC.
+            (Some(link), Some(capable)) => Some(link.gbps() < capable.gbps()),
+            _ => found
+                .and(route.hops.last())
+                .filter(|own| own.nominal)
+                .map(|_| route.hops.iter().any(|hop| hop.downgraded)),
+        };
+        if !route.assumed.is_empty() && route.link().is_some() {
+            let why = if nic.is_hidden { ": config space ends after 64 bytes without root's privilege" } else { "" };
+            let names = route.assumed.join(" ").to_uppercase().replace(' ', " and ");
+            gaps.push(Problem::new(format!("{names}, so the usual values are assumed{why}")).fix(match device.dir {
+                Some(_) => "run as root, or give --mps and --mrrs",
+                None => "give `sudo lspci -vv` with --lspci, or --mps and --mrrs",
+            }));
+        }
+        route
+    }
+
+    /// The narrowest link.
+    pub fn link(&self) -> Option<Link> {
+        Some(Link { generation: self.generation?, lanes: self.lanes? })
+    }
+
+    pub(crate) fn model(&self) -> Option<Result<Model, Problem>> {
+        self.link().map(|link| Model::new(link, self.mps, self.mrrs))
+    }
+
+    /// Why the NIC runs below what it can, and what to do.
+    pub(crate) fn downgrade(&self) -> Option<Problem> {
+        let (link, capable) = self.link().zip(self.capable).filter(|_| self.downgraded == Some(true))?;
+        let narrowest = self.hops.iter().rfind(|hop| hop.to == self.at);
+        let port = narrowest.and_then(|hop| hop.port_capable);
+        let has_trained_low = narrowest.is_some_and(|hop| {
+            let both = hop.capable.zip(port);
+            both.is_some_and(|(a, b)| {
+                link.generation < a.generation.min(b.generation) || link.lanes < a.lanes.min(b.lanes)
+            })
+        });
+        let (why, fix) = match port {
+            _ if has_trained_low => (
+                ", though both ends can do more",
+                "reseat the card, and check the slot's bifurcation and speed in the firmware",
+            ),
+            Some(_) if narrowest == self.hops.last() => {
+                (", as its slot can do no more", "move the card to a slot that is as wide and as fast as itself")
+            }
+            Some(_) => (", at a switch above it", "move the card to a slot that is not behind that switch"),
+            None => ("", "check that the slot is as wide and as fast as the card"),
+        };
+        Some(Problem::new(format!("the link is downgraded: the NIC can do {capable} and gets {link}{why}")).fix(fix))
+    }
+}
+
+impl Hop {
+    /// Both ends report the same link, but an emulated port or a virtual function reports none.
+    fn between(ends: &[&Function]) -> Option<Self> {
+        let (lower, upper) = (ends.last()?, ends.first().filter(|_| ends.len() == 2));
+        let link = lower.link.or_else(|| upper?.link.filter(|_| lower.is_express || lower.is_hidden));
+        Some(Self {
+            from: upper.and_then(|port| port.address),
+            to: lower.address,
+            link,
+            port_capable: upper.and_then(|port| port.capable),
+            capable: lower.capable,
+            downgraded: link.zip(lower.capable).is_some_and(|(link, capable)| link.is_below(capable)),
+            nominal: false,
+        })
+    }
+}
+
+/// Why the narrowest link is not known, or may be another.
+fn doubts(device: &Device, hops: &[Hop]) -> Vec<Problem> {
+    let (nic, own) = (device.owner(), hops.last());
+    let unknown = |why: &str, fix: &str| vec![Problem::new(format!("the link: {} {why}", nic.title())).fix(fix)];
+    match own.and_then(|hop| hop.link) {
+        _ if *nic == Function::default() => vec![Problem::new("the link").fix("give --lspci, or --gen and --lanes")],
+        _ if nic.is_virtual() => {
+            unknown("is a virtual device, and only the hypervisor has a real link", "ask on the host")
+        }
+        Some(link) if own.is_some_and(|hop| hop.nominal) => {
+            unknown(&format!("is an integrated device, whose {link} is nominal and no limit"), "")
+        }
+        Some(_) => {
+            let silent = hops.iter().filter(|hop| hop.link.is_none()).filter_map(|hop| hop.to);
+            let silent = silent
+                .map(|to| Problem::new(format!("the link to {to}: both ends report width 0 or an unknown speed")));
+            let unseen = device.bridges.is_empty().then(|| match device.dir {
+                Some(_) => {
+                    Problem::new("the links above the NIC, which a virtual machine hides").fix("ask on the host")
+                }
+                None => Problem::new("the links above the NIC").fix("give lspci's output for all devices"),
+            });
+            silent.chain(unseen).collect()
+        }
+        None if nic.is_in_root_complex => unknown("is integrated in the root complex, and has no link", ""),
+        None if nic.is_express => unknown(
+            "reports width 0 or an unknown speed, as an integrated device, a virtual function or a link that is down does",
+            GIVE_THE_LINK,
+        ),
+        None if device.dir.is_some() => {
+            unknown("is not PCI Express: it is conventional PCI, or a virtual device", GIVE_THE_LINK)
+        }
+        None if nic.is_hidden => unknown(
+            "shows only the first 64 bytes of its config space, and the link is past those",
+            "run lspci as root, with -vv or -xxxx",
+        ),
+        None => unknown("has no LnkSta line", "run lspci as root, with -vv or -xxxx"),
+    }
+}

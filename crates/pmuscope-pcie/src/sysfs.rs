@@ -1,0 +1,176 @@
+//! Devices as a host's `sys/` describes them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use pmuscope_events::{Host, MAX_CPUS, Problem, ranges};
+
+use crate::address::Address;
+use crate::config;
+use crate::counters::Statistics;
+use crate::device::{Device, Function};
+use crate::link::Link;
+
+const DEVICES: &str = "sys/bus/pci/devices";
+const INTERFACES: &str = "sys/class/net";
+
+/// Every network controller, whichever driver has it, in order.
+pub fn nics(host: &Host) -> Vec<Device> {
+    let dirs = entries(&host.root().join(DEVICES)).into_iter().filter(|dir| is_network(dir));
+    dirs.filter_map(|dir| Some(device(&dir.canonicalize().ok()?))).collect()
+}
+
+/// The device with this address, or the one behind the interface of this name.
+pub fn find(host: &Host, name: &str) -> Result<Device, Problem> {
+    let interfaces: Vec<String> = entries(&host.root().join(INTERFACES)).iter().map(|dir| file_name(dir)).collect();
+    let list = "`pmuscope pcie` lists the NICs; one that is bound to vfio-pci has only its PCI address";
+    if !interfaces.iter().any(|interface| interface == name) {
+        let address: Address = name.parse().map_err(|_| {
+            Problem::new(format!("`{name:.64}` is neither an interface nor a PCI address such as 0000:3b:00.0"))
+                .fix(list)
+                .suggest(name, &interfaces)
+        })?;
+        let dir = host.root().join(DEVICES).join(address.to_string()).canonicalize();
+        return dir
+            .map(|dir| device(&dir))
+            .map_err(|_| Problem::new(format!("there is no device {address}")).fix(list));
+    }
+    let own = host.root().join(INTERFACES).join(name);
+    let Ok(dir) = own.join("device").canonicalize() else {
+        let files = entries(&own).into_iter().map(|file| file_name(&file));
+        let lower: Vec<String> = files.filter_map(|file| Some(file.strip_prefix("lower_")?.to_owned())).collect();
+        let fix = if lower.is_empty() { list.to_owned() } else { format!("ask about {}", lower.join(" or ")) };
+        return Err(Problem::new(format!("{name} is a virtual interface, with no PCI device and no link")).fix(fix));
+    };
+    // virtio puts a device of its own in between. Anything deeper, such as USB, only hangs off a PCI controller.
+    let pci = dir.ancestors().take(2).find(|dir| address_of(dir).is_some());
+    pci.map(device).ok_or_else(|| {
+        let bus = link_name(&dir.join("subsystem")).map(|bus| format!(": it is on {bus}")).unwrap_or_default();
+        Problem::new(format!("{name} is not a PCI device{bus}")).fix(list)
+    })
+}
+
+impl Device {
+    /// The directories of its interfaces.
+    pub fn interface_dirs(&self) -> Vec<PathBuf> {
+        self.dir.as_deref().map(interface_dirs).unwrap_or_default()
+    }
+
+    /// What the kernel counts for any interface, summed over its own.
+    pub fn statistics(&self) -> Statistics {
+        let mut sums = Statistics::new();
+        for file in self.interface_dirs().iter().flat_map(|dir| entries(&dir.join("statistics"))) {
+            let sum = sums.entry(file_name(&file)).or_default();
+            *sum = sum.saturating_add(number(&file).unwrap_or(0));
+        }
+        sums
+    }
+
+    /// Its first port's speed, if that is up.
+    pub fn port_mbps(&self) -> Option<u32> {
+        number(&self.interface_dirs().first()?.join("speed")).filter(|speed| (1..u32::MAX).contains(speed))
+    }
+
+    /// The CPUs of its NUMA node.
+    pub fn local_cpus(&self) -> Vec<usize> {
+        self.dir.iter().flat_map(|dir| cpus(&dir.join("local_cpulist"))).collect()
+    }
+
+    /// The CPUs that its interrupts go to.
+    pub fn interrupted_cpus(&self, host: &Host) -> Vec<usize> {
+        let of_irq = |irq: PathBuf| {
+            let dir = host.root().join("proc/irq").join(file_name(&irq));
+            let lists = ["effective_affinity_list", "smp_affinity_list"].map(|file| cpus(&dir.join(file)));
+            lists.into_iter().find(|cpus| !cpus.is_empty()).unwrap_or_default()
+        };
+        let mut cpus: Vec<usize> =
+            self.dir.iter().flat_map(|dir| entries(&dir.join("msi_irqs"))).flat_map(of_irq).collect();
+        cpus.sort_unstable();
+        cpus.dedup();
+        cpus
+    }
+}
+
+/// `dir` has no symbolic link in it, so its parents are the bridges above it.
+fn device(dir: &Path) -> Device {
+    let mut bridges: Vec<Function> =
+        dir.ancestors().skip(1).take_while(|dir| address_of(dir).is_some()).map(function).collect();
+    bridges.reverse();
+    Device {
+        function: function(dir),
+        physical: dir.join("physfn").canonicalize().ok().map(|dir| function(&dir)),
+        bridges,
+        interfaces: interface_dirs(dir).iter().map(|dir| file_name(dir)).collect(),
+        dir: Some(dir.to_owned()),
+    }
+}
+
+fn function(dir: &Path) -> Function {
+    let file = |name: &str| text(&dir.join(name));
+    let id = |name| u16::from_str_radix(file(name)?.strip_prefix("0x")?, 16).ok();
+    let link = |which| Link::parse(&file(&format!("{which}_link_speed"))?, &file(&format!("{which}_link_width"))?);
+    let mut function = Function {
+        address: address_of(dir),
+        is_network: is_network(dir),
+        driver: link_name(&dir.join("driver")),
+        numa_node: number(&dir.join("numa_node")),
+        ..Function::default()
+    };
+    config::decode(&fs::read(dir.join("config")).unwrap_or_default(), &mut function);
+    // These need no privilege, and the kernel knows a virtual function's ids.
+    function.id = id("vendor").zip(id("device")).or(function.id);
+    function.is_express |= dir.join("current_link_speed").exists();
+    (function.link, function.capable) = (link("current").or(function.link), link("max").or(function.capable));
+
+    let total = |kind| {
+        file(&format!("aer_dev_{kind}"))?.lines().last()?.strip_prefix("TOTAL_")?.split(' ').nth(1)?.parse().ok()
+    };
+    if let [correctable @ Some(_), nonfatal, fatal] = ["correctable", "nonfatal", "fatal"].map(total) {
+        let aer = function.aer.get_or_insert_default();
+        (aer.correctable, aer.nonfatal, aer.fatal) = (correctable, nonfatal, fatal);
+    }
+    function
+}
+
+fn interface_dirs(dir: &Path) -> Vec<PathBuf> {
+    let virtio = entries(dir).into_iter().filter(|inner| file_name(inner).starts_with("virtio"));
+    let mut dirs: Vec<PathBuf> = virtio.chain([dir.to_owned()]).flat_map(|dir| entries(&dir.join("net"))).collect();
+    // A representor, named such as `pf0vf1`, stands for another function.
+    dirs.retain(|dir| !text(&dir.join("phys_port_name")).is_some_and(|name| name.contains("pf")));
+    dirs
+}
+
+fn is_network(dir: &Path) -> bool {
+    text(&dir.join("class")).is_some_and(|class| class.starts_with("0x02"))
+}
+
+fn address_of(dir: &Path) -> Option<Address> {
+    file_name(dir).parse().ok()
+}
+
+/// What is in a directory, in order. Nothing, if it cannot be listed.
+pub(crate) fn entries(dir: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<PathBuf> = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+pub(crate) fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+pub(crate) fn text(file: &Path) -> Option<String> {
+    fs::read_to_string(file).ok().map(|text| text.trim().to_owned())
+}
+
+fn number<T: std::str::FromStr>(file: &Path) -> Option<T> {
+    text(file)?.parse().ok()
+}
+
+fn cpus(file: &Path) -> Vec<usize> {
+    text(file).and_then(|list| ranges(&list)).into_iter().flatten().flatten().take(MAX_CPUS).collect()
+}
+
+fn link_name(link: &Path) -> Option<String> {
+    fs::read_link(link).ok().map(|target| file_name(&target))
+}

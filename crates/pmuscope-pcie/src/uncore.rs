@@ -1,0 +1,272 @@
+//! Counting what devices do to the host: each IIO stack's traffic, and each socket's caches and memory.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use pmuscope_events::{Bundle, Host, Plan, Problem, Source, SourceKind};
+use pmuscope_record::{Row, Snapshot};
+use pmuscope_stat::{Modes, Rows, Run, Target};
+use serde::{Deserialize, Serialize};
+
+use crate::data;
+use crate::device::Device;
+
+pub(crate) const IIO: &str = "uncore_iio";
+pub(crate) const FREE_RUNNING: &str = "uncore_iio_free_running";
+const SOFTWARE_TYPE: u32 = 1;
+/// One count of event 0x83.
+const WORD_BYTES: f64 = 4.0;
+
+static LAYOUTS: LazyLock<Layouts> = LazyLock::new(|| data::parse(include_str!("../stacks.toml")));
+
+#[derive(Deserialize)]
+struct Layouts {
+    stack: Vec<Layout>,
+}
+
+/// An entry of `stacks.toml`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Layout {
+    cpu: Vec<String>,
+    ports: u8,
+    first_device: Option<u8>,
+    free_running: f64,
+    iotlb_misses: String,
+    turns: Vec<Vec<Quantity>>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Quantity {
+    Written,
+    Read,
+    Writes,
+    Reads,
+    IotlbMisses,
+    #[serde(skip)]
+    FreeRunning,
+}
+
+/// What was counted on one NIC's socket.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Uncore {
+    /// Each stack's traffic on the port that the NIC would have there.
+    pub stacks: Vec<Stack>,
+    /// That of all devices.
+    pub socket: Socket,
+    /// What could not be counted.
+    pub gaps: Vec<Problem>,
+}
+
+/// One IIO instance on one die, in a second.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stack {
+    /// The source.
+    pub instance: String,
+    /// Its number among the dies.
+    pub die: usize,
+    /// Bytes that devices wrote to memory.
+    pub written: Option<f64>,
+    /// Bytes that they read.
+    pub read: Option<f64>,
+    /// Their write transactions.
+    pub writes: Option<f64>,
+    /// Their read transactions.
+    pub reads: Option<f64>,
+    /// Translations that missed the IOTLB, on all of its ports.
+    pub iotlb_misses: Option<f64>,
+}
+
+/// What only a whole socket can tell.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Socket {
+    /// The percent of devices' writes that missed the last-level cache.
+    pub ddio_write_misses: Option<f64>,
+    /// The same of their reads.
+    pub ddio_read_misses: Option<f64>,
+    /// MB/s that devices wrote.
+    pub dma_written: Option<f64>,
+    /// MB/s that they read.
+    pub dma_read: Option<f64>,
+    /// MB/s to and from memory.
+    pub memory: Option<f64>,
+}
+
+impl Layout {
+    pub(crate) fn of(host: &Host) -> Option<&'static Self> {
+        LAYOUTS.stack.iter().find(|layout| host.cpus().iter().any(|cpu| layout.cpu.iter().any(|name| cpu.is(name))))
+    }
+
+    /// Which port of its stack a device is on.
+    pub(crate) fn port_of(&self, device: &Device) -> Option<u8> {
+        let root_port = device.bridges.first()?.address?;
+        root_port.device.checked_sub(self.first_device?).filter(|port| *port < self.ports)
+    }
+
+    fn event(&self, quantity: Quantity, port: Option<u8>) -> Option<String> {
+        let ports = port.map_or((1 << self.ports) - 1, |port| 1u32 << port);
+        let request = |event, umask| format!("{IIO}/event={event:#x},umask={umask:#x},ch_mask={ports:#x},fc_mask=0x7/");
+        Some(match quantity {
+            Quantity::Written => request(0x83, 1),
+            Quantity::Read => request(0x83, 4),
+            Quantity::Writes => request(0x84, 1),
+            Quantity::Reads => request(0x84, 4),
+            Quantity::IotlbMisses => format!("{IIO}/{}/", self.iotlb_misses),
+            // By its number, as the alias may bring a wrong scale.
+            Quantity::FreeRunning => format!("{FREE_RUNNING}/event=0xff,umask={:#x}/", 0x20 + port?),
+        })
+    }
+
+    /// Counts every stack, on one port.
+    fn count(&self, host: &Host, port: Option<u8>, time: Duration) -> Uncore {
+        let mut uncore = Uncore::default();
+        for (number, turn) in self.turns.iter().enumerate() {
+            let has_free_running = number == 0 && host.sources().iter().any(|source| source.family() == FREE_RUNNING);
+            let quantities = turn.iter().copied().chain(has_free_running.then_some(Quantity::FreeRunning));
+            let mut events: Vec<(Quantity, String)> =
+                quantities.filter_map(|q| Some((q, self.event(q, port)?))).collect();
+            let has_iio = host.sources().iter().any(|source| source.family() == IIO);
+            events.retain(|(quantity, _)| has_iio || matches!(quantity, Quantity::FreeRunning));
+            let names: Vec<&str> = events.iter().map(|(_, event)| event.as_str()).collect();
+            let run = open(host, &Bundle::of_events(&names));
+            let first = run.map(|mut run| (run.start(), run));
+            std::thread::sleep(time / self.turns.len() as u32);
+            let (first, run) = match first {
+                Ok(started) => started,
+                Err(_) if names.is_empty() => continue,
+                Err(problem) => {
+                    uncore.gaps.push(problem);
+                    continue;
+                }
+            };
+            let last = run.read();
+            uncore.gaps.extend(run.snapshot(&first, &last, Rows::default()).notes.into_iter().map(|note| note.problem));
+            for total in run.totals(&last).into_iter().filter(|total| total.seconds > 0.0) {
+                let Some((quantity, _)) = events.iter().find(|(_, event)| event == total.event) else { continue };
+                let stack = uncore.stack(total.instance, die_of(host, total.instance, total.cpu));
+                let (field, worth) = match quantity {
+                    Quantity::Written => (&mut stack.written, WORD_BYTES),
+                    Quantity::Read => (&mut stack.read, WORD_BYTES),
+                    Quantity::Writes => (&mut stack.writes, 1.0),
+                    Quantity::Reads => (&mut stack.reads, 1.0),
+                    Quantity::IotlbMisses => (&mut stack.iotlb_misses, 1.0),
+                    Quantity::FreeRunning => (&mut stack.written, self.free_running),
+                };
+                *field = Some(total.count * worth / total.seconds);
+            }
+        }
+        uncore
+    }
+
+    /// Whether sysfs has another scale for a free-running counter than the true one.
+    pub(crate) fn is_misscaled(&self, source: &Source) -> bool {
+        let mib =
+            source.attribute("events/bw_in_port0.scale").and_then(|scale| scale.trim_matches('"').parse::<f64>().ok());
+        mib.is_some_and(|mib| (mib * 1_048_576.0 / self.free_running - 1.0).abs() > 0.01)
+    }
+}
+
+impl Uncore {
+    /// Counts for each device, and takes `time` whether or not there is anything to count.
+    pub fn count(host: &Host, devices: &[Device], time: Duration) -> Vec<Self> {
+        if let Some(problem) = obstacle(host) {
+            std::thread::sleep(time);
+            return vec![Self { gaps: vec![problem.context("uncore counters")], ..Self::default() }; devices.len()];
+        }
+        let has_stacks = host.sources().iter().any(|source| [IIO, FREE_RUNNING].contains(&source.family()));
+        let layout = Layout::of(host).filter(|_| has_stacks);
+        let start =
+            |name| Bundle::built_in(name).and_then(|bundle| open(host, &bundle)).map(|mut run| (run.start(), run));
+        let [ddio, memory] = ["ddio", "memory-bandwidth"].map(start);
+        let dma = layout.is_none().then(|| start("iio-bandwidth-pci"));
+
+        // A stack has counters for one port at a time.
+        let ports: BTreeSet<Option<u8>> = devices.iter().filter_map(|device| Some(layout?.port_of(device))).collect();
+        let count = |port: &Option<u8>| Some((*port, layout?.count(host, *port, time / ports.len() as u32)));
+        let by_port: Vec<(Option<u8>, Self)> = ports.iter().filter_map(count).collect();
+        if by_port.is_empty() {
+            std::thread::sleep(time);
+        }
+        let finish = |(first, run): (_, Run)| run.snapshot(&first, &run.read(), Rows { per_socket: true, each: false });
+        let (ddio, memory, dma) = (ddio.map(finish), memory.map(finish), dma.map(|dma| dma.map(finish)));
+
+        let for_device = |device: &Device| {
+            let socket = device.local_cpus().first().and_then(|cpu| host.socket_of(*cpu));
+            let own = by_port.iter().find(|(port, _)| *port == layout.and_then(|layout| layout.port_of(device)));
+            let mut uncore = own.map(|(_, uncore)| uncore.clone()).unwrap_or_default();
+            uncore.gaps = uncore.gaps.into_iter().map(|gap| gap.context("the link's own counters")).collect();
+            let mut metric = |snapshot, what: &str, name| {
+                metric(snapshot, socket, name).map_err(|gap| uncore.gaps.push(gap.context(what))).ok()
+            };
+            let dma = dma
+                .as_ref()
+                .map(|dma| ["write_bandwidth", "read_bandwidth"].map(|name| metric(dma, "devices' traffic", name)));
+            let [dma_written, dma_read] = dma.unwrap_or_default();
+            let [ddio_write_misses, ddio_read_misses] =
+                ["write_miss_rate", "read_miss_rate"].map(|name| metric(&ddio, "DDIO misses", name));
+            let memory = metric(&memory, "memory bandwidth", "total_bandwidth");
+            uncore.socket = Socket { ddio_write_misses, ddio_read_misses, dma_written, dma_read, memory };
+            uncore.gaps.dedup();
+            uncore
+        };
+        devices.iter().map(for_device).collect()
+    }
+
+    fn stack(&mut self, instance: &str, die: usize) -> &mut Stack {
+        let position = self.stacks.iter().position(|stack| stack.instance == instance && stack.die == die);
+        let position = position.unwrap_or_else(|| {
+            self.stacks.push(Stack { instance: instance.to_owned(), die, ..Stack::default() });
+            self.stacks.len() - 1
+        });
+        &mut self.stacks[position]
+    }
+}
+
+/// The CPU that each die's copy of a source is reached through, in the order of the dies.
+pub(crate) fn dies(host: &Host, instance: &str) -> Vec<usize> {
+    let mut cpus: Vec<usize> =
+        host.sources().iter().filter(|source| source.name == instance).flat_map(Source::cpus).collect();
+    cpus.sort_by_key(|cpu| host.socket_of(*cpu));
+    cpus
+}
+
+fn die_of(host: &Host, instance: &str, cpu: usize) -> usize {
+    dies(host, instance).iter().position(|own| *own == cpu).unwrap_or(0)
+}
+
+/// Why nothing can be counted. A saved tree has another host's type numbers, which here would open other PMUs.
+fn obstacle(host: &Host) -> Option<Problem> {
+    let uncore: Vec<&Source> = host.sources().iter().filter(|source| source.kind == SourceKind::Uncore).collect();
+    let live = Host::live();
+    let is_here = |source: &&Source| {
+        source.type_id == SOFTWARE_TYPE
+            || live.sources().iter().any(|own| (&own.name, own.type_id) == (&source.name, source.type_id))
+    };
+    if uncore.iter().all(|source| source.name.starts_with("power") || source.name.starts_with("cstate")) {
+        Some(Problem::new("this machine has no uncore PMU").fix("on bare metal, load intel_uncore or amd_uncore"))
+    } else if !uncore.iter().all(is_here) {
+        Some(Problem::new("this tree is of another machine, and has no readings").fix("run `pmuscope capture` there"))
+    } else {
+        None
+    }
+}
+
+fn open(host: &Host, bundle: &Bundle) -> Result<Run, Problem> {
+    let run = Run::open(host.clone(), Plan::resolve(host, bundle)?, Target::System, Modes::Permitted, None)?;
+    run.why_nothing().map_or(Ok(run), Err)
+}
+
+/// A socket's total, or the system's where the socket is not known.
+fn metric(snapshot: &Result<Snapshot, Problem>, socket: Option<u32>, name: &str) -> Result<f64, Problem> {
+    let rows = &snapshot.as_ref().map_err(Problem::clone)?.rows;
+    let is_own = |row: &&Row| matches!(row, Row::System(row) if row.cpu.is_none() && row.socket == socket);
+    let value = rows.iter().find(is_own).or(rows.last()).and_then(|row| row.metrics().get(name));
+    let absent =
+        || value.and_then(|value| value.problem()).map_or(Problem::new("nothing counts it"), |p| Problem::clone(p));
+    value.and_then(|value| value.get()).ok_or_else(absent)
+}

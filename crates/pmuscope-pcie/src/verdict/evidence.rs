@@ -1,0 +1,121 @@
+//! Each finding as a sentence, with the verdicts that it speaks for and against.
+
+use pmuscope_record::{percent, short};
+
+use super::Verdict::{self, Cpu, LineRate, Memory, Nic, NotLimited, Pcie, Unknown};
+use super::signs::{Cpus, Fill, Pressure, Signs};
+use crate::report::{Evidence, Report};
+use crate::traffic::Traffic;
+
+/// A sentence, what it supports, and what it opposes.
+type Finding = (String, &'static [Verdict], &'static [Verdict]);
+
+pub(super) fn weigh(report: &Report, signs: &Signs) -> Evidence {
+    let subject = if report.verdict == Unknown { Pcie } else { report.verdict };
+    let mut findings = of_link(report, signs);
+    findings.extend(report.traffic.iter().flat_map(|traffic| of_nic(traffic, signs)));
+    findings.extend(of_host(report, signs));
+    let mut evidence = Evidence::default();
+    for (text, supports, opposes) in findings {
+        if supports.contains(&subject) {
+            evidence.supporting.push(text);
+        } else if opposes.contains(&subject) {
+            evidence.against.push(text);
+        }
+    }
+    evidence
+}
+
+fn of_link(report: &Report, signs: &Signs) -> Vec<Finding> {
+    let mut findings: Vec<Finding> = Vec::new();
+    if let Some((load, share)) = report.load.as_ref().and_then(|load| Some((load, load.share()?))) {
+        let by = match load.neighbours {
+            _ if load.is_measured() => "by the IIO stack's counters".to_owned(),
+            0 => format!("by the model ({})", load.profile),
+            others => format!("by the model ({}), with the other NICs on it ({others})", load.profile),
+        };
+        let text = format!("transactions take {} of the link, {by}", percent(share));
+        findings.push(match signs.fill {
+            Some(Fill::Roomy) => (text, &[Cpu, Memory, Nic, NotLimited, LineRate], &[Pcie]),
+            Some(Fill::NearlyFull) => (text, &[Pcie, NotLimited, LineRate], &[Cpu, Memory, Nic]),
+            _ => (text, &[Pcie], &[Cpu, Memory, Nic, NotLimited, LineRate]),
+        });
+    }
+    findings.extend(report.link.downgrade().map(|downgrade| -> Finding { (downgrade.reason, &[Pcie], &[]) }));
+    if signs.has_link_errors {
+        findings.push(("the link had errors during the measurement".to_owned(), &[Pcie], &[NotLimited, Nic]));
+    }
+    findings
+}
+
+fn of_nic(traffic: &Traffic, signs: &Signs) -> Vec<Finding> {
+    let mut findings: Vec<Finding> = Vec::new();
+    let offered = traffic.rx_pps + traffic.drops();
+    let drops = |rate: Option<f64>, what: &str| {
+        let rate = rate.filter(|rate| *rate > 0.0)?;
+        Some(format!("{} packets a second, {} of those offered, {what}", short(rate), percent(rate / offered)))
+    };
+    let port = drops(traffic.port_drops, "were dropped from the port's buffer");
+    let ring = drops(traffic.ring_drops, "found their ring full");
+    if signs.is_pressed() {
+        findings.extend(port.map(|text| -> Finding { (text, &[Pcie, Memory, Nic], &[Cpu]) }));
+        findings.extend(match signs.has_ring_drops {
+            true => ring.map(|text| -> Finding { (text, &[Cpu], &[Pcie, Memory, Nic]) }),
+            false => (signs.pressure == Pressure::Port).then(|| -> Finding {
+                let text = ring.map_or("no ring overran".to_owned(), |text| format!("only {text}"));
+                (text, &[Pcie, Memory, Nic], &[Cpu])
+            }),
+        });
+        let other = drops(traffic.other_drops, "were missed, for a reason that the driver does not give");
+        let pauses = traffic.pauses.filter(|pauses| *pauses >= 1.0);
+        let pauses = pauses.map(|pauses| format!("the NIC sent {} pause frames a second", short(pauses)));
+        findings
+            .extend(other.into_iter().chain(pauses).map(|text| -> Finding { (text, &[Pcie, Cpu, Memory, Nic], &[]) }));
+    } else if signs.pressure == Pressure::None && traffic.sees_drops() {
+        let text = drops(Some(traffic.drops()), "were dropped")
+            .map_or("no packet was dropped".to_owned(), |text| format!("only {text}"));
+        findings.push((text, &[NotLimited, LineRate], if signs.is_mostly_sending { &[] } else { &[Pcie, Cpu] }));
+    }
+    if signs.is_pressed() && signs.line_rate.is_some() && traffic.drops() > 0.0 {
+        findings.push((format!("{} of the packets were dropped", percent(traffic.loss())), &[], &[LineRate]));
+    }
+    if signs.is_stalled {
+        let text = format!("the NIC reports a blocked link: {}", traffic.stalls.join(", "));
+        findings.push((text, &[Pcie, Memory], &[Cpu, Nic, NotLimited]));
+    }
+    if let Some(policed) = traffic.policed.filter(|_| signs.is_policed) {
+        findings.push((format!("{} packets a second exceeded an allowance", short(policed)), &[Nic], &[]));
+    }
+    if let Some((speed, _)) = signs.line_rate {
+        let text = format!("with their framing the packets make {:.1} Gb/s, on a line of {speed}", traffic.line_gbps());
+        findings.push((text, &[LineRate], &[]));
+    }
+    if signs.has_one_queue && signs.is_pressed() {
+        findings.push(("one queue takes nearly all packets".to_owned(), &[Cpu, Nic], &[Pcie]));
+    }
+    findings
+}
+
+fn of_host(report: &Report, signs: &Signs) -> Vec<Finding> {
+    let mut findings: Vec<Finding> = Vec::new();
+    if let Some(idle) = report.idle.as_ref().filter(|_| !matches!(signs.pressure, Pressure::Unread | Pressure::Quiet)) {
+        let text = format!("{} of the time was idle on {}", percent(idle.share), idle.of);
+        findings.push(match signs.cpus {
+            Cpus::Spare => (text, &[Pcie, Memory, Nic, NotLimited, LineRate], &[Cpu]),
+            Cpus::Saturated | Cpus::Unclear => (text, &[Cpu], &[Pcie, Memory, Nic, NotLimited]),
+        });
+    }
+    let ddio = report
+        .socket
+        .ddio_write_misses
+        .map(|share| format!("{share:.1}% of devices' writes on this socket missed the cache (DDIO)"));
+    let iotlb =
+        report.counter.iotlb_misses.map(|misses| format!("the stack had {} IOTLB misses a second", short(misses)));
+    for (text, is_high) in [ddio.zip(signs.has_ddio_misses), iotlb.zip(signs.has_iotlb_misses)].into_iter().flatten() {
+        findings.push(if is_high { (text, &[Memory], &[Pcie, Nic]) } else { (text, &[Pcie, Nic], &[Memory]) });
+    }
+    if signs.is_remote {
+        findings.push(("the polling CPU is on another NUMA node than the NIC".to_owned(), &[Memory], &[Pcie, Nic]));
+    }
+    findings
+}
