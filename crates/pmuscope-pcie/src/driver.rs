@@ -57,6 +57,8 @@ pub(crate) struct Meanings {
     pub(crate) other_drops: Option<Sum>,
     /// Packets at the port. Where a paste has no drop counter, this can show that none was dropped.
     pub(crate) arrived: Option<Sum>,
+    /// Packets that the kernel's own queues took, where `rx` has those of DPDK and RDMA too, and `ring_drops` has not.
+    pub(crate) handled: Option<Sum>,
     /// Pause frames sent.
     pub(crate) pauses: Option<Sum>,
     /// Each receive queue's packets.

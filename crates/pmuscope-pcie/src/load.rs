@@ -113,6 +113,11 @@ impl Load {
             ..Self::default()
         };
         let Some(traffic) = traffic.filter(|traffic| traffic.rx_pps + traffic.tx_pps > 0.0) else { return Ok(load) };
+        if own.compressed == Some(1.0) && traffic.compressed < Some(0.5) {
+            let why = if is_polled { "DPDK does by default" } else { "this rate could not be reached otherwise" };
+            let reason = format!("whether completions are compressed: the model takes it that all are, as {why}");
+            gaps.push(Problem::new(reason).fix("if not, choose another --profile"));
+        }
         let is_sized = |pps: f64, size: Option<f64>| size.is_some() || pps < 0.01 * (traffic.rx_pps + traffic.tx_pps);
         if !is_sized(traffic.rx_pps, traffic.rx_size) || !is_sized(traffic.tx_pps, traffic.tx_size) {
             gaps.push(Problem::new("the packets' size, so the model has no load").fix("include the byte counters"));
@@ -135,12 +140,9 @@ impl Load {
     pub(crate) fn measure(&mut self, model: &Model, counter: &Counter, gaps: &mut Vec<Problem>) {
         let Some(written) = counter.bytes_written.filter(|_| counter.is_confirmed()) else { return };
         let bytes = [written, counter.bytes_read.unwrap_or(0.0)];
-        // It is not established whether the stack counts TLPs, or the cache lines of each. Where a packet fits one line,
-        // or a transaction is longer than one, it cannot be the lines.
+        // The stack counts a request for each cache line, which is one for each TLP only where a packet fits a line.
         let is_small = self.size.is_some_and(|size| size <= CACHE_LINE_BYTES);
-        let tlps =
-            |bytes: f64, count: Option<f64>| count.filter(|count| is_small || bytes >= 1.1 * CACHE_LINE_BYTES * count);
-        let counts = [tlps(bytes[0], counter.writes), tlps(bytes[1], counter.reads)];
+        let counts = [counter.writes, counter.reads].map(|count| count.filter(|_| is_small));
         let share = model.share(model.on_the_wire(bytes, counts.map(|count| count.unwrap_or(0.0))));
         if share.busier() > BEYOND_MODEL {
             let reason =

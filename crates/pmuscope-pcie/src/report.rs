@@ -113,7 +113,8 @@ pub fn judge(case: &Case<'_>) -> Result<Report, Problem> {
     let traffic = reading.counters.as_ref().map(|counters| Traffic::of(counters, &mut gaps));
     let no_traffic = traffic.clone().and_then(Result::err).or_else(|| reading.no_counters.clone());
     gaps.extend(no_traffic.map(|problem| problem.context("the NIC's counters")));
-    let traffic = traffic.and_then(Result::ok);
+    let mut traffic = traffic.and_then(Result::ok);
+    traffic.iter_mut().filter(|_| device.physical.is_some()).for_each(|traffic| traffic.port_drops = None);
     gaps.extend(
         reading.no_idle.clone().filter(|_| reading.idle.is_none()).map(|gap| gap.context("the CPUs' idle time")),
     );

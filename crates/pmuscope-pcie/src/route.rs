@@ -11,6 +11,8 @@ use crate::model::Model;
 /// What most servers and NICs are set to.
 const USUAL_MPS: u16 = 256;
 const USUAL_MRRS: u16 = 512;
+/// What QEMU's ports report above a device that reports nothing.
+const SLOWEST: Link = Link { generation: 1, lanes: 1 };
 const GIVE_THE_LINK: &str = "give the real link with --gen and --lanes";
 
 /// What the user says, which wins over what the device does.
@@ -161,7 +163,8 @@ impl Hop {
     /// Both ends report the same link, but an emulated port or a virtual function reports none.
     fn between(ends: &[&Function]) -> Option<Self> {
         let (lower, upper) = (ends.last()?, ends.first().filter(|_| ends.len() == 2));
-        let link = lower.link.or_else(|| upper?.link.filter(|_| lower.is_express || lower.is_hidden));
+        let link =
+            lower.link.or_else(|| upper?.link.filter(|link| (lower.is_express || lower.is_hidden) && *link != SLOWEST));
         Some(Self {
             from: upper.and_then(|port| port.address),
             to: lower.address,

@@ -4,11 +4,16 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use pmuscope_events::Problem;
+use pmuscope_record::percent;
 use serde::{Deserialize, Serialize};
 
 use crate::counters::Counters;
 use crate::driver::{Driver, GENERIC, Meanings, Size, Sum, queue_of};
 
+/// Fewer packets a second than this are background noise.
+pub(crate) const MIN_PPS: f64 = 1000.0;
+/// A link that is blocked for a smaller percent of the time holds nothing back. The NIC's own threshold is 30.
+const STALLED_PERCENT: f64 = 10.0;
 const FCS_BYTES: f64 = 4.0;
 /// The FCS, the preamble and the gap between frames.
 const FRAMING_BYTES: f64 = 24.0;
@@ -25,7 +30,7 @@ pub struct Traffic {
     pub source: String,
     /// The file in `drivers/` that gave them their meaning.
     pub driver: String,
-    /// Whether they are DPDK's.
+    /// Whether they are DPDK's, or show that the packets bypass the kernel.
     pub is_dpdk: bool,
     /// Packets that reached the host.
     pub rx_pps: f64,
@@ -41,6 +46,8 @@ pub struct Traffic {
     pub ring_drops: Option<f64>,
     /// Packets dropped for either reason.
     pub other_drops: Option<f64>,
+    /// The share of the port's packets that none of these accounts for, if that is large.
+    pub elsewhere: Option<f64>,
     /// Pause frames sent.
     pub pauses: Option<f64>,
     /// Packets that a cloud's allowance held back or dropped.
@@ -51,6 +58,8 @@ pub struct Traffic {
     pub busiest_queue: Option<f64>,
     /// Each counter that says that the link was blocked, in words.
     pub stalls: Vec<String>,
+    /// Whether any of those is more than a trace.
+    pub is_stalled: bool,
     /// Times that the link had to recover.
     pub link_errors: Option<f64>,
 }
@@ -74,6 +83,7 @@ impl Traffic {
         let differ = Differ { counters, driver, fell, rose, unpaired };
         let rate = |sum: &Option<Sum>| differ.rate(sum.as_ref()?);
         let [rx, tx] = [&means.rx, &means.tx].map(|sums| sums.iter().find_map(|sum| differ.rate(sum)));
+        let stalls = differ.stalls(means);
         let mut traffic = Self {
             source: counters.source.clone(),
             driver: name.to_owned(),
@@ -89,26 +99,18 @@ impl Traffic {
             policed: rate(&means.policed),
             compressed: rate(&means.compressed).zip(rx.filter(|rx| *rx > 0.0)).map(|(some, all)| (some / all).min(1.0)),
             busiest_queue: means.queues.as_ref().and_then(|sum| differ.busiest(sum)),
-            stalls: differ.stalls(means),
+            elsewhere: None,
+            is_stalled: stalls.iter().any(|(_, is_serious)| *is_serious),
+            stalls: stalls.into_iter().map(|(text, _)| text).collect(),
             link_errors: rate(&means.link_errors),
         };
-        // People paste only the counters that moved, or that they think matter.
-        let unexplained =
-            rate(&means.arrived).map(|arrived| (arrived - traffic.rx_pps - traffic.drops()) / arrived.max(1.0));
-        let kinds = [
-            (&means.port_drops, &mut traffic.port_drops),
-            (&means.ring_drops, &mut traffic.ring_drops),
-            (&means.other_drops, &mut traffic.other_drops),
-        ];
-        for (_, drops) in kinds.into_iter().filter(|(sum, drops)| sum.is_some() && drops.is_none()) {
-            *drops = unexplained.filter(|share| *share < SKEW).map(|_| 0.0);
-        }
+        traffic.reconcile(means, rate(&means.arrived), rate(&means.handled), gaps);
         differ.check(gaps)?;
         if rx.is_none() && tx.is_none() {
             return Err(Problem::new(format!(
                 "both readings need {name}'s packet counters, and they have none in common"
             ))
-            .fix("give the whole output of `ethtool -S`, twice for the same interface"));
+            .fix("give the whole output of `ethtool -S`, twice for the same interface, and its --driver"));
         }
         if name == GENERIC {
             let known: Vec<&str> = Driver::all().map(|(name, _)| name).filter(|name| *name != GENERIC).collect();
@@ -119,6 +121,37 @@ impl Traffic {
             )));
         }
         Ok(traffic)
+    }
+
+    /// Holds the drop counters against the packets at the port and in the kernel's queues. People paste only the
+    /// counters that moved, and a function's counters do not see its neighbours' packets.
+    fn reconcile(&mut self, means: &Meanings, arrived: Option<f64>, handled: Option<f64>, gaps: &mut Vec<Problem>) {
+        let unexplained = arrived.map(|arrived| (arrived - self.rx_pps - self.drops()) / arrived.max(1.0));
+        let none = |is_shown: bool, sum: &Option<Sum>| (is_shown && sum.is_some()).then_some(0.0);
+        let is_explained = unexplained.is_some_and(|share| share < SKEW);
+        let is_handled = if means.handled.is_some() { handled >= Some(0.99 * self.rx_pps) } else { is_explained };
+        self.port_drops = self.port_drops.or(none(is_explained, &means.port_drops));
+        self.other_drops = self.other_drops.or(none(is_explained, &means.other_drops));
+        self.ring_drops = self.ring_drops.or(none(is_handled, &means.ring_drops));
+        if self.rx_pps < MIN_PPS && arrived < Some(MIN_PPS) {
+            return;
+        }
+        // A virtual function has the port's counters, and they stay at 0.
+        if arrived == Some(0.0) {
+            self.port_drops = None;
+        }
+        if handled.is_some_and(|handled| handled < 0.5 * self.rx_pps) {
+            (self.ring_drops, self.is_dpdk) = (None, true);
+            let reason = "ring overruns: most packets bypass the kernel's queues, and ethtool counts only theirs";
+            gaps.push(Problem::new(reason).fix("give the DPDK application's xstats"));
+        }
+        self.elsewhere = unexplained.filter(|share| *share > 0.1);
+        gaps.extend(self.elsewhere.map(|share| {
+            Problem::new(format!(
+                "{} of the port's packets: they went to other functions, or were dropped uncounted",
+                percent(share)
+            ))
+        }));
     }
 
     /// All packets dropped for lack of room.
@@ -195,8 +228,8 @@ impl<'a> Differ<'a> {
         queues.into_values().reduce(f64::max).filter(|_| all > 0.0).map(|most| most / all)
     }
 
-    /// A gauge is read from the later reading alone.
-    fn stalls(&self, means: &Meanings) -> Vec<String> {
+    /// Each with whether it is more than a trace. A gauge is read from the later reading alone.
+    fn stalls(&self, means: &Meanings) -> Vec<(String, bool)> {
         let levels = |sum: &Option<Sum>| -> Vec<(&str, f64)> {
             let level =
                 |(name, value): (&'a String, &u64)| Some((name.as_str(), sum.as_ref()?.sign_of(name)? * *value as f64));
@@ -206,9 +239,9 @@ impl<'a> Differ<'a> {
         let gauges = levels(&means.stalled_percent).into_iter().filter(|(_, percent)| *percent > 0.0);
         let is_congested = levels(&means.congested).iter().map(|(_, level)| level).sum::<f64>() > 0.0;
         events
-            .map(|(name, _, grown)| format!("{name} rose by {grown}"))
-            .chain(gauges.map(|(name, percent)| format!("{name} is at {percent}%")))
-            .chain(is_congested.then(|| "it has crossed its congestion threshold and not come back".to_owned()))
+            .map(|(name, _, grown)| (format!("{name} rose by {grown}"), true))
+            .chain(gauges.map(|(name, percent)| (format!("{name} is at {percent}%"), percent >= STALLED_PERCENT)))
+            .chain(is_congested.then(|| ("it has crossed its congestion threshold and not come back".to_owned(), true)))
             .collect()
     }
 

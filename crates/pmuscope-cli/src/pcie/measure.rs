@@ -22,8 +22,6 @@ pub(crate) struct Helpers<'a> {
 struct Nic<'a> {
     device: &'a Device,
     port: Option<&'a Port>,
-    /// Whether the port's xstats are to be read even where the kernel has counters.
-    prefers_port: bool,
     app: Option<App>,
 }
 
@@ -46,7 +44,7 @@ pub(crate) fn measure(host: &Host, devices: &[Device], time: Duration, helpers: 
         let named = named.map(|name| Port::named(&ports, name)).transpose()?;
         let port = named.or_else(|| ports.iter().find(|port| port.address == device.function.address));
         let app = app.map(find).transpose()?.or_else(|| session_of(port?.pid()?));
-        nics.push(Nic { device, port, prefers_port: named.is_some(), app });
+        nics.push(Nic { device, port, app });
     }
     let read = || Vec::from_iter(nics.iter().map(|nic| (nic.sample(host), nic.app.as_ref().map(App::snapshot))));
     let (before, times_before, start) = (read(), CpuTimes::read(host), Instant::now());
@@ -88,9 +86,17 @@ impl Nic<'_> {
             time: Instant::now(),
         };
         let Device { interfaces, function, .. } = self.device;
-        if let Some(port) = self.port.filter(|_| self.prefers_port || interfaces.is_empty()) {
+        if let Some(port) = self.port {
             let source = format!("DPDK's xstats of {}:{}", port.prefix, port.number);
-            let xstats = port.xstats().map_err(|error| Problem::new(format!("{source}: {error}")))?;
+            let mut xstats = port.xstats().map_err(|error| Problem::new(format!("{source}: {error}")))?;
+            // Where the kernel's driver stays bound, it has counters of the link that DPDK may lack.
+            let kernels = interfaces
+                .iter()
+                .take(1)
+                .filter(|_| host.is_live())
+                .flat_map(|name| ethtool_statistics(name))
+                .flatten();
+            xstats.extend(kernels.filter(|(name, _)| name.contains("pci") || name.contains("pause")));
             return Ok(sample(&source, None, xstats));
         }
         let is_described = function.driver.as_deref().and_then(Driver::named).is_some();

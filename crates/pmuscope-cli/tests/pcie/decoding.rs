@@ -102,6 +102,10 @@ fn a_link_that_cannot_be_read_has_its_cause() {
         ("01:00.0 Ethernet controller: Acme\n\tCapabilities: <access denied>".to_owned(), "first 64 bytes"),
         ("01:00.0 Ethernet controller: Acme".to_owned(), "no LnkSta"),
         (Pci::nic([3, 0]).dump("01:00.0", 256), "width 0 or an unknown speed"),
+        (
+            Pci::port([1, 1]).dump("00:02.0", 256) + &Pci::nic([0, 0]).of([3, 16]).dump("01:00.0", 256),
+            "a virtual function",
+        ),
         (Pci::nic([0, 8]).dump("01:00.0", 256), "width 0 or an unknown speed"),
         (Pci { kind: 9, ..Pci::nic([0, 0]) }.dump("00:1f.6", 256), "integrated in the root complex"),
         (

@@ -225,7 +225,7 @@ fn a_device_under_vfio_gets_the_xstats_of_the_port_with_its_name() {
                 b"/ethdev/info,3" => json!({"name": "0000:38:00.0"}),
                 b"/ethdev/link_status,3" => json!({"status": "UP", "speed": 40_000}),
                 b"/ethdev/xstats,3" => json!({
-                    "rx_good_packets": count, "rx_good_bytes": 60 * count, "rx_missed_errors": 3 * count, "rx_dropped_packets": 0, "rx_len_errors": 0,
+                    "rx_good_packets": count, "rx_good_bytes": 240 * count, "rx_missed_errors": 3 * count, "rx_dropped_packets": 0, "rx_len_errors": 0,
                 }),
                 _ => Value::Null,
             }});

@@ -60,6 +60,13 @@ fn the_verdict_follows_where_packets_are_dropped_and_how_full_the_link_is() {
         (plus(mlx5(60.0, [80.0, 15.0, 0.0]), ("rx_cqe_compress_pkts", 80e6)), "", "unknown low", "DDIO"),
         // Only compression allows this rate, though no counter shows it under DPDK.
         (mlx5(60.0, [101.0, 43.0, 0.0]), "", "unknown low", ""),
+        // A trace of a stall decides nothing.
+        (plus(mlx5(60.0, [10.0, 30.0, 0.0]), ("outbound_pci_stalled_wr", 0.25)), "", "unknown low", "DDIO"),
+        // Under DPDK the kernel's queues get nothing, and ethtool has no overruns but theirs.
+        (plus(mlx5(60.0, [30.0, 0.0, 0.0]), ("rx_packets", 5.0)), "", "unknown low", ""),
+        (plus(mlx5(60.0, [30.0, 0.0, 0.0])[..4].to_vec(), ("rx_xdp_drop", 30e6)), "", "not-limited high", ""),
+        // TCP backs off.
+        (plus(mlx5(1514.0, [8.0, 0.002, 0.0]), stall), "", "pcie medium", "wider link"),
         (sending(2.0), "", "unknown low", "sender"),
         (mlx5(60.0, [1e-4, 0.0, 0.0]), "", "unknown low", "under the load"),
         (mlx5(60.0, [20.0, 0.0, 0.001]), "", "not-limited high", "more traffic"),
@@ -87,17 +94,37 @@ fn large_frames_fill_a_narrow_link_and_nothing_is_claimed_of_a_link_that_is_unkn
     }
 }
 
+#[test]
+fn a_narrow_link_that_ends_near_a_standard_speed_is_not_taken_for_the_line() {
+    assert_eq!(ruling(&judge(&mlx5(1514.0, [4.06, 0.05, 0.0]), "--gen 3 --lanes 8")), "pcie medium");
+    assert_eq!(ruling(&judge(&mlx5(1514.0, [4.06, 0.0, 0.0]), "--gen 3 --lanes 8")), "line-rate low");
+}
+
+#[test]
+fn packets_and_drops_that_a_function_cannot_see_are_not_taken_for_none() {
+    let mut port = mlx5(60.0, [0.002, 12.0, 0.0]);
+    port[0].1 = 98e6;
+    let report = judge(&port, "--gen 3 --lanes 16");
+    assert_mentions(&report["summary"], &["is not known"]);
+    assert_mentions(&report["unmeasured"], &["87.8% of the port's packets"]);
+    let mut function = mlx5(60.0, [20.0, 0.0, 0.0]);
+    function[0].1 = 0.0;
+    assert_eq!(judge(&function, "--gen 3 --lanes 16")["verdict"], "unknown");
+    let iavf = [("rx-0.packets", 5e6), ("rx-0.bytes", 3e8), ("rx_discards", 9e6)];
+    assert_eq!(ruling(&judge(&iavf, "--driver iavf")), "cpu low");
+}
+
 /// The names are those of Linux 6.12's drivers and of DPDK's. Each takes 5 Mpps of 100 bytes.
 #[test]
 fn each_drivers_counters_are_recognised_and_mean_the_same() {
     let kernel = "rx_packets=5 rx_bytes=500";
-    let dpdk = "rx_good_packets=5 rx_good_bytes=500";
+    let (dpdk, intels) = ("rx_good_packets=5 rx_good_bytes=500", "rx_good_packets=5 rx_good_bytes=600");
     for (driver, common, own, drops) in [
         ("i40e", kernel, "port.rx_discards=2 rx_missed_errors=1 rx_dropped=0", json!([2e6, 1e6, null])),
         ("i40e", kernel, "port.rx_dropped=2 rx_dropped=1", json!([2e6, 1e6, null])),
         (
             "i40e",
-            dpdk,
+            intels,
             "rx_flow_director_atr_match_packets=0 rx_missed_errors=3 rx_dropped_packets=2",
             json!([2e6, 1e6, null]),
         ),
@@ -107,13 +134,14 @@ fn each_drivers_counters_are_recognised_and_mean_the_same() {
             "rx_unicast.nic=8 rx_bytes.nic=832 rx_dropped.nic=2 rx_dropped=1",
             json!([2e6, 1e6, null]),
         ),
-        ("ice", dpdk, "rx_len_errors=0 rx_missed_errors=3 rx_dropped_packets=2", json!([2e6, 1e6, null])),
+        ("ice", intels, "rx_len_errors=0 rx_missed_errors=3 rx_dropped_packets=2", json!([2e6, 1e6, null])),
         ("ixgbe", kernel, "rx_no_dma_resources=1 rx_missed_errors=2", json!([null, 1e6, 2e6])),
         ("ixgbe", dpdk, "rx_total_missed_packets=2 rx_missed_errors=2 rx_q0_errors=1", json!([null, 1e6, 2e6])),
         ("mlx5", dpdk, "rx_phy_packets=8 rx_phy_discard_packets=2 rx_missed_errors=1", json!([2e6, 1e6, null])),
         ("mlx5", "", "rx_packets_phy=8 rx_bytes_phy=832 rx_discards_phy=2 rx_out_of_buffer=1", json!([2e6, 1e6, null])),
+        ("mlx5", dpdk, "rx_discards_phy=2 rx_missed_errors=1", json!([2e6, 1e6, null])),
         ("ena", "", "queue_0_rx_cnt=5 queue_0_rx_bytes=500 pps_allowance_exceeded=1", json!([null, null, null])),
-        ("generic", kernel, "rx_missed_errors=2 rx_dropped=9", json!([null, null, 2e6])),
+        ("generic", kernel, "rx_missed_errors=2 rx_dropped=1", json!([null, null, 3e6])),
     ] {
         let pairs = common.split_whitespace().chain(own.split(' ')).filter_map(|pair| pair.split_once('='));
         let report = judge(&Vec::from_iter(pairs.map(|(name, rate)| (name, rate.parse::<f64>().unwrap() * 1e6))), "");
@@ -160,7 +188,7 @@ fn the_hosts_counters_tell_a_stalled_link_from_a_slow_nic() {
 }
 
 #[test]
-fn the_stacks_transactions_overrule_the_model_unless_they_may_be_cache_lines() {
+fn the_stacks_transactions_overrule_the_model_only_where_each_is_one_tlp() {
     // The model gives 49% for these. The NIC writes 64 bytes three times for each, and reads a descriptor.
     let stack = json!({"written": 40e6 * 192.0, "writes": 120e6, "read": 40e6 * 16.0, "reads": 40e6});
     let report = replay(&[mlx5(60.0, [40.0, 10.0, 0.0])], Value::Null, stack, json!({}));

@@ -79,7 +79,7 @@ fn of_nic(traffic: &Traffic, signs: &Signs) -> Vec<Finding> {
     if signs.is_pressed() && signs.line_rate.is_some() && traffic.drops() > 0.0 {
         findings.push((format!("{} of the packets were dropped", percent(traffic.loss())), &[], &[LineRate]));
     }
-    if signs.is_stalled {
+    if !traffic.stalls.is_empty() {
         let text = format!("the NIC reports a blocked link: {}", traffic.stalls.join(", "));
         findings.push((text, &[Pcie, Memory], &[Cpu, Nic, NotLimited]));
     }

@@ -7,6 +7,11 @@ use super::signs::{Cpus, Fill, Pressure, Signs};
 type Ruling = (Verdict, Confidence, &'static str);
 
 pub(super) fn apply(signs: &Signs) -> Ruling {
+    let (verdict, confidence, summary) = by_pressure(signs);
+    (verdict, if signs.has_blind_spots { confidence.min(Medium) } else { confidence }, summary)
+}
+
+fn by_pressure(signs: &Signs) -> Ruling {
     let is_saturated = signs.fill == Some(Fill::Saturated);
     let is_port_full = signs.line_rate.map(|(_, is_known)| is_known);
     match signs.pressure {
@@ -14,7 +19,8 @@ pub(super) fn apply(signs: &Signs) -> Ruling {
         Pressure::None if is_port_full == Some(true) => (LineRate, High, "the port runs at its line rate"),
         _ if is_port_full == Some(true) => (LineRate, Medium, "the port runs at its line rate"),
         _ if is_port_full.is_some() => {
-            (LineRate, Medium, "the traffic is at the line rate of a standard port: this one's, or the sender's")
+            let confidence = if signs.is_full() { Low } else { Medium };
+            (LineRate, confidence, "the traffic is at the line rate of a standard port: this one's, or the sender's")
         }
         Pressure::Unread | Pressure::Quiet if is_saturated && signs.is_fill_measured => {
             (Pcie, Low, "the link is full, but nothing shows whether the NIC is offered more")
@@ -30,11 +36,11 @@ pub(super) fn apply(signs: &Signs) -> Ruling {
     }
 }
 
-/// A sender that is held back drops nothing, so the link can be the limit even here.
+/// A sender that is held back drops nothing, and TCP backs off before it drops much. So the link can be the limit even here.
 fn without_drops(signs: &Signs) -> Ruling {
-    let may_be_held = signs.is_mostly_sending || signs.pressure == Pressure::Unseen;
+    let may_be_held = signs.is_mostly_sending || signs.pressure == Pressure::Unseen || signs.is_downgraded;
     match signs.cpus {
-        _ if may_be_held && signs.is_full() && signs.is_stalled => {
+        _ if signs.is_full() && signs.is_stalled => {
             (Pcie, Medium, "the link is full, and the NIC reports that it waits for it")
         }
         Cpus::Unclear | Cpus::Spare if may_be_held && signs.fill == Some(Fill::Saturated) => {
@@ -60,6 +66,7 @@ fn with_full_rings(signs: &Signs) -> Ruling {
         Cpus::Unclear if signs.is_full() => {
             (Cpu, Low, "software does not refill the rings in time, and the link is nearly full too")
         }
+        Cpus::Unclear if signs.has_blind_spots => (Cpu, Low, "software does not refill the rings in time"),
         Cpus::Unclear => (Cpu, Medium, "software does not refill the rings in time"),
     }
 }

@@ -1,10 +1,9 @@
 //! What the rules ask about, and every threshold. docs/pcie.md gives the reasons.
 
+use crate::driver::GENERIC;
 use crate::report::Report;
-use crate::traffic::Traffic;
+use crate::traffic::{MIN_PPS, Traffic};
 
-/// Fewer packets a second than this are background noise.
-const MIN_PPS: f64 = 1000.0;
 /// A smaller loss comes from bursts and hiccups, and not from a limit.
 const MIN_LOSS: f64 = 0.001;
 /// One pause frame holds a fast port for well under a millisecond.
@@ -69,6 +68,9 @@ pub(super) struct Signs {
     /// Whether rings overran too, if less than the port.
     pub(super) has_ring_drops: bool,
     pub(super) is_mostly_sending: bool,
+    pub(super) is_downgraded: bool,
+    /// Whether the NIC's counters leave out packets or drops that could matter.
+    pub(super) has_blind_spots: bool,
     pub(super) is_stalled: bool,
     pub(super) has_link_errors: bool,
     pub(super) is_policed: bool,
@@ -105,22 +107,28 @@ impl Signs {
             NEARLY_FULL.. => Fill::NearlyFull,
             _ => Fill::Roomy,
         });
+        // With packets that nobody has counted, only a full link is known to be what it seems.
+        let is_partial = traffic.elsewhere.is_some()
+            && report.load.as_ref().is_none_or(|load| load.neighbours == 0 && !load.is_measured());
+        let fill = fill.filter(|fill| !is_partial || *fill >= Fill::Full);
         let cpus = match report.idle.as_ref().map(|idle| idle.share) {
             Some(..=NO_IDLE) => Cpus::Saturated,
             Some(SPARE_IDLE..) => Cpus::Spare,
             _ => Cpus::Unclear,
         };
         let gbps = traffic.line_gbps();
+        let is_downgraded = report.link.downgraded == Some(true);
+        // A rate that is held back can meet a standard speed by chance. Gen3 x8 ends near 50 Gb/s, and x4 near 25.
+        let may_guess =
+            pressure == Pressure::None && !traffic.is_stalled && !(is_downgraded && fill >= Some(Fill::Full));
         let line_rate = match report.device.port_mbps.map(|mbps| f64::from(mbps) / 1e3) {
             Some(port) => (gbps >= AT_LINE_RATE * port && gbps * AT_LINE_RATE <= 1.03 * port).then_some((port, true)),
-            None => {
-                ETHERNET_GBPS.into_iter().find(|speed| (gbps / speed - 1.0).abs() < 0.01).map(|speed| (speed, false))
-            }
+            None => ETHERNET_GBPS
+                .into_iter()
+                .find(|speed| may_guess && (gbps / speed - 1.0).abs() < 0.01)
+                .map(|speed| (speed, false)),
         };
-        // A rate that is held back can meet a standard speed by chance.
-        let line_rate = line_rate.filter(|(_, is_known)| {
-            traffic.loss() < 1.0 - AT_LINE_RATE && (*is_known || traffic.pauses < Some(MIN_PAUSES))
-        });
+        let line_rate = line_rate.filter(|_| traffic.loss() < 1.0 - AT_LINE_RATE);
         let iotlb_misses = report.counter.iotlb_misses.filter(|_| report.counter.is_confirmed() && packets >= MIN_PPS);
         Self {
             pressure,
@@ -128,10 +136,14 @@ impl Signs {
             is_fill_measured: report.load.as_ref().is_some_and(|load| load.is_measured()),
             cpus,
             has_ring_drops: is_losing && ring >= 0.1 * traffic.drops(),
-            is_mostly_sending: traffic.tx_pps > 2.0 * traffic.rx_pps,
-            is_stalled: !traffic.stalls.is_empty(),
+            is_mostly_sending: traffic.tx_pps > 2.0 * traffic.rx_pps || traffic.bytes()[1] > 4.0 * traffic.bytes()[0],
+            is_downgraded,
+            has_blind_spots: is_partial
+                || traffic.driver == GENERIC
+                || (pressure == Pressure::Ring && !traffic.sees_drops()),
+            is_stalled: traffic.is_stalled,
             has_link_errors: report.device.new_errors > Some(0) || traffic.link_errors > Some(0.0),
-            is_policed: traffic.policed.is_some_and(|policed| policed > MIN_LOSS * packets),
+            is_policed: traffic.policed.is_some_and(|policed| packets >= MIN_PPS && policed > MIN_LOSS * packets),
             line_rate,
             has_ddio_misses: report.socket.ddio_write_misses.map(|percent| percent >= MANY_DDIO_MISSES),
             has_iotlb_misses: iotlb_misses.map(|misses| misses >= MANY_IOTLB_MISSES * packets),
