@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::cargo::Built;
-use crate::install;
+use crate::{deb, install};
 
 const INCLUDE: &str = "crates/pmuscope-c/include";
 const HEADERS: [&str; 2] = ["pmuscope.h", "pmuscope/compat/rte_pmu.h"];
@@ -53,8 +53,18 @@ pub(crate) fn run(shell: &Shell, prefix: &Path, with_dpdk: bool) -> Result<()> {
     let platform = Platform::native(shell, with_dpdk, false)?;
     let built = Built::by(cmd!(shell, "cargo build --release --locked --package=pmuscope-cli --package=pmuscope-c"))?;
     assemble(shell, &platform, &built, prefix)?;
+    add_manuals(shell, prefix)?;
     println!("installed in {}", prefix.display());
+    match deb::pack(shell, prefix, &shell.current_dir().join("target/debian"))? {
+        Some(package) => println!("packed {}", package.display()),
+        None => println!("packed no .deb, as there is no dpkg-deb"),
+    }
     Ok(())
+}
+
+/// The command writes its own, so it has to be one that runs here.
+pub(crate) fn add_manuals(shell: &Shell, prefix: &Path) -> Result<()> {
+    Ok(shell.cmd(prefix.join("bin/pmuscope")).arg("generate").arg(prefix.join("share")).quiet().run()?)
 }
 
 /// Installs what cargo has built under `prefix`, which is absolute.
@@ -63,10 +73,7 @@ pub(crate) fn assemble(shell: &Shell, platform: &Platform, built: &Built, prefix
     let at = |name: &str| scratch.path().join(name);
     let archive = built.archive.as_ref().context("cargo has built no C library")?;
     link_libraries(shell, platform, archive, scratch.path())?;
-    let description = shell.read_file("crates/pmuscope-c/pmuscope.pc.in")?;
-    let escaped = prefix.to_str().context("the prefix is not UTF-8")?.replace(' ', "\\ ");
-    let description = description.replace("@PREFIX@", &escaped).replace("@VERSION@", env!("CARGO_PKG_VERSION"));
-    shell.write_file(at("pmuscope.pc"), description)?;
+    shell.write_file(at("pmuscope.pc"), pkg_config_file(shell, prefix)?)?;
 
     let mut files: Vec<(PathBuf, String)> = vec![
         (built.program("pmuscope")?.into(), "bin/pmuscope".into()),
@@ -91,6 +98,12 @@ pub(crate) fn assemble(shell: &Shell, platform: &Platform, built: &Built, prefix
     let link = prefix.join("lib/libpmuscope.so");
     let _ = fs::remove_file(&link);
     Ok(std::os::unix::fs::symlink(SONAME, link)?)
+}
+
+pub(crate) fn pkg_config_file(shell: &Shell, prefix: &Path) -> Result<String> {
+    let escaped = prefix.to_str().context("the prefix is not UTF-8")?.replace(' ', "\\ ");
+    let template = shell.read_file("crates/pmuscope-c/pmuscope.pc.in")?;
+    Ok(template.replace("@PREFIX@", &escaped).replace("@VERSION@", env!("CARGO_PKG_VERSION")))
 }
 
 /// Rust's archive exports the whole of its standard library, which would clash with another's. So both libraries are

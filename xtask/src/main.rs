@@ -5,8 +5,11 @@
 mod api;
 mod bench;
 mod cargo;
+mod deb;
 mod dist;
+mod fuzz;
 mod install;
+mod installs;
 mod lab;
 mod native;
 mod tables;
@@ -26,6 +29,9 @@ enum Task {
     Test,
     /// Run the tests on this machine alone.
     Native {
+        /// As the user nobody. It takes root, and a checkout that all can read.
+        #[arg(long)]
+        unprivileged: bool,
         /// For `cargo test`.
         #[arg(allow_hyphen_values = true)]
         args: Vec<String>,
@@ -41,9 +47,24 @@ enum Task {
     },
     /// Print what reads and laps cost, beside the peers: on this machine, and in the lab.
     Bench,
-    /// Build and install the command, the C library, its headers, pmuscope.pc and the DPDK plug-in.
+    /// Run libFuzzer on each of our parsers.
+    Fuzz {
+        /// How long to run each.
+        #[arg(long, default_value_t = 120)]
+        seconds: u32,
+        /// Run only these.
+        targets: Vec<String>,
+    },
+    /// Run the soak test for longer than the tests do.
+    Soak {
+        #[arg(long, default_value_t = 600)]
+        seconds: u32,
+    },
+    /// Install the last commit in every way that the manual gives, and use each outside the checkout.
+    Installs,
+    /// Install the command, its manuals, the C library and the DPDK plug-in, and pack them in target/debian.
     Dist {
-        /// They go to bin, lib and include in this directory.
+        /// They go to bin, lib, include and share in this directory.
         #[arg(long, value_name = "DIR", default_value = "target/dist")]
         prefix: PathBuf,
         /// Leave out the plug-in, which is built for the DPDK that pkg-config finds.
@@ -68,8 +89,14 @@ fn run(task: Task) -> Result<()> {
     let shell = Shell::new()?;
     shell.change_dir(root());
     match task {
-        Task::Test => native::test(&shell, &[]).and_then(|()| lab::test(&shell, "", "")),
-        Task::Native { args } => native::test(&shell, &args),
+        Task::Test => native::test(&shell, false, &[]).and_then(|()| lab::test(&shell, "", "")),
+        Task::Native { unprivileged, args } => native::test(&shell, unprivileged, &args),
+        Task::Fuzz { seconds, targets } => fuzz::run(&shell, seconds, &targets),
+        Task::Soak { seconds } => {
+            shell.set_var("PMUSCOPE_SOAK_SECONDS", seconds.to_string());
+            native::test(&shell, false, &["--test=soak".to_owned()])
+        }
+        Task::Installs => installs::run(&shell),
         Task::Dist { prefix, no_dpdk } => dist::run(&shell, &std::path::absolute(prefix)?, !no_dpdk),
         Task::Lab { guest, filter } => lab::test(&shell, &guest, &filter),
         Task::Bench => bench::run(&shell),
@@ -79,10 +106,20 @@ fn run(task: Task) -> Result<()> {
             install::component(&shell, "fmt", "rustfmt")?;
             install::component(&shell, "clippy", "clippy")?;
             cmd!(shell, "cargo fmt --all --check").run()?;
-            cmd!(shell, "cargo clippy --workspace --all-targets --locked -- -D warnings").run()?;
+            cmd!(shell, "cargo clippy --workspace --all-targets --all-features --locked -- -D warnings").run()?;
             cmd!(shell, "cargo doc --workspace --lib --no-deps --locked").env("RUSTDOCFLAGS", "-D warnings").run()?;
             let cargo = lab::Toolchain::install(&shell)?.cargo(&shell, "clippy");
-            Ok(cargo.args(["--workspace", "--exclude=xtask", "--all-targets", "--", "-D", "warnings"]).run()?)
+            Ok(cargo
+                .args([
+                    "--workspace",
+                    "--exclude=xtask",
+                    "--exclude=pmuscope-fuzz",
+                    "--all-targets",
+                    "--",
+                    "-D",
+                    "warnings",
+                ])
+                .run()?)
         }
     }
 }

@@ -5,16 +5,27 @@ use xshell::{Shell, cmd};
 
 use crate::cargo::Built;
 use crate::dist::{self, Platform};
-use crate::install;
+use crate::{deb, install};
 
 /// Tells the tests where the installation that they are to use is.
 pub(crate) const STAGE: &str = "PMUSCOPE_STAGE";
+const AS_NOBODY: &str =
+    "target.'cfg(unix)'.runner = 'setpriv --reuid=65534 --regid=65534 --clear-groups env HOME=/nonexistent'";
 
 /// `args` are for `cargo test`.
-pub(crate) fn test(shell: &Shell, args: &[String]) -> Result<()> {
+pub(crate) fn test(shell: &Shell, is_unprivileged: bool, args: &[String]) -> Result<()> {
     let build = cmd!(shell, "cargo test --workspace --locked --no-run --test=library --test=demo");
     let built = install::meanwhile(install::peers, || Built::by(build))?;
     let stage = shell.current_dir().join("target/stage");
     dist::stage(shell, &Platform::native(shell, true, true)?, &built, &stage)?;
-    Ok(cmd!(shell, "cargo test --workspace --locked {args...}").env(STAGE, stage).run()?)
+    dist::add_manuals(shell, &stage)?;
+    deb::pack(shell, &stage, &stage.join("debian"))?;
+    let mut cargo = cmd!(shell, "cargo test --workspace --locked").env(STAGE, stage);
+    if is_unprivileged {
+        // The tests compile into it. Doctests are compiled in a directory of root's, which nobody cannot enter.
+        shell.remove_path("target/tmp")?;
+        cmd!(shell, "install -d -m 777 target/tmp").quiet().run()?;
+        cargo = cargo.args(["--config", AS_NOBODY]).args(args.is_empty().then_some("--tests"));
+    }
+    Ok(cargo.args(args).run()?)
 }

@@ -77,8 +77,8 @@ fn a_program_links_the_static_library_through_pkg_config() {
 #[test]
 fn the_manuals_examples_compile_and_the_first_one_counts() {
     let Some(host) = Host::new() else { return };
-    let blocks = include_str!("../../../docs/c.md").split("```c\n").skip(1);
-    let blocks: Vec<&str> = blocks.map(|block| block.split("```").next().unwrap()).collect();
+    let blocks = include_str!("../../../docs/c.md").split("```c").skip(1);
+    let blocks: Vec<&str> = blocks.map(|block| block.split("```").next().unwrap().trim_start_matches(" loop.c")).collect();
     std::fs::write(host.path("loop.c"), blocks.concat()).unwrap();
     let flags = pkg_config(&host, "--cflags --libs pmuscope");
     succeed(host.command("gcc").args(["-Wall", "-Wextra", "-Werror", "loop.c", "-o", "loop"]).args(flags));
@@ -103,4 +103,45 @@ fn the_c_tests_are_clean_under_valgrind() {
         command.args(["-q", "--error-exitcode=9", "--leak-check=full"]);
         succeed(command.env("UNDER_VALGRIND", "1").arg(host.prefix.join("tests").join(program)).arg(case));
     }
+}
+
+#[test]
+fn the_debian_package_works_by_itself_and_has_its_manuals() {
+    let Some((host, man)) = Host::new().zip(program("dpkg-deb").and(program("man"))) else { return };
+    let package = std::fs::read_dir(host.prefix.join("debian")).unwrap().next().unwrap().unwrap().path();
+    let unpacked = Path::new(env!("CARGO_TARGET_TMPDIR")).join("unpacked");
+    let _ = std::fs::remove_dir_all(&unpacked);
+    succeed(host.command("dpkg-deb").arg("--extract").args([&package, &unpacked]));
+    assert_mentions(
+        succeed(host.command("dpkg-deb").arg("--field").arg(&package)),
+        &["Package: pmuscope", "Depends: libc6 (>= 2."],
+    );
+    let usr = unpacked.join("usr");
+    let pmuscope = || host.command(usr.join("bin/pmuscope"));
+    assert_mentions(succeed(pmuscope().args(["demo", "--packets", "64"])), &["forwarded 64 of 64"]);
+    assert_mentions(
+        succeed(pmuscope().args(["run", "--", "cat", "/proc/self/maps"])),
+        &["unpacked/usr/lib/libpmuscope-dpdk.so", "unpacked/usr/lib/libpmuscope.so.1"],
+    );
+    assert_mentions(std::fs::read_to_string(usr.join("lib/pkgconfig/pmuscope.pc")).unwrap(), &["prefix=/usr\n"]);
+    for file in [
+        "include/pmuscope/compat/rte_pmu.h",
+        "lib/libpmuscope.so",
+        "lib/libpmuscope.a",
+        "share/zsh/vendor-completions/_pmuscope",
+        "share/fish/vendor_completions.d/pmuscope.fish",
+    ] {
+        assert!(usr.join(file).exists(), "{file}");
+    }
+    let page =
+        succeed(host.command(man).arg("-M").arg(usr.join("share/man")).arg("pmuscope-pcie-model").env("LC_ALL", "C"));
+    assert_mentions(page, &["--lanes", "Max Payload Size"]);
+    let complete =
+        "source $0; COMP_WORDS=(pmuscope diff --fa); COMP_CWORD=2; _pmuscope pmuscope --fa diff; echo $COMPREPLY";
+    assert_eq!(
+        succeed(
+            host.command("bash").args(["-c", complete]).arg(usr.join("share/bash-completion/completions/pmuscope"))
+        ),
+        "--fail-above\n"
+    );
 }

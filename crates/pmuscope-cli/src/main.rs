@@ -4,21 +4,25 @@
 mod capture;
 mod client;
 mod demo;
+mod diff;
 mod doctor;
 mod explain;
 mod export;
 mod find;
+mod generate;
 mod interrupt;
 mod list;
 mod options;
 mod pcie;
 mod print;
 mod record;
+mod report;
 mod run;
 mod sigpipe;
 mod socket;
 mod stat;
 mod steer;
+mod stored;
 mod top;
 mod trace;
 
@@ -26,7 +30,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use pmuscope::ErrorKind;
 use pmuscope_events::{Host, Problem};
 
@@ -86,6 +90,12 @@ enum Command {
     Trace(trace::Command),
     /// Serve every application on this host, and system bundles, to Prometheus.
     Export(export::Args),
+    /// Compare runs: which node has become slower, and why.
+    Diff(diff::Args),
+    /// Draw snapshots, recordings and PCIe results on one HTML page.
+    Report(report::Args),
+    /// Write the man pages, and completions for bash, zsh and fish.
+    Generate(generate::Args),
 }
 
 fn main() -> ExitCode {
@@ -105,7 +115,8 @@ fn run(Cli { root, command }: Cli) -> anyhow::Result<ExitCode> {
     use Command::{Capture, Doctor, Explain, Export, List, Pcie, Stat};
     let reads_host = matches!(command, Capture(_) | Doctor(_) | Explain(_) | Export(_) | List(_) | Pcie(_) | Stat(_));
     if root.is_some() && (!reads_host || matches!(command, List(list::What::Apps { .. }))) {
-        let problem = Problem::new("this command is about running applications, to which --root does not apply");
+        let problem =
+            Problem::new("this command is about running applications or stored files, to which --root does not apply");
         return Err(BadUsage(problem.fix("leave it out; PMUSCOPE_DIR says where applications are")).into());
     }
     let host = || match &root {
@@ -118,6 +129,7 @@ fn run(Cli { root, command }: Cli) -> anyhow::Result<ExitCode> {
     };
     match command {
         Command::Stat(args) => return stat::run(host()?, &args),
+        Command::Diff(args) => return diff::run(&args),
         Command::Run(args) => return Ok(run::run(&args)),
         Command::Doctor(format) => doctor::run(&host()?, root.is_none(), &format),
         Command::Explain(args) => explain::run(host()?, &args),
@@ -132,6 +144,8 @@ fn run(Cli { root, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Stop(args) => steer::run(&args, "/pmu/stop"),
         Command::Reset(args) => steer::run(&args, "/pmu/reset"),
         Command::Trace(command) => trace::run(&command),
+        Command::Report(args) => report::run(&args),
+        Command::Generate(args) => generate::run(Cli::command(), &args),
         Command::Export(args) => export::run(host()?, &args),
     }?;
     Ok(ExitCode::SUCCESS)

@@ -250,3 +250,31 @@ fn ctrl_c_ends_the_run_with_its_table() {
     let output = demo.wait_with_output().unwrap();
     assert!(output.status.success() && String::from_utf8(output.stdout).unwrap().contains("rewrite"));
 }
+
+#[test]
+fn in_the_lab_diff_finds_a_planted_eight_percent_and_nothing_between_unchanged_runs() {
+    require!(lab);
+    let dir = tempfile::tempdir().unwrap();
+    let pmuscope = |args: String| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_pmuscope"));
+        command.args(args.split(' ')).current_dir(&dir).output().unwrap()
+    };
+    for (file, percent) in [("a", 0), ("same", 0), ("slower", 8)] {
+        assert!(pmuscope(format!("demo --packets 16000 --slow-parse {percent} --output {file}")).status.success());
+    }
+    let diff = |file: &str| {
+        let output = pmuscope(format!("diff a {file} --fail-above cycles_per_packet=5 --json"));
+        (output.status.code(), serde_json::from_slice::<Value>(&output.stdout).unwrap())
+    };
+    let ((passed, same), (failed, slower)) = (diff("same"), diff("slower"));
+    assert_eq!(
+        (passed, &same["verdict"], failed, &slower["verdict"]),
+        (Some(0), &"unchanged".into(), Some(1), &"slower".into())
+    );
+    let first = &slower["nodes"][0];
+    assert_eq!([&first["node"], &first["moved"]], ["parse", "instructions_per_packet"]);
+    assert!(
+        (first["change_percent"].as_f64().unwrap() - 8.0).abs() < 0.2 && first["share_percent"].as_f64() > Some(99.0),
+        "{first}"
+    );
+}

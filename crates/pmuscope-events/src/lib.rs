@@ -38,4 +38,4 @@ pub use source::{MAX_CPUS, Source, SourceKind};
 pub use split::{EventSet, Use, members, split};
 pub use syntax::split_list;
 pub use table::{ARM_COMMON, ARM_RECOMMENDED, Entry, EventsDir, read_json};
-pub use text_file::read as read_text;
+pub use text_file::{read as read_text, read_bytes};

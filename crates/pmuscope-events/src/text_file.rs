@@ -6,15 +6,25 @@ use std::path::Path;
 
 use crate::problem::Problem;
 
-/// Its text, without a byte-order mark. `limit` is a whole number of KiB.
+/// Its text, without a byte-order mark.
 pub fn read(path: &Path, limit: u64) -> Result<String, Problem> {
+    let text = String::from_utf8(read_bytes(path, limit)?);
+    let mut text = text.map_err(|_| Problem::new("it is not UTF-8 text").fix("save it as UTF-8"))?;
+    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
+    Ok(text)
+}
+
+/// Its bytes. `limit` is a whole number of KiB, or from there on of MiB.
+pub fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>, Problem> {
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
-        .map_err(|error| Problem::new(error.to_string()))?;
-    if bytes.len() as u64 > limit {
-        return Err(Problem::new(format!("it is larger than the limit of {} KiB", limit / 1024)));
+    // A pipe has no length until it has been read.
+    let length = File::open(path).and_then(|file| match file.metadata()?.len() {
+        length if length > limit => Ok(length),
+        _ => Ok(file.take(limit + 1).read_to_end(&mut bytes)? as u64),
+    });
+    if length.map_err(|error| Problem::new(error.to_string()))? > limit {
+        let (size, unit) = if limit < 1 << 20 { (limit >> 10, "KiB") } else { (limit >> 20, "MiB") };
+        return Err(Problem::new(format!("it is larger than the limit of {size} {unit}")));
     }
-    let text = str::from_utf8(&bytes).map_err(|_| Problem::new("it is not UTF-8 text").fix("save it as UTF-8"))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    Ok(bytes)
 }

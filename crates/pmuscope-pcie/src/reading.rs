@@ -57,8 +57,12 @@ impl Readings {
         if host.is_live() || !path.exists() {
             return Ok(None);
         }
-        let readings =
-            read_text(&path, MAX_BYTES).and_then(|text| pmuscope_record::from_json(&text, "set of readings", SCHEMA));
+        let readings = read_text(&path, MAX_BYTES).and_then(|text| Self::from_json(&text));
         readings.map(Some).map_err(|problem| problem.context(path.display()))
+    }
+
+    /// Reads what a capture has, from this release or an earlier one.
+    pub fn from_json(text: &str) -> Result<Self, Problem> {
+        pmuscope_record::from_json(text, "set of readings", SCHEMA)
     }
 }

@@ -91,7 +91,7 @@ impl Columns {
     /// The entry in each for a whole thread, which has only some of the metrics.
     pub(crate) fn of_thread(&self, metrics: &Values<f64>) -> impl Iterator<Item = String> {
         self.0.iter().map(|column| match column {
-            Column::Metric(key) => metrics.get(&key.name).map(|value| value.show(number)).unwrap_or_default(),
+            Column::Metric(key) => metrics.get(&key.name).map(|value| value.show(decimal)).unwrap_or_default(),
             _ => String::new(),
         })
     }
@@ -99,7 +99,7 @@ impl Columns {
     /// A row's entry in each.
     pub fn cells(&self, row: &NodeRow) -> impl Iterator<Item = Cell> {
         let cell = move |column: &Column| match column {
-            Column::Metric(key) => Some(Cell::new(row.metrics.get(&key.name)?, number)),
+            Column::Metric(key) => Some(Cell::new(row.metrics.get(&key.name)?, decimal)),
             Column::Total(key) => {
                 let value = row.events.get(key)?;
                 Some(Cell { value: value.get().map(|count| count as f64), text: value.show(|count| count.to_string()) })
@@ -109,7 +109,7 @@ impl Columns {
                 .map(|(seconds, value)| Cell::new(&value.map(|n| n as f64 / seconds), short)),
             Column::PerPacket(key, _) => {
                 let value = row.events.get(key).filter(|_| row.packets > 0)?;
-                Some(Cell::new(&value.map(|count| count as f64 / row.packets as f64), number))
+                Some(Cell::new(&value.map(|count| count as f64 / row.packets as f64), decimal))
             }
             Column::Percentile { title, event } => {
                 let histogram = row.histogram.as_ref().filter(|histogram| histogram.event == *event)?;
@@ -154,7 +154,7 @@ pub(crate) fn title(key: &Key) -> String {
 }
 
 /// A rare event must not be rounded to nothing.
-pub(crate) fn number(value: f64) -> String {
+pub fn decimal(value: f64) -> String {
     if value != 0.0 && value.abs() < 0.01 { format!("{value:.1e}") } else { format!("{value:.2}") }
 }
 

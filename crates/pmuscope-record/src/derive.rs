@@ -148,7 +148,7 @@ fn net<'a>(groups: impl Iterator<Item = &'a Group>, key: &str) -> u64 {
 
 /// The cost is an average, so for a stage that does next to nothing it can exceed what was measured.
 fn less_cost(group: &Group, calls: u64, raw: &Named<u64>, key: &str) -> Option<u64> {
-    let cost = group.cost_per_call.get(key)? * calls as f64;
+    let cost = group.cost_per_call.get(key).unwrap_or(&0.0) * calls as f64;
     Some(raw.get(key)?.saturating_sub((cost + 0.5) as u64))
 }
 

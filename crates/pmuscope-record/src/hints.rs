@@ -102,7 +102,7 @@ impl Snapshot {
     }
 
     /// The rows of a `stat` that stand for the whole: its totals, or its only rows if it needed none.
-    fn summaries(&self) -> impl Iterator<Item = &Row> {
+    pub fn summaries(&self) -> impl Iterator<Item = &Row> {
         let rows = if self.stat.is_some() { self.rows.as_slice() } else { &[] };
         let has_totals = rows.iter().any(Row::is_total);
         rows.iter().filter(move |row| row.is_total() || !has_totals)

@@ -28,7 +28,7 @@ mod trace;
 mod value;
 
 pub use app::{App, Pass, Unreadable};
-pub use columns::{ABSENT, Cell, Columns, percent, short};
+pub use columns::{ABSENT, Cell, Columns, decimal, percent, short};
 pub use description::{
     GroupDescription, Role, SessionDescription, ThreadDescription, TraceDescription, is_label_key, now,
 };

@@ -5,7 +5,7 @@ use std::fmt::{self, Formatter};
 use indexmap::IndexMap;
 use pmuscope_events::printable;
 
-use crate::columns::{ABSENT, number, percent, title};
+use crate::columns::{ABSENT, decimal, percent, title};
 use crate::formulas::NOT_ON_THIS_CPU;
 use crate::row::Row;
 use crate::snapshot::{Snapshot, Stat};
@@ -37,7 +37,7 @@ fn list(row: &Row) -> String {
     };
     let events = entries(&events).map(|(key, value)| line(key, value, value.show(count)));
     let metrics =
-        entries(metrics).filter(|(_, value)| is_meant(value)).map(|(key, value)| line(key, value, value.show(number)));
+        entries(metrics).filter(|(_, value)| is_meant(value)).map(|(key, value)| line(key, value, value.show(decimal)));
     let (lines, remarks): (Vec<_>, Vec<_>) = events.chain(metrics).unzip();
     let text = aligned(&lines, 1);
     text.lines()
@@ -52,7 +52,7 @@ fn grid(rows: &[Row]) -> String {
     let metrics: Vec<Values<f64>> = rows.iter().map(|row| row.metrics().clone()).collect();
     let mut lines: Vec<Vec<String>> =
         [String::new()].into_iter().chain(rows.iter().map(Row::label)).map(|l| vec![printable(&l)]).collect();
-    for (values, format) in [(&metrics, number as fn(f64) -> String), (&events, count)] {
+    for (values, format) in [(&metrics, decimal as fn(f64) -> String), (&events, count)] {
         let keys =
             values.iter().flat_map(entries).filter(|(_, value)| is_meant(value)).map(|(key, _)| (&key.name, key));
         for key in keys.collect::<IndexMap<_, _>>().into_values() {
@@ -78,5 +78,5 @@ fn is_meant(value: &Value<f64>) -> bool {
 }
 
 fn count(count: f64) -> String {
-    if count.fract() == 0.0 { format!("{count:.0}") } else { number(count) }
+    if count.fract() == 0.0 { format!("{count:.0}") } else { decimal(count) }
 }

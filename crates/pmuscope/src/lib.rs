@@ -59,5 +59,5 @@ pub use session::Session;
 pub use snapshot::{NodeRow, Snapshot, Value};
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-struct ReadmeExample;
+#[doc = include_str!("../../../docs/rust.md")]
+struct ManualsExamples;

@@ -28,6 +28,23 @@ const PCIE_DEVICES: [&str; 8] = [
     "virtio-net-pci,bus=right,romfile=",
 ];
 
+const NATIVE_ONLY: [&str; 14] = [
+    "docs",
+    "dpdk",
+    "install",
+    "loom",
+    "pcie",
+    "peers",
+    "per_packet",
+    "scaling",
+    "soak",
+    "stored",
+    "top",
+    "trace",
+    "uncore",
+    "undisturbed",
+];
+
 const PASSED: &str = "lab: every command succeeded";
 const TIMEOUT: &str = "10m";
 
@@ -66,8 +83,7 @@ impl Purpose {
         match file {
             "migration" => Some(Self::Migration),
             "races" => Some(Self::Races),
-            "dpdk" | "install" | "loom" | "pcie" | "peers" | "per_packet" | "top" | "trace" | "uncore"
-            | "undisturbed" => None,
+            _ if NATIVE_ONLY.contains(&file) => None,
             _ => Some(Self::Exact),
         }
     }

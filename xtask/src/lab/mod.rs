@@ -15,6 +15,8 @@ use crate::cargo::Built;
 
 /// Where downloads, builds and logs are kept.
 const DIR: &str = "target/lab";
+/// Their tests need the host's programs, or count nothing.
+const NATIVE_ONLY: [&str; 3] = ["xtask", "pmuscope-events", "pmuscope-fuzz"];
 
 /// Runs the tests whose name contains `filter`, in the guests whose name contains `only`.
 pub(crate) fn test(shell: &Shell, only: &str, filter: &str) -> Result<()> {
@@ -22,11 +24,11 @@ pub(crate) fn test(shell: &Shell, only: &str, filter: &str) -> Result<()> {
     let names: Vec<&str> = GUESTS.iter().map(|guest| guest.name).collect();
     ensure!(!guests.is_empty(), "no guest's name contains `{only}`: they are {}", names.join(", "));
 
-    // A release build, as its instructions are what is counted. The events crate's tests need the host's perf.
-    let args =
-        ["--no-run", "--release", "--lib", "--bins", "--workspace", "--exclude=xtask", "--exclude=pmuscope-events"];
+    // A release build, as its instructions are what is counted.
+    let args = ["--no-run", "--release", "--lib", "--bins", "--workspace"];
     let tests = test_files(shell)?.into_iter().filter(|file| Purpose::of_test(file).is_some());
     let cargo = Toolchain::install(shell)?.cargo(shell, "test").args(args);
+    let cargo = cargo.args(NATIVE_ONLY.map(|package| format!("--exclude={package}")));
     let cargo = cargo.args(tests.map(|file| format!("--test={file}")));
     let built = crate::install::meanwhile(download, || Built::by(cargo))?;
     let (image, programs) = (Image::new(shell, &built)?, &built.programs);
@@ -62,7 +64,8 @@ fn download(shell: &Shell) -> Result<()> {
 
 /// The names of the integration tests.
 fn test_files(shell: &Shell) -> Result<Vec<String>> {
-    let dirs = shell.read_dir("crates")?.into_iter().filter(|dir| !dir.ends_with("pmuscope-events"));
+    let dirs =
+        shell.read_dir("crates")?.into_iter().filter(|dir| !NATIVE_ONLY.iter().any(|package| dir.ends_with(package)));
     let files = dirs.flat_map(|dir| shell.read_dir(dir.join("tests")).unwrap_or_default());
     let tests = files.filter(|file| file.extension().is_some_and(|kind| kind == "rs") || file.join("main.rs").exists());
     Ok(tests.filter_map(|file| Some(file.file_stem()?.to_str()?.to_owned())).collect())

@@ -40,6 +40,9 @@ pub(crate) struct Args {
     /// Replay the Ethernet frames of a pcap or pcapng file, instead of generated ones.
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
+    /// Plant a regression, to try `diff` on: parse this share of the bursts twice.
+    #[arg(long, value_name = "PERCENT", default_value_t = 0, value_parser = clap::value_parser!(u8).range(..=100))]
+    slow_parse: u8,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -112,7 +115,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
                     drop(gate.read());
                 };
                 pin(worker.into());
-                work(session, &name, Replay::new(frames, args.packets), Pipeline::new(routes), ready, stop)
+                let pipeline = Pipeline::new(routes, args.slow_parse);
+                work(session, &name, Replay::new(frames, args.packets), pipeline, ready, stop)
             })
         };
         let workers: io::Result<Vec<_>> = (0..args.workers).map(spawn).collect();

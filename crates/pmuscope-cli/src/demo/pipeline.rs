@@ -45,16 +45,19 @@ pub(super) struct Pipeline<'a> {
     buffers: Vec<Packet>,
     /// The buffers whose packets have not been dropped.
     burst: Vec<usize>,
+    /// The percent of bursts that are parsed twice, and how much of that is owed.
+    slowdown: (u8, u8),
 }
 
 impl<'a> Pipeline<'a> {
-    pub(super) fn new(routes: &'a Routes) -> Self {
+    pub(super) fn new(routes: &'a Routes, slow_parse: u8) -> Self {
         let empty = Packet { bytes: [0; HEADER_BYTES], len: 0, ip: 0..0, ipv4: false, ports: (0, 0), out: 0 };
         Self {
             routes,
             flows: vec![Flow::default(); FLOW_SLOTS],
             buffers: vec![empty; BURST],
             burst: Vec::with_capacity(BURST),
+            slowdown: (slow_parse, 0),
         }
     }
 
@@ -71,6 +74,15 @@ impl<'a> Pipeline<'a> {
 
     /// Finds the IP header, behind any VLAN tags, and the ports. Drops what is not IP, or has no hop left.
     pub(super) fn parse(&mut self) -> u32 {
+        let (given, (percent, owed)) = (self.parse_once(), self.slowdown);
+        self.slowdown.1 = (owed + percent) % 100;
+        if owed + percent >= 100 {
+            self.parse_once();
+        }
+        given
+    }
+
+    fn parse_once(&mut self) -> u32 {
         stage(&mut self.burst, &mut self.buffers, |packet| {
             let Ok(layers) = LaxSlicedPacket::from_ethernet(&packet.bytes[..packet.len]) else { return false };
             let (header, hops) = match &layers.net {
@@ -156,7 +168,7 @@ fn fold(sum: u32) -> u16 {
 #[test]
 fn a_forwarded_packet_has_one_hop_less_and_a_valid_checksum() {
     let (frames, routes) = (super::traffic::generate(), Routes::generate());
-    let (mut source, mut pipeline) = (Replay::new(&frames, None), Pipeline::new(&routes));
+    let (mut source, mut pipeline) = (Replay::new(&frames, None), Pipeline::new(&routes, 0));
     while pipeline.receive(&mut source) > 0 {
         let given = [pipeline.parse(), pipeline.checksum(), pipeline.route(), pipeline.flow(), pipeline.rewrite()];
         assert_eq!(given, [32; 5]);

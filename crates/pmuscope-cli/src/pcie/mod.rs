@@ -14,6 +14,7 @@ use pmuscope_events::{Host, Problem};
 use pmuscope_pcie::{Case, Device, Given, Idle, Profile, Reading, Readings, Report, judge, sysfs};
 
 pub(crate) use self::measure::{Helpers, measure};
+pub(crate) use self::print::{facts, sections, verdict_line};
 use crate::options::{BadUsage, seconds};
 use crate::print::Format;
 

@@ -62,36 +62,40 @@ pub(super) fn list(reports: &[Report], format: &Format) -> Result<()> {
 }
 
 fn text(report: &Report) -> String {
-    let Report { verdict, confidence, summary, evidence, .. } = report;
-    let verdict_line = match verdict {
-        Verdict::Unknown => format!("verdict: unknown: {summary}"),
-        _ => format!("verdict: {} ({} confidence): {summary}", verdict.name(), confidence.name()),
-    };
     let facts = facts(report).into_iter().map(|(label, fact)| vec![label.to_owned(), printable(&fact)]);
-    let mut parts = vec![printable(&verdict_line), aligned(&Vec::from_iter(facts), 2)];
-
-    let subject = if *verdict == Verdict::Unknown { Verdict::Pcie } else { *verdict }.name();
-    let gap = |Problem { reason, fix }: &Problem| {
-        if fix.is_empty() { reason.clone() } else { format!("{reason} (fix: {fix})") }
-    };
-    let sections = [
-        (format!("for {subject}"), evidence.supporting.clone()),
-        (format!("against {subject}"), evidence.against.clone()),
-        ("not measured".to_owned(), report.unmeasured.iter().map(gap).collect()),
-        ("notes".to_owned(), report.notes.clone()),
-        ("try next".to_owned(), report.next.clone()),
-    ];
     let section = |(title, items): (String, Vec<String>)| {
         (!items.is_empty())
             .then(|| items.iter().fold(title + ":", |text, item| format!("{text}\n  - {}", printable(item))))
     };
-    parts.push(sections.into_iter().filter_map(section).collect::<Vec<_>>().join("\n"));
-    parts.retain(|part| !part.is_empty());
-    parts.join("\n\n")
+    let sections = sections(report).into_iter().filter_map(section).collect::<Vec<_>>().join("\n");
+    let parts = [printable(&verdict_line(report)), aligned(&Vec::from_iter(facts), 2), sections];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+pub(crate) fn verdict_line(Report { verdict, confidence, summary, .. }: &Report) -> String {
+    match verdict {
+        Verdict::Unknown => format!("verdict: unknown: {summary}"),
+        _ => format!("verdict: {} ({} confidence): {summary}", verdict.name(), confidence.name()),
+    }
+}
+
+/// Each list's title and items.
+pub(crate) fn sections(report: &Report) -> [(String, Vec<String>); 5] {
+    let subject = if report.verdict == Verdict::Unknown { Verdict::Pcie } else { report.verdict }.name();
+    let gap = |Problem { reason, fix }: &Problem| {
+        if fix.is_empty() { reason.clone() } else { format!("{reason} (fix: {fix})") }
+    };
+    [
+        (format!("for {subject}"), report.evidence.supporting.clone()),
+        (format!("against {subject}"), report.evidence.against.clone()),
+        ("not measured".to_owned(), report.unmeasured.iter().map(gap).collect()),
+        ("notes".to_owned(), report.notes.clone()),
+        ("try next".to_owned(), report.next.clone()),
+    ]
 }
 
 /// Each line's label and text. What is not known has no line, as "not measured" says why.
-fn facts(report: &Report) -> Vec<(&'static str, String)> {
+pub(crate) fn facts(report: &Report) -> Vec<(&'static str, String)> {
     let Report { device, link: route, counter, socket, .. } = report;
     let physical = device.physical_function.map(|address| format!("a virtual function of {address}"));
     let names = device.interfaces.iter().cloned().chain(device.address.map(String::from)).chain([device.name.clone()]);

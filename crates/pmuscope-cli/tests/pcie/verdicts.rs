@@ -209,3 +209,24 @@ fn both_ports_of_a_card_fill_one_link() {
     assert_eq!(report["verdict"], "pcie");
     assert_mentions(&report["evidence"]["for"], &["97.0% of the link", "the other NICs on it (1)"]);
 }
+
+#[test]
+fn the_first_releases_readings_still_replay() {
+    let tree = Tree::machine("skylakex").source("uncore_iio_1", &[("die0", "0000:17")]);
+    plug(&tree, &[("17:00.0", Pci::port([3, 16])), ("18:00.0", Pci::nic([3, 16]))]);
+    tree.write("pcie.json", include_str!("../samples/readings-1.json"));
+    let report = Host::new().json(&at(&tree, "pcie 18:00.0"));
+    assert_eq!(
+        pick(&report["counter"], "bytes_written bytes_read writes reads iotlb_misses"),
+        json!([128e7, 16e6, 2e7, 25e4, 1e3])
+    );
+    let found = json!([
+        report["verdict"],
+        report["traffic"]["rx_pps"],
+        report["idle"]["share"],
+        report["device"]["port_mbps"],
+        report["socket"]["memory"]
+    ]);
+    assert_eq!(found, json!(["memory", 1e7, 0.5, 100_000, 9000.0]));
+    assert_mentions(&report["unmeasured"], &["its fix"]);
+}

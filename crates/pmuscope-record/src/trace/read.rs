@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use pmuscope_events::Problem;
+use pmuscope_events::{Problem, read_bytes};
 
 use super::metadata::Class;
 use super::stream::{HEAD_BYTES, LENGTHS_FILE, MAGIC};
@@ -93,11 +93,9 @@ impl TraceReader {
     }
 
     fn open(dir: &Path) -> Result<Option<Self>, Problem> {
-        let (path, mut text) = (dir.join("metadata"), Vec::new());
-        let length = File::open(&path).and_then(|file| file.take(MAX_METADATA_BYTES + 1).read_to_end(&mut text));
-        if length.map_err(|error| unreadable(&path, &error))? as u64 > MAX_METADATA_BYTES {
-            return Err(Problem::new(format!("{} is over the limit of 256 MiB", path.display())));
-        }
+        let path = dir.join("metadata");
+        // Another tracer's need not be text.
+        let text = read_bytes(&path, MAX_METADATA_BYTES).map_err(|problem| problem.context(path.display()))?;
         let Some(classes) = Class::all_in(&String::from_utf8_lossy(&text)) else { return Ok(None) };
         let classes = classes.map_err(|problem| problem.context(path.display()))?;
         let stream = |entry: fs::DirEntry| {

@@ -1,0 +1,104 @@
+//! What makes two sides less comparable than they look.
+
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use pmuscope_record::{Snapshot, State};
+
+use super::compare::Diff;
+use super::noise::Basis;
+use crate::stored::{PACKETS_PER_CALL, Run};
+
+/// Percent by which packets per call may differ without a warning.
+const SAME_BURSTS: f64 = 5.0;
+const MAX_NAMED: usize = 6;
+
+/// The metrics that have one name and two meanings.
+pub(super) fn unlike_metrics(sides: &[Vec<Run>; 2], notes: &mut Vec<String>) -> IndexSet<Arc<str>> {
+    let (first, all) = (&sides[0][0].snapshot, || sides.iter().flatten().map(|run| &run.snapshot));
+    // One bundle has a formula for each kind of CPU, which all measure the same.
+    let differs = |(name, formula): &(&str, &String)| {
+        all().any(|other| other.bundle != first.bundle && other.formulas.get(name).is_some_and(|own| own != *formula))
+    };
+    let mut unlike: IndexSet<Arc<str>> = first.formulas.iter().filter(differs).map(|(name, _)| name.into()).collect();
+    notes.extend(
+        (!unlike.is_empty())
+            .then(|| format!("the bundles have different formulas for {}, which is left out", some(&unlike))),
+    );
+    if all().any(|other| (other.host.ticks_per_second / first.host.ticks_per_second - 1.0).abs() > 0.005) {
+        notes.push("the hosts' clocks tick at different rates, so time is compared in ns".to_owned());
+        unlike.extend(first.clock.iter().map(|clock| sides[0][0].whole.per.metric(clock).into()));
+    }
+    unlike
+}
+
+pub(super) fn add(sides: &[Vec<Run>; 2], diff: &mut Diff) {
+    let mut notes = Vec::new();
+    type Trait = (&'static str, fn(&Snapshot) -> String, &'static str);
+    let traits: [Trait; 5] = [
+        (
+            "bundles",
+            |s| s.bundle.clone().unwrap_or_else(|| "none".to_owned()),
+            ", so only the events and metrics that both have are compared",
+        ),
+        ("CPUs", |s| s.host.cpu.clone(), ", which may be all that has changed"),
+        ("kernels", |s| s.host.kernel.clone(), ""),
+        ("hosts", |s| s.host.name.clone(), ""),
+        ("numbers of threads", |s| s.threads.len().to_string(), ""),
+    ];
+    for (what, of, consequence) in traits {
+        let [a, b] =
+            sides.each_ref().map(|runs| IndexSet::<String>::from_iter(runs.iter().map(|run| of(&run.snapshot))));
+        notes.extend((a != b).then(|| format!("the {what} differ ({} and {}){consequence}", some(&a), some(&b))));
+    }
+    let [in_a, in_b] = sides
+        .each_ref()
+        .map(|runs| IndexSet::<&Arc<str>>::from_iter(runs.iter().flat_map(|run| run.whole.lines.keys())));
+    for (side, only) in [("A", in_a.difference(&in_b)), ("B", in_b.difference(&in_a))] {
+        let only = IndexSet::<&Arc<str>>::from_iter(only.copied());
+        notes.extend(
+            (!only.is_empty())
+                .then(|| format!("only {side} has {}, which the other is taken to spend nothing in", some(&only))),
+        );
+    }
+    let bursts = diff.nodes.iter().filter_map(|node| {
+        let change = node
+            .metrics
+            .get(PACKETS_PER_CALL)
+            .filter(|change| change.change_percent.is_some_and(|by| by.abs() > SAME_BURSTS))?;
+        Some(format!("{} ({:.1} to {:.1})", node.node, change.a, change.b))
+    });
+    let bursts = IndexSet::<String>::from_iter(bursts);
+    notes.extend((!bursts.is_empty()).then(|| {
+        format!(
+            "packets per call differ in {}: smaller bursts cost more per packet, so compare under the same load",
+            some(&bursts)
+        )
+    }));
+
+    let runs = || sides.iter().flatten();
+    let has_estimates = runs().any(|run| run.whole.lines.values().any(|line| line.is_estimate));
+    notes.extend(has_estimates.then(|| "some counts are estimates, from samples or turns".to_owned()));
+    notes.extend(
+        runs().any(|run| run.snapshot.state == Some(State::Crashed)).then(|| "one of the runs had crashed".to_owned()),
+    );
+    let times = sides.each_ref().map(|runs| Vec::from_iter(runs.iter().filter_map(|run| run.snapshot.time)));
+    let is_after =
+        |early: &[f64], late: &[f64]| early.iter().copied().reduce(f64::max) < late.iter().copied().reduce(f64::min);
+    let has_changed = matches!(diff.verdict, "slower" | "faster") && !diff.cost.starts_with("instructions");
+    match diff.noise_from {
+        Basis::Runs if has_changed && (is_after(&times[0], &times[1]) || is_after(&times[1], &times[0])) => {
+            notes.push("one side's runs all came after the other's, so a machine that drifted shows as a change: take them in turns".to_owned());
+        }
+        Basis::Runs => {}
+        _ => {
+            notes.push("with one run a side the noise is a guess: give five or more of each, taken in turns".to_owned())
+        }
+    }
+    diff.notes.extend(notes);
+}
+
+fn some(names: &IndexSet<impl AsRef<str>>) -> String {
+    let named = names.iter().take(MAX_NAMED).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    if names.len() > MAX_NAMED { format!("{named} and {} more", names.len() - MAX_NAMED) } else { named }
+}

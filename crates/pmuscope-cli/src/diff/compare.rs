@@ -1,0 +1,306 @@
+//! From two sides' runs to what has changed in each node.
+
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+use pmuscope_events::Problem;
+use pmuscope_record::{TOTAL, UNATTRIBUTED};
+use serde::Serialize;
+
+use super::caveats;
+use super::noise::{self, Basis};
+use crate::options::BadUsage;
+use crate::stored::{Line, NANOSECONDS, Per, Run, Sample};
+
+/// A node's packets, as a share of all.
+const PACKET_SHARE: &str = "packet_share";
+/// A cheaper node is too jittery to say how much the others may move.
+const LEAST_WITNESS: f64 = 0.01;
+
+#[derive(Serialize)]
+pub(super) struct Diff {
+    /// `slower`, `faster`, `unchanged`, or `unclear` if the noise is not known.
+    pub(super) verdict: &'static str,
+    /// The metric that nodes are ranked by.
+    pub(super) cost: String,
+    pub(super) runs: [usize; 2],
+    pub(super) noise_from: Basis,
+    pub(super) total: Node,
+    /// The largest change first.
+    pub(super) nodes: Vec<Node>,
+    pub(super) notes: Vec<String>,
+    pub(super) failures: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Node {
+    pub(super) node: Arc<str>,
+    /// Its part of the total cost.
+    #[serde(flatten)]
+    pub(super) cost: Change,
+    /// Of all the nodes' changes, whichever way they went.
+    pub(super) share_percent: Option<f64>,
+    /// The one of its metrics that best explains the change.
+    pub(super) moved: Option<Arc<str>>,
+    pub(super) metrics: IndexMap<Arc<str>, Change>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub(super) struct Change {
+    pub(super) a: f64,
+    pub(super) b: f64,
+    /// `None` if `a` is 0.
+    pub(super) change_percent: Option<f64>,
+    /// In the unit of `a` and `b`.
+    pub(super) noise: Option<f64>,
+    pub(super) exceeds_noise: Option<bool>,
+}
+
+/// The values of a node, or of the total, in each sample of a side.
+type Series = IndexMap<Arc<str>, Vec<f64>>;
+
+/// One side's values by node. The total has the key `None`, and a node's part of it the empty name.
+struct Table(IndexMap<Option<Arc<str>>, Series>);
+
+struct Comparison<'a> {
+    wholes: [Table; 2],
+    /// What the noise is estimated from.
+    samples: [Table; 2],
+    basis: Basis,
+    cost: &'a str,
+}
+
+pub(super) fn compare(sides: &[Vec<Run>; 2], by: Option<&str>, mut notes: Vec<String>) -> anyhow::Result<Diff> {
+    let runs = || sides.iter().flatten();
+    let per = sides[0][0].whole.per;
+    if let Some(other) =
+        runs().find(|run| run.whole.per != per || run.snapshot.stat.is_some() != sides[0][0].snapshot.stat.is_some())
+    {
+        let kind = |run: &Run| match run.snapshot.stat {
+            Some(_) => format!("a `stat` per {}", run.whole.per.name()),
+            None => "a session's nodes".to_owned(),
+        };
+        return Err(Problem::new(format!("{} cannot be compared with {}", kind(&sides[0][0]), kind(other))).into());
+    }
+    let event = cost_event(sides, by)?;
+    let (cost, unlike) = (per.metric(&event), caveats::unlike_metrics(sides, &mut notes));
+
+    let is_busy = runs().all(|run| run.whole.is_busy());
+    notes.extend((!is_busy).then(|| format!("{UNATTRIBUTED} is left out, as much of it follows empty polls")));
+    let mut names: IndexSet<Arc<str>> = runs().flat_map(|run| run.whole.lines.keys().cloned()).collect();
+    names.retain(|name| {
+        let lacks_cost =
+            runs().filter_map(|run| run.whole.lines.get(name)).any(|line| !line.events.contains_key(&event));
+        notes.extend(lacks_cost.then(|| format!("{name} is left out, as not every run has its {event}")));
+        !lacks_cost && (is_busy || &**name != UNATTRIBUTED)
+    });
+    let basis = match () {
+        () if sides.iter().any(|runs| runs.len() > 1) => Basis::Runs,
+        () if runs().any(|run| run.intervals.len() > 1) => Basis::Intervals,
+        () => Basis::OtherNodes,
+    };
+    let table = |runs: &Vec<Run>, by_interval: bool| {
+        let samples = runs.iter().flat_map(|run| match &run.intervals[..] {
+            [_, _, ..] if by_interval => &run.intervals,
+            _ => std::slice::from_ref(&run.whole),
+        });
+        Table::of(samples, &names, &event, per)
+    };
+    let [wholes, samples] =
+        [false, basis == Basis::Intervals].map(|by_interval| sides.each_ref().map(|runs| table(runs, by_interval)));
+    let comparison = Comparison { wholes, samples, basis, cost: &cost };
+
+    let node = |name: Option<&Arc<str>>| {
+        let mut metrics = comparison.changes(name, names.len() + 1);
+        metrics.retain(|name, _| !unlike.contains(name));
+        let cost = metrics.shift_remove("")?;
+        Some(Node { node: name.cloned().unwrap_or(TOTAL.into()), cost, share_percent: None, moved: None, metrics })
+    };
+    let mut total = node(None).ok_or_else(|| Problem::new("the two sides have no node to compare"))?;
+    let mut nodes: Vec<Node> = names.iter().filter_map(|name| node(Some(name))).collect();
+    if basis != Basis::Runs {
+        comparison.hold_against_the_others(&mut nodes, &mut total);
+    }
+    let all: f64 = nodes.iter().map(|node| node.cost.difference().abs()).sum();
+    for node in &mut nodes {
+        node.share_percent = Some(100.0 * node.cost.difference() / all).filter(|share| share.is_finite());
+        node.moved = node.what_moved(&cost, &sides[0][0]);
+    }
+    nodes.sort_by(|a, b| b.cost.difference().abs().total_cmp(&a.cost.difference().abs()));
+
+    let mut diff = Diff {
+        verdict: verdict(&total, &nodes),
+        cost,
+        runs: sides.each_ref().map(Vec::len),
+        noise_from: basis,
+        total,
+        nodes,
+        notes,
+        failures: Vec::new(),
+    };
+    caveats::add(sides, &mut diff);
+    Ok(diff)
+}
+
+fn cost_event(sides: &[Vec<Run>; 2], by: Option<&str>) -> anyhow::Result<Arc<str>> {
+    let mut shared = sides[0][0].whole.events();
+    for events in sides.iter().flatten().map(|run| run.whole.events()) {
+        shared.retain(|event| events.contains(event));
+    }
+    let Some(by) = by else {
+        let [a, b] = sides.each_ref().map(|runs| runs[0].whole.events().join(", "));
+        let none = || Problem::new(format!("the runs have no event in common: A has [{a}], and B [{b}]"));
+        return Ok(shared.into_iter().next().ok_or_else(|| none().fix("count both with the same bundle"))?);
+    };
+    let unknown =
+        || Problem::new(format!("not every run has `{by:.64}`")).fix(format!("use one of {}", shared.join(", ")));
+    Ok(shared.iter().find(|event| ***event == *by).cloned().ok_or_else(|| BadUsage(unknown()))?)
+}
+
+/// That of the changes which are no noise.
+fn verdict(total: &Node, nodes: &[Node]) -> &'static str {
+    let is_real = |node: &&Node| node.cost.exceeds_noise == Some(true);
+    let real: Vec<f64> = nodes.iter().filter(is_real).map(|node| node.cost.difference()).collect();
+    match if real.is_empty() {
+        Some(total).filter(is_real).map(|total| total.cost.difference())
+    } else {
+        Some(real.iter().sum())
+    } {
+        Some(0.0..) => "slower",
+        Some(_) => "faster",
+        None if total.cost.exceeds_noise.is_none() => "unclear",
+        None => "unchanged",
+    }
+}
+
+impl Table {
+    fn of<'a>(samples: impl Iterator<Item = &'a Sample>, names: &IndexSet<Arc<str>>, cost: &str, per: Per) -> Self {
+        let (mut table, absent) = (Self(IndexMap::new()), Line::default());
+        for sample in samples {
+            let count = sample.count();
+            let lines = || names.iter().filter_map(|name| sample.lines.get(name));
+            let sum = |key: &Arc<str>| {
+                Some((Arc::clone(key), lines().map(|line| line.events.get(key)).sum::<Option<f64>>()?))
+            };
+            let events = lines().take(1).flat_map(|line| line.events.keys()).filter_map(sum).collect();
+            let total = Line { count, events, ..Line::default() };
+            let nodes = names.iter().map(|name| (Some(Arc::clone(name)), sample.lines.get(name).unwrap_or(&absent)));
+            for (name, line) in nodes.chain([(None, &total)]) {
+                let part = ("".into(), line.events.get(cost).map_or(0.0, |cost| cost / count));
+                let share = (name.is_some() && line.count > 0.0 && per == Per::Packet)
+                    .then(|| (PACKET_SHARE.into(), line.count / count));
+                let series = table.0.entry(name).or_default();
+                for (metric, value) in line.values(per).into_iter().chain(share).chain([part]) {
+                    series.entry(metric).or_default().push(value);
+                }
+            }
+        }
+        table
+    }
+
+    fn values(&self, node: Option<&Arc<str>>, metric: &str) -> &[f64] {
+        self.0.get(&node.cloned()).and_then(|series| series.get(metric)).map_or(&[], Vec::as_slice)
+    }
+}
+
+impl Comparison<'_> {
+    /// Of each metric that both sides have for a node.
+    fn changes(&self, node: Option<&Arc<str>>, comparisons: usize) -> IndexMap<Arc<str>, Change> {
+        let change = |metric: &Arc<str>| {
+            let [a, b] = self.wholes.each_ref().map(|table| noise::mean(table.values(node, metric)));
+            let (a, b) = a.zip(b)?;
+            let spread = noise::of_means(self.samples.each_ref().map(|table| table.values(node, metric)), comparisons);
+            let noise = match self.basis == Basis::Runs || self.is_steady(metric) {
+                true => {
+                    spread.or(self.is_steady(metric).then_some(0.0)).map(|spread| spread.max(noise::LEAST * a.abs()))
+                }
+                false => spread.map(|spread| spread.max(noise::LEAST_OF_ONE_RUN * a.abs())),
+            };
+            Some((Arc::clone(metric), Change::new(a, b).with_noise(noise)))
+        };
+        self.wholes[0].0.get(&node.cloned()).into_iter().flat_map(Series::keys).filter_map(change).collect()
+    }
+
+    /// Whether one run says as much of a metric as many do.
+    fn is_steady(&self, metric: &str) -> bool {
+        let metric = if metric.is_empty() { self.cost } else { metric };
+        ["instructions_per_", "inst_retired_per_"].iter().any(|start| metric.starts_with(start))
+    }
+
+    /// One run does not show what differs between runs. A machine's moods move all nodes, and a regression few.
+    fn hold_against_the_others(&self, nodes: &mut [Node], total: &mut Node) {
+        let is_witness =
+            |node: &Node| node.cost.a.min(node.cost.b) >= LEAST_WITNESS * total.cost.a && !node.metrics.is_empty();
+        let mut moves: IndexMap<Arc<str>, Vec<(f64, usize)>> = IndexMap::new();
+        for (at, node) in nodes.iter().enumerate().filter(|(_, node)| is_witness(node)) {
+            for (metric, change) in node.metrics.iter().chain([(&"".into(), &node.cost)]) {
+                moves
+                    .entry(Arc::clone(metric))
+                    .or_default()
+                    .extend(change.change_percent.map(|by| (by.abs() / 100.0, at)));
+            }
+        }
+        moves.values_mut().for_each(|moves| moves.sort_by(|a, b| b.0.total_cmp(&a.0)));
+        for (at, node) in nodes.iter_mut().enumerate() {
+            let whole = Arc::from("");
+            let changes = node.metrics.iter_mut().chain([(&whole, &mut node.cost)]);
+            for (metric, change) in changes.filter(|(metric, _)| !self.is_steady(metric)) {
+                let farthest = moves.get(metric).and_then(|moves| moves.iter().find(|(_, other)| *other != at));
+                let noise =
+                    farthest.map(|(by, _)| (noise::STANDS_OUT * by).max(noise::LEAST_OF_ONE_RUN) * change.a.abs());
+                *change = change.with_noise(change.noise.into_iter().chain(noise).reduce(f64::max));
+            }
+        }
+        // Nothing can speak for the total, unless it has hardly moved.
+        let (whole, has_witnesses) = (Arc::from(""), nodes.len() > 1);
+        for (metric, change) in total.metrics.iter_mut().chain([(&whole, &mut total.cost)]) {
+            let least = change.with_noise(change.noise.or(Some(noise::LEAST_OF_ONE_RUN * change.a.abs())));
+            match least.exceeds_noise {
+                _ if self.is_steady(metric) => {}
+                Some(true) if has_witnesses || change.noise.is_none() => *change = change.with_noise(None),
+                _ => *change = least,
+            }
+        }
+    }
+}
+
+impl Node {
+    /// The metric that has moved farthest beyond its noise, or else the cost itself.
+    fn what_moved(&self, cost: &str, run: &Run) -> Option<Arc<str>> {
+        let clocks = [NANOSECONDS, "ticks", "cycles", "cpu-cycles", "cpu_cycles", "task-clock"]
+            .map(|event| run.whole.per.metric(event));
+        let is_share = |name: &str| {
+            let keys = run.snapshot.rows.first().map_or(&[][..], |row| row.metrics().keys());
+            keys.iter().any(|key| *key.name == *name && key.unit.as_deref() == Some("%"))
+        };
+        let distance = |(name, change): (&Arc<str>, &Change)| {
+            // A share moves by points. An event that one packet in a thousand has explains nothing, however it grows.
+            let scale = if is_share(name) { 100.0 } else { change.a.abs().max(change.b.abs()).max(0.1) };
+            let distance = change.difference().abs() / scale;
+            let is_candidate = change.exceeds_noise != Some(false)
+                && distance >= noise::LEAST
+                && !clocks.iter().any(|clock| **clock == **name);
+            is_candidate.then(|| (distance, Arc::clone(name)))
+        };
+        let farthest =
+            self.metrics.iter().filter_map(distance).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name);
+        let own = self.metrics.get_key_value(cost).filter(|_| self.cost.exceeds_noise == Some(true));
+        farthest.or_else(|| own.map(|(name, _)| Arc::clone(name)))
+    }
+}
+
+impl Change {
+    fn new(a: f64, b: f64) -> Self {
+        let change_percent =
+            if a == b { Some(0.0) } else { Some(100.0 * (b - a) / a.abs()).filter(|by| by.is_finite()) };
+        Self { a, b, change_percent, noise: None, exceeds_noise: None }
+    }
+
+    fn with_noise(self, noise: Option<f64>) -> Self {
+        Self { noise, exceeds_noise: noise.map(|noise| self.difference().abs() > noise), ..self }
+    }
+
+    pub(super) fn difference(&self) -> f64 {
+        self.b - self.a
+    }
+}

@@ -1,0 +1,141 @@
+//! Ten times the input costs about ten times as much, and input past a limit is refused for next to nothing. The cost
+//! is in instructions, as valgrind counts them.
+
+mod support;
+
+use std::fs;
+use std::process::Command;
+
+use pmuscope_lab::needs::{program, say};
+use support::*;
+
+/// The command's exit status, its instructions, and what it wrote to standard error.
+fn cost(host: &Host, args: &str) -> (Option<i32>, f64, String) {
+    let (ours, mut valgrind) = (host.command(args), Command::new("valgrind"));
+    valgrind.args(["--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=/dev/null"]).arg(ours.get_program());
+    let outcome = Outcome::of(valgrind.args(ours.get_args()).envs(host.variables()).current_dir(host.path("")));
+    let count =
+        outcome.stderr.split("refs:").nth(1).and_then(|rest| rest.split_whitespace().next()).expect(&outcome.stderr);
+    (outcome.status, count.replace(',', "").parse().unwrap(), outcome.stderr)
+}
+
+/// `prepare` makes an input of a size, and returns the command line for it.
+fn assert_linear(what: &str, size: usize, prepare: impl Fn(&Host, usize) -> String) {
+    let Some(_) = program("valgrind") else { return };
+    let [base, one, ten] = [0, size, 10 * size].map(|more| {
+        let host = Host::new();
+        let (status, instructions, stderr) = cost(&host, &prepare(&host, 2 + more));
+        assert_eq!(status, Some(0), "{stderr}");
+        instructions
+    });
+    let factor = (ten - base) / (one - base);
+    say(&format!("{what}: {} cost {factor:.1} times as much as {size}", 10 * size));
+    assert!((5.0..15.0).contains(&factor), "{what}: {base}, {one}, {ten}");
+}
+
+fn write(host: &Host, file: &str, count: usize, part: impl Fn(usize) -> String) {
+    fs::write(host.path(file), String::from_iter((0..count).map(part))).unwrap();
+}
+
+/// A snapshot after so many seconds, with this many nodes on each of these threads.
+fn snapshot(seconds: usize, threads: usize, nodes: usize) -> String {
+    let row = |at: usize| {
+        let (count, ticks) = (100 * seconds, (5000 + at) * seconds);
+        format!(
+            r#"{{"level":"node","thread":"w","tid":1,"probe":{},"node":"n{}","calls":{count},"packets":{count},"metrics":{{}},
+            "groups":[{{"calls":{count},"packets":{count},"raw":{{"t":{ticks}}},"cost_per_call":{{"t":0}}}}],
+            "events":{{"t":{{"status":"exact","value":{ticks}}}}},"idle":{{"calls":0,"groups":[],"events":{{}}}}}}"#,
+            at / nodes,
+            at % nodes
+        )
+    };
+    let rows = Vec::from_iter((0..threads * nodes).map(row)).join(",");
+    format!(
+        r#"{{"schema":1,"app":"synthetic","pid":1,"labels":{{}},"host":{{}},"epoch":1,"seconds":{seconds},"counting":true,
+        "formulas":{{}},"threads":[],"notes":[],"rows":[{rows}]}}"#
+    )
+}
+
+#[test]
+fn stored_runs_scale() {
+    let in_file = |args: &'static str, text: fn(usize) -> String| {
+        move |host: &Host, size| fs::write(host.path("a"), text(size)).map(|()| args.to_owned()).unwrap()
+    };
+    for args in ["diff a a", "report a"] {
+        assert_linear(&format!("{args}, nodes"), 100, in_file(args, |nodes| snapshot(1, 1, nodes)));
+        assert_linear(
+            &format!("{args}, intervals"),
+            50,
+            in_file(args, |lines| (1..=lines).map(|at| snapshot(at, 1, 2)).collect()),
+        );
+    }
+    assert_linear("diff, threads", 50, in_file("diff a a", |threads| snapshot(1, threads, 2)));
+    assert_linear("diff, runs", 50, in_file("diff a a", |runs| snapshot(1, 1, 2).repeat(runs)));
+}
+
+#[test]
+fn pasted_text_scales() {
+    assert_linear("ethtool's lines", 100, |host, queues| {
+        for (file, count) in [("a", 1), ("b", 2)] {
+            write(host, file, queues, |queue| format!("rx_queue_{queue}_packets: {count}\n"));
+        }
+        "pcie --ethtool a b --seconds 1 --driver ice".to_owned()
+    });
+    assert_linear("lspci's devices", 25, |host, devices| {
+        let link = "LnkSta: Speed 8GT/s, Width x8";
+        write(host, "a", devices, |at| {
+            format!(
+                "{at:04x}:00:01.0 PCI bridge\nBus: secondary=01\n{link}\n{at:04x}:01:00.0 Ethernet controller\n{link}\n"
+            )
+        });
+        "pcie --lspci a".to_owned()
+    });
+}
+
+#[test]
+fn bundles_tables_and_traces_scale() {
+    assert_linear("a bundle's metrics", 100, |host, metrics| {
+        let head = |at| if at == 0 { "summary = ''\nevents.t = 'ticks'\n" } else { "" };
+        write(host, "a.toml", metrics, |at| format!("{}metrics.m{at}.formula = 't / {at}.5'\n", head(at)));
+        "stat -b a.toml -- true".to_owned()
+    });
+    assert_linear("--events-dir's events", 200, |host, events| {
+        let event = |at| format!(r#"{{"EventName": "e{at}", "EventCode": "0x1"}}"#);
+        fs::create_dir(host.path("events")).unwrap();
+        write(host, "events/a.json", 1, |_| format!("[{}]", Vec::from_iter((0..events).map(event)).join(",")));
+        "explain ticks --events-dir events".to_owned()
+    });
+    assert_linear("a trace's bursts", 200, |host, bursts| {
+        host.run(&format!("demo --packets {} --trace node --trace-dir traces --trace-bufsz 4M", 32 * bursts)).success();
+        "trace perfetto traces".to_owned()
+    });
+}
+
+#[test]
+fn input_past_a_limit_is_refused_without_being_worked_through() {
+    let (host, Some(_)) = (Host::new(), program("valgrind")) else { return };
+    ["events", "trace"].iter().for_each(|dir| fs::create_dir(host.path(dir)).unwrap());
+    for file in ["huge.toml", "events/huge.json", "trace/metadata"] {
+        fs::File::create(host.path(file)).and_then(|file| file.set_len(2 << 30)).unwrap();
+    }
+    write(&host, "deep.toml", 1, |_| format!("summary = ''\nmetrics.m.formula = '{}'", "(".repeat(60_000)));
+    let (_, start_up, _) = cost(&host, "explain ticks");
+    for (args, limit) in [
+        ("diff huge.toml huge.toml", "1024 MiB"),
+        ("pcie --lspci huge.toml", "16 MiB"),
+        ("pcie model --gen 3 --lanes 8 --size 64 --profile huge.toml", "64 KiB"),
+        ("stat -b huge.toml", "64 KiB"),
+        ("stat -b deep.toml", "1024"),
+        ("explain ticks --events-dir events", "64 MiB"),
+        ("trace report trace", "256 MiB"),
+        (&format!("stat -e {}", Vec::from_iter((0..1000).map(|at| format!("r{at}"))).join(",")), "48"),
+        (&format!("demo --name {}", "n".repeat(100_000)), "64"),
+    ] {
+        let (status, instructions, stderr) = cost(&host, args);
+        assert!(
+            matches!(status, Some(1 | 2)) && instructions < start_up + 3e7,
+            "{args:.60}: {instructions}: {stderr:.999}"
+        );
+        assert_mentions(stderr.lines().find(|line| line.starts_with("error")).unwrap(), &[limit]);
+    }
+}

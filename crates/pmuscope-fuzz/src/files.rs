@@ -1,0 +1,76 @@
+//! What pmuscope itself has written, and something else may have damaged.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pmuscope_record::{Snapshot, TraceReader, read_segment};
+
+use crate::{accepted, assert_printable, sample, scratch};
+
+/// Between a trace's metadata and its stream.
+const SEPARATOR: &[u8] = b"<stream>";
+
+/// A segment is large and mostly zeros, so the input is edits to one: a word that is in use, and its new value.
+pub(crate) fn segment(bytes: &[u8]) -> bool {
+    thread_local!(static WORDS: (Vec<AtomicU64>, Vec<usize>) = {
+        let bytes = sample("pmuscope-record/tests/samples/segment-3.bin");
+        let words: Vec<u64> = bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
+        let is_in_use = |at: &usize| words[at.saturating_sub(1)..=*at].iter().any(|word| *word != 0);
+        (words.iter().copied().map(AtomicU64::new).collect(), (0..words.len()).filter(is_in_use).collect())
+    });
+    WORDS.with(|(words, in_use)| {
+        let edit = |[low, high, value @ ..]: &[u8; 10]| {
+            let word = &words[in_use[usize::from(u16::from_le_bytes([*low, *high])) % in_use.len()]];
+            (word, word.fetch_xor(u64::from_le_bytes(*value), Relaxed))
+        };
+        let before: Vec<(&AtomicU64, u64)> = bytes.as_chunks().0.iter().map(edit).collect();
+        let snapshot = accepted(read_segment(words));
+        before.into_iter().rev().for_each(|(word, value)| word.store(value, Relaxed));
+        snapshot.inspect(use_snapshot).is_some()
+    })
+}
+
+pub(crate) fn segment_seeds() -> Vec<Vec<u8>> {
+    vec![(0..20).flat_map(|word| [word * 11, word % 2, 0, 0, 0, 0, 0, 0, 0, 0]).collect()]
+}
+
+pub(crate) fn snapshot(bytes: &[u8]) -> bool {
+    accepted(Snapshot::from_json(&String::from_utf8_lossy(bytes))).inspect(use_snapshot).is_some()
+}
+
+pub(crate) fn snapshot_seeds() -> Vec<Vec<u8>> {
+    let compact = |kind| {
+        let text = sample(&format!("pmuscope-record/tests/samples/snapshot-1{kind}.json"));
+        serde_json::from_slice::<serde_json::Value>(&text).expect("JSON").to_string().into()
+    };
+    ["", "-threads", "-stat"].map(compact).to_vec()
+}
+
+fn use_snapshot(snapshot: &Snapshot) {
+    assert_printable(snapshot);
+    assert_printable(snapshot.since(snapshot));
+    assert_printable(snapshot.to_json());
+    assert!(snapshot.summed_nodes().len() <= snapshot.rows.len());
+}
+
+pub(crate) fn trace(bytes: &[u8]) -> bool {
+    let at = bytes.windows(SEPARATOR.len()).position(|window| window == SEPARATOR).unwrap_or(bytes.len());
+    let (metadata, stream) = (
+        scratch("metadata", &bytes[..at]),
+        scratch("channel0_0", bytes.get(at + SEPARATOR.len()..).unwrap_or_default()),
+    );
+    let Some(traces) = accepted(TraceReader::all(metadata.parent().expect("a directory"))) else { return false };
+    let Some(mut reader) = accepted(traces[0].stream(&stream)) else { return false };
+    // An entry takes at least a byte.
+    let end =
+        (0..=bytes.len()).find_map(|_| reader.next_entry().map(|entry| entry.is_none().then_some(())).transpose());
+    end.expect("the stream to end").is_ok()
+}
+
+pub(crate) fn trace_seeds() -> Vec<Vec<u8>> {
+    vec![
+        ["metadata", "channel0_0"]
+            .map(|file| sample(&format!("pmuscope-cli/tests/samples/trace-1/{file}")))
+            .join(SEPARATOR),
+    ]
+}

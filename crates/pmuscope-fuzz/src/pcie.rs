@@ -1,0 +1,81 @@
+//! What people paste for `pcie`, and a capture's readings. Each goes on to a verdict.
+
+use pmuscope_pcie::{
+    Case, Counters, Device, Given, Reading, Readings, Report, judge, lspci as listing, without_identity,
+};
+use pmuscope_record::json;
+
+use crate::{accepted, sample};
+
+fn use_case(device: &Device, reading: &Reading, given: Given) {
+    let report = judge(&Case { host: None, device, reading, neighbours: &[(device, reading)], given, profile: None })
+        .expect("a verdict");
+    assert_eq!(Report::from_json(&json(&report)).expect("its own JSON").verdict, report.verdict);
+}
+
+fn use_reading(reading: &Reading) {
+    use_case(&Device::default(), reading, Given { generation: Some(3), lanes: Some(8), ..Given::default() });
+}
+
+/// The two readings have a `~` between them.
+pub(crate) fn ethtool(bytes: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(bytes);
+    let parse = |text| accepted(Counters::parse(text));
+    let Some((before, after)) = text.split_once('~').and_then(|(before, after)| parse(before).zip(parse(after))) else {
+        return false;
+    };
+    let counters = Counters { source: String::new(), driver: None, seconds: 1.0, before, after };
+    use_reading(&Reading { counters: Some(counters), ..Reading::default() });
+    true
+}
+
+pub(crate) fn ethtool_seeds() -> Vec<Vec<u8>> {
+    let texts = [
+        "> rx_packets_phy: N0000\n> rx_bytes_phy: N000000\n> rx_out_of_buffer: N\n> rx0_xdp_drop: N,000\n> outbound_pci_stalled_wr: 40\n",
+        "$ ethtool -S a\n port.rx_dropped: N0000\n rx_packets: N000\n rx_bytes: N00000\n rx_dropped: N\n tx_packets: N\n",
+        r#"{"/ethdev/xstats": {"rx_good_packets": N000, "rx_good_bytes": N00000, "rx_missed_errors": N}}"#,
+    ];
+    texts.map(|text| ["100", "900"].map(|count| text.replace('N', count)).join("~").into()).to_vec()
+}
+
+pub(crate) fn lspci(bytes: &[u8]) -> bool {
+    assert_eq!(without_identity(bytes).len(), bytes.len());
+    let devices = accepted(listing::parse(&String::from_utf8_lossy(bytes)));
+    devices.iter().flatten().for_each(|device| use_case(device, &Reading::default(), Given::default()));
+    devices.is_some()
+}
+
+pub(crate) fn lspci_seeds() -> Vec<Vec<u8>> {
+    let text = "00:02.0 PCI bridge: synthetic\n\tBus: primary=00, secondary=03, subordinate=03\n\
+        \tLnkCap: Speed 8GT/s, Width x8\n\tLnkSta: Speed 8GT/s, Width x8\n\
+        0000:03:00.0 Ethernet controller [0200]: synthetic [15b3:1019]\n\tNUMA node: 1\n\tMaxPayload 256 bytes, MaxReadReq 512 bytes\n\
+        \tLnkCap: Speed 16GT/s, Width x16\n\tLnkSta: Speed 8GT/s, Width x8\n\tUESta: DLP+\n\tCESta: RxErr-\n\tKernel driver in use: mlx5_core";
+    let mut config = [0_u8; 0x120];
+    for (at, byte) in [
+        (0x06, 0x10),
+        (0x0b, 2),
+        (0x34, 0x40),
+        (0x40, 0x10),
+        (0x48, 0x20),
+        (0x4c, 0x83),
+        (0x52, 0x83),
+        (0x100, 1),
+        (0x110, 1),
+    ] {
+        config[at] = byte;
+    }
+    let line = |(row, bytes): (usize, &[u8])| {
+        bytes.iter().fold(format!("\n{:02x}:", 16 * row), |line, byte| format!("{line} {byte:02x}"))
+    };
+    vec![text.into(), format!("01:00.0 synthetic{}", String::from_iter(config.chunks(16).enumerate().map(line))).into()]
+}
+
+pub(crate) fn readings(bytes: &[u8]) -> bool {
+    let readings = accepted(Readings::from_json(&String::from_utf8_lossy(bytes)));
+    readings.iter().flat_map(|readings| readings.nics.values()).for_each(use_reading);
+    readings.is_some()
+}
+
+pub(crate) fn reading_seeds() -> Vec<Vec<u8>> {
+    vec![sample("pmuscope-cli/tests/samples/readings-1.json")]
+}

@@ -1,0 +1,67 @@
+//! Packing an installation as a Debian package.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::dist::pkg_config_file;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const DESCRIPTION: &str = "where a packet-processing loop spends its cycles
+ Hardware counters per stage and per packet for DPDK, VPP and XDP, without
+ interrupting the core, and a verdict on whether PCIe is the limit. It has
+ the pmuscope command, the C library with its headers, and the DPDK plug-in.";
+
+/// Packs our files in `prefix`, which may have others' too, for /usr. `None` where there is no dpkg-deb.
+pub(crate) fn pack(shell: &Shell, prefix: &Path, dir: &Path) -> Result<Option<PathBuf>> {
+    let Ok(architecture) = cmd!(shell, "dpkg --print-architecture").quiet().ignore_stderr().read() else {
+        return Ok(None);
+    };
+    let scratch = shell.create_temp_dir()?;
+    let (root, usr) = (scratch.path(), shell.create_dir(scratch.path().join("usr"))?);
+    {
+        let _in_prefix = shell.push_dir(prefix);
+        let places = [
+            "bin",
+            "lib",
+            "include",
+            "share/man/man1",
+            "share/bash-completion/completions",
+            "share/zsh/vendor-completions",
+            "share/fish/vendor_completions.d",
+        ];
+        let ours = cmd!(shell, "find {places...} -mindepth 1 -maxdepth 1 -name *pmuscope*").quiet().read()?;
+        cmd!(shell, "cp -a --parents -t {usr}").args(ours.lines()).quiet().run()?;
+    }
+    shell.write_file(usr.join("lib/pkgconfig/pmuscope.pc"), pkg_config_file(shell, Path::new("/usr"))?)?;
+    let docs = shell.create_dir(usr.join("share/doc/pmuscope"))?;
+    cmd!(shell, "cp -r README.md docs deploy {docs}").quiet().run()?;
+    let licences =
+        format!("{}\nOr, at your option, /usr/share/common-licenses/Apache-2.0.\n", shell.read_file("LICENSE-MIT")?);
+    shell.write_file(docs.join("copyright"), licences)?;
+    cmd!(shell, "gzip -9nr {usr}/share/man").quiet().run()?;
+
+    let is_shared = |file: &PathBuf| {
+        !file.is_symlink() && file.file_name().is_some_and(|name| name.to_string_lossy().contains(".so"))
+    };
+    let programs: Vec<PathBuf> =
+        shell.read_dir(usr.join("lib"))?.into_iter().filter(is_shared).chain([usr.join("bin/pmuscope")]).collect();
+    cmd!(shell, "strip --strip-unneeded").args(&programs).quiet().run()?;
+    let needs = cmd!(shell, "readelf --version-info").args(&programs).quiet().read()?;
+    let minor = |word: &str| word.strip_prefix("GLIBC_2.")?.split('.').next()?.parse::<u32>().ok();
+    let glibc = needs.split_whitespace().filter_map(minor).max().context("the programs name no version of glibc")?;
+    let size = cmd!(shell, "du -sk --apparent-size {usr}").quiet().read()?;
+    let size = size.split('\t').next().unwrap_or_default();
+    let control = format!(
+        "Package: pmuscope\nVersion: {VERSION}\nArchitecture: {architecture}\nMaintainer: The pmuscope project\n\
+         Installed-Size: {size}\nDepends: libc6 (>= 2.{glibc}), libgcc-s1\nSection: devel\nPriority: optional\n\
+         Description: {DESCRIPTION}\n"
+    );
+    shell.write_file(root.join("DEBIAN/control"), control)?;
+    shell.write_file(root.join("DEBIAN/triggers"), "activate-noawait ldconfig\n")?;
+    cmd!(shell, "chmod -R u=rwX,go=rX {root}").quiet().run()?;
+    let package = shell.create_dir(dir)?.join(format!("pmuscope_{VERSION}_{architecture}.deb"));
+    cmd!(shell, "dpkg-deb --root-owner-group -Zgzip -z3 --build {root} {package}").quiet().ignore_stdout().run()?;
+    Ok(Some(package))
+}

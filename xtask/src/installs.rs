@@ -1,0 +1,69 @@
+//! Installing in each of cargo's ways, as a user would. The tests cover the .deb, but these take several builds.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Shell, cmd};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const PUBLISHED: [&str; 7] = [
+    "pmuscope-events",
+    "pmuscope-counter",
+    "pmuscope-record",
+    "pmuscope-stat",
+    "pmuscope-pcie",
+    "pmuscope",
+    "pmuscope-cli",
+];
+
+pub(crate) fn run(shell: &Shell) -> Result<()> {
+    let (checkout, scratch) = (shell.current_dir(), shell.create_temp_dir()?);
+    let (url, manual) = (format!("file://{}", checkout.display()), shell.read_file("docs/rust.md")?);
+    shell.set_var("CARGO_TARGET_DIR", checkout.join("target/installs"));
+    cmd!(shell, "cargo package --locked --no-verify").args(PUBLISHED.map(|name| format!("--package={name}"))).run()?;
+    let _outside = shell.push_dir(scratch.path());
+    shell.set_var("PMUSCOPE_DIR", shell.create_dir("segments")?);
+
+    cmd!(shell, "cargo install --locked --root from-git --git {url} pmuscope-cli").run()?;
+    use_command(shell, &scratch.path().join("from-git"))?;
+
+    // Each archive stands in for the registry's copy of its crate.
+    let mut patches = Vec::new();
+    for name in PUBLISHED {
+        cmd!(shell, "tar -xf {checkout}/target/installs/package/{name}-{VERSION}.crate").quiet().run()?;
+        let dir = scratch.path().join(format!("{name}-{VERSION}"));
+        patches.extend(
+            (name != "pmuscope-cli").then(|| format!("--config=patch.crates-io.{name}.path='{}'", dir.display())),
+        );
+    }
+    cmd!(shell, "cargo install {patches...} --root from-crates --path pmuscope-cli-{VERSION}").run()?;
+    use_command(shell, &scratch.path().join("from-crates"))?;
+
+    let example = manual
+        .split("```rust\n")
+        .nth(1)
+        .and_then(|rest| rest.split("```").next())
+        .context("the manual has no example")?;
+    cmd!(shell, "cargo new --quiet --vcs none forwarder").run()?;
+    let _in_project = shell.push_dir("forwarder");
+    shell.write_file("src/main.rs", example)?;
+    cmd!(shell, "cargo add --git {url} pmuscope").run()?;
+    let table = cmd!(shell, "cargo run --release").read()?;
+    ensure!(
+        table.lines().any(|line| line.starts_with("route") && line.contains(" 32000 ")),
+        "the example printed:\n{table}"
+    );
+    println!("the command works from git and from its crates, and the library as a git dependency");
+    Ok(())
+}
+
+fn use_command(shell: &Shell, root: &Path) -> Result<()> {
+    let pmuscope = root.join("bin/pmuscope");
+    let table = cmd!(shell, "{pmuscope} demo --packets 3200 --output run.json").read()?;
+    ensure!(table.starts_with("forwarded 3200 of 3200 packets"), "the demo printed:\n{table}");
+    // These need the data files that are built in.
+    for args in ["explain topdown", "pcie model --gen 3 --lanes 16 --size 60 --profile mlx5", "report run.json"] {
+        shell.cmd(&pmuscope).args(args.split(' ')).ignore_stdout().run()?;
+    }
+    Ok(())
+}
