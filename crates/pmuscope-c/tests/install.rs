@@ -78,7 +78,8 @@ fn a_program_links_the_static_library_through_pkg_config() {
 fn the_manuals_examples_compile_and_the_first_one_counts() {
     let Some(host) = Host::new() else { return };
     let blocks = include_str!("../../../docs/c.md").split("```c").skip(1);
-    let blocks: Vec<&str> = blocks.map(|block| block.split("```").next().unwrap().trim_start_matches(" loop.c")).collect();
+    let blocks: Vec<&str> =
+        blocks.map(|block| block.split("```").next().unwrap().trim_start_matches(" loop.c")).collect();
     std::fs::write(host.path("loop.c"), blocks.concat()).unwrap();
     let flags = pkg_config(&host, "--cflags --libs pmuscope");
     succeed(host.command("gcc").args(["-Wall", "-Wextra", "-Werror", "loop.c", "-o", "loop"]).args(flags));

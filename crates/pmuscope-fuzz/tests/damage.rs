@@ -6,6 +6,9 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, TestRunner};
 
+/// Where, how many bytes go, and which come.
+type Edit = (Index, usize, Vec<u8>);
+
 #[test]
 fn every_parser_takes_its_seeds_and_survives_their_damage() {
     for target in &TARGETS {
@@ -17,7 +20,7 @@ fn every_parser_takes_its_seeds_and_survives_their_damage() {
         ];
         let edits = prop::collection::vec((any::<Index>(), 0..3_usize, insertion), 1..4);
         let refusals = std::cell::Cell::new(0);
-        let run = |(mut bytes, edits): (Vec<u8>, Vec<(Index, usize, Vec<u8>)>)| {
+        let run = |(mut bytes, edits): (Vec<u8>, Vec<Edit>)| {
             for (at, removed, inserted) in edits {
                 let at = at.index(bytes.len() + 1);
                 bytes.splice(at..(at + removed).min(bytes.len()), inserted);

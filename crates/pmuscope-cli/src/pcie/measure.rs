@@ -25,6 +25,12 @@ struct Nic<'a> {
     app: Option<App>,
 }
 
+/// What is read of a NIC at each end of the time.
+struct Look {
+    counters: Result<Sample, Problem>,
+    session: Option<Result<Snapshot, Problem>>,
+}
+
 /// One reading of a NIC's counters.
 struct Sample {
     source: String,
@@ -46,15 +52,16 @@ pub(crate) fn measure(host: &Host, devices: &[Device], time: Duration, helpers: 
         let app = app.map(find).transpose()?.or_else(|| session_of(port?.pid()?));
         nics.push(Nic { device, port, app });
     }
-    let read = || Vec::from_iter(nics.iter().map(|nic| (nic.sample(host), nic.app.as_ref().map(App::snapshot))));
+    let look = |nic: &Nic<'_>| Look { counters: nic.sample(host), session: nic.app.as_ref().map(App::snapshot) };
+    let read = || Vec::from_iter(nics.iter().map(look));
     let (before, times_before, start) = (read(), CpuTimes::read(host), Instant::now());
     let uncore = Uncore::count(host, devices, time);
     let (times_after, seconds, after) = (CpuTimes::read(host), start.elapsed().as_secs_f64(), read());
 
-    let reading = |(((nic, before), after), uncore): (((&Nic<'_>, (_, Option<_>)), (_, Option<_>)), Uncore)| {
+    let reading = |(nic, ((before, after), uncore)): (&Nic<'_>, ((Look, Look), Uncore))| {
         let Nic { device, port, .. } = *nic;
-        let counters = counters(host, before.0, after.0);
-        let idle = match before.1.zip(after.1) {
+        let counters = counters(host, before.counters, after.counters);
+        let idle = match before.session.zip(after.session) {
             Some(snapshots) => idle_in_session(snapshots, nic),
             None if port.is_some() => Err(Problem::new("a busy-polling core never looks idle to the kernel")
                 .fix("start the application with `pmuscope run`, or give --app or --cpu-idle")),
@@ -74,7 +81,7 @@ pub(crate) fn measure(host: &Host, devices: &[Device], time: Duration, helpers: 
         };
         Some((address, reading))
     };
-    Ok(Readings::new(nics.iter().zip(before).zip(after).zip(uncore).filter_map(reading).collect()))
+    Ok(Readings::new(nics.iter().zip(before.into_iter().zip(after).zip(uncore)).filter_map(reading).collect()))
 }
 
 impl Nic<'_> {

@@ -16,6 +16,8 @@ use crate::stored::{Line, Run, Sample};
 const MAX_BARS: usize = 40;
 const MAX_CHARTS: usize = 24;
 
+type ByNode = IndexMap<Arc<str>, f64>;
+
 /// The longest bar for each event, so that the files of one page can be compared by eye.
 pub(super) struct Scale(HashMap<Arc<str>, f64>);
 
@@ -67,7 +69,7 @@ pub(super) fn section(file: &str, run: &Run, scale: &Scale) -> Markup {
 }
 
 /// The event that measures cost, and each node's part of the whole's cost per packet.
-fn costs(whole: &Sample) -> Option<(Arc<str>, IndexMap<Arc<str>, f64>)> {
+fn costs(whole: &Sample) -> Option<(Arc<str>, ByNode)> {
     let (event, count) = (whole.events().into_iter().next().filter(|_| !whole.is_empty())?, whole.count());
     let lines = whole.lines.iter().filter(|(name, _)| whole.is_busy() || &***name != pmuscope_record::UNATTRIBUTED);
     let costs = lines.filter_map(|(name, line)| Some((Arc::clone(name), line.events.get(&event)? / count))).collect();
@@ -78,13 +80,7 @@ fn marked(line: &Line, value: f64) -> String {
     format!("{}{}", if line.is_estimate { "~" } else { "" }, decimal(value))
 }
 
-fn bars(
-    whole: &Sample,
-    event: &Arc<str>,
-    costs: &IndexMap<Arc<str>, f64>,
-    nodes: &[&Arc<str>],
-    scale: &Scale,
-) -> Markup {
+fn bars(whole: &Sample, event: &Arc<str>, costs: &ByNode, nodes: &[&Arc<str>], scale: &Scale) -> Markup {
     let (total, shown): (f64, IndexSet<&Arc<str>>) =
         (costs.values().sum(), nodes.iter().copied().take(MAX_BARS).collect());
     html! {

@@ -10,7 +10,8 @@ use pmuscope_record::{RowId, Totals};
 
 use super::budget::Budget;
 use super::nest::NestExcess;
-use super::{Assignment, Histogram, Ids, Laps, PerEvent, Worker};
+use super::wrap::Histogram;
+use super::{Assignment, Ids, Laps, PerEvent, Worker};
 
 const MAX_BATCHES: usize = 15;
 
@@ -129,12 +130,12 @@ pub(super) fn run(laps: &mut Laps, effort: Effort) {
     let usual = (has_group || has_clock).then(|| plain(laps, effort.usual, Way::Usual, Round::Flat)).flatten();
     if let Some(usual) = &usual {
         let nested = plain(laps, effort.rare, Way::Usual, Round::Nested);
-        laps.worker().nest_excess = nested.map(|nested| nest_excess(&nested, usual)).unwrap_or_default();
+        laps.worker().tuning.nest_excess = nested.map(|nested| nest_excess(&nested, usual)).unwrap_or_default();
     }
-    if laps.worker().budget.is_some() {
+    if laps.worker().tuning.budget.is_some() {
         time_for_budget(laps, effort.rare);
     }
-    if laps.worker().has_fast_lap {
+    if laps.worker().tuning.has_fast_lap {
         // Forcing a detour has a cost of its own, so the laps that it is compared with go through the same motions.
         let [direct, detour] = [false, true].map(|invalid| {
             let invalid = std::hint::black_box(invalid);
@@ -146,7 +147,7 @@ pub(super) fn run(laps: &mut Laps, effort: Effort) {
         let worker = laps.worker();
         // The next lap is free to choose again.
         worker.leave_view();
-        (worker.detour_excess, worker.general_excess) =
+        (worker.tuning.detour_excess, worker.tuning.general_excess) =
             (excess(detour, direct.as_ref()), excess(general, usual.as_ref()));
     }
 
@@ -160,7 +161,7 @@ pub(super) fn run(laps: &mut Laps, effort: Effort) {
 
     let worker = laps.worker();
     if let Some(turn) = worker.assignment().and_then(Assignment::turn).filter(|_| usual.is_some()) {
-        turn.is_fast.get_or_init(|| worker.has_fast_lap);
+        turn.is_fast.get_or_init(|| worker.tuning.has_fast_lap);
     }
     for (is_off_pmu, cost) in [(false, usual), (true, off_pmu)] {
         if let Some(cost) = cost.filter(|_| worker.totals(is_off_pmu, RowId::LAP_COST).calls == 0) {
@@ -177,8 +178,10 @@ pub(super) fn run(laps: &mut Laps, effort: Effort) {
             ..histogram
         }
     };
-    (worker.histogram, worker.off_pmu_histogram) =
-        (worker.histogram.map(|h| with_costs(h, false)), worker.off_pmu_histogram.map(|h| with_costs(h, true)));
+    (worker.tuning.histogram, worker.tuning.off_pmu_histogram) = (
+        worker.tuning.histogram.map(|h| with_costs(h, false)),
+        worker.tuning.off_pmu_histogram.map(|h| with_costs(h, true)),
+    );
     // SAFETY: see `lap_unsampled`.
     unsafe { worker.unsampled.add(RowId::LAP_COST, 1, 0, 0, |_| 0) };
     worker.rewind(None);
@@ -234,7 +237,7 @@ fn nest_excess(nested: &Cost, flat: &Cost) -> NestExcess {
 #[inline(never)]
 fn measure(laps: &mut Laps, batches: Batches, way: Way, round: Round, run: impl Fn(&mut Laps, u64)) -> Option<Cost> {
     let worker = laps.worker();
-    let (off_pmu, fast) = (way == Way::OffPmu, way == Way::Usual && worker.has_fast_lap);
+    let (off_pmu, fast) = (way == Way::OffPmu, way == Way::Usual && worker.tuning.has_fast_lap);
     worker.rewind(Some(RowId::BEGIN_TRIAL));
     let (rows, start) = (round.rows(), worker.node(RowId::BURST_START));
     let totals = |laps: &mut Laps| rows.map(|(row, _)| laps.worker().totals(off_pmu, row));
@@ -286,7 +289,7 @@ fn time_for_budget(laps: &mut Laps, batches: Batches) {
     let worker = laps.worker();
     worker.set_sampled(true);
     let warming = sampled * if is_plugin { 1.0 + sampled_laps } else { 1.0 };
-    worker.budget.iter_mut().for_each(|budget| budget.set_costs(sampled, unsampled, warming));
+    worker.tuning.budget.iter_mut().for_each(|budget| budget.set_costs(sampled, unsampled, warming));
 }
 
 impl Worker {
@@ -294,7 +297,7 @@ impl Worker {
     pub(super) fn rewind(&mut self, trial: Option<RowId>) {
         (self.countdown, self.between, self.in_sampled_burst, self.trial) =
             (1, self.node(RowId::BURST_START), None, trial);
-        self.budget.iter_mut().for_each(Budget::forget_bursts);
+        self.tuning.budget.iter_mut().for_each(Budget::forget_bursts);
     }
 
     fn is_fast(&self) -> bool {

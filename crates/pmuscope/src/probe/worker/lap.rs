@@ -46,7 +46,7 @@ impl Worker {
     ///
     /// The gaps are random, or traffic with a rhythm of its own could be sampled at the same beat every time.
     fn unsampled_bursts(&mut self) -> u32 {
-        let longest = 2 * (self.sample - 1);
+        let longest = 2 * (self.tuning.sample - 1);
         match self.in_sampled_burst {
             _ if self.trial.is_some() => 0,
             Some(true) => self.random.u32(0..=longest),
@@ -70,7 +70,7 @@ impl Worker {
 
     #[inline(always)]
     pub(super) fn flat_lap(&self) -> Lap {
-        match (&self.budget, &self.histogram) {
+        match (&self.tuning.budget, &self.tuning.histogram) {
             (Some(_), _) => lap_with_budget,
             (None, Some(_)) => lap_with_histogram,
             (None, None) => self.measure,
@@ -86,9 +86,9 @@ impl Worker {
 
     /// Lets the budget time the burst that has ended, and choose the sampling anew.
     fn end_timed_burst(&mut self) {
-        let budget = self.budget.as_mut().filter(|_| self.in_sampled_burst == Some(true));
+        let budget = self.tuning.budget.as_mut().filter(|_| self.in_sampled_burst == Some(true));
         if let Some(pace) = budget.and_then(|budget| budget.end_burst(ticks())).filter(|_| self.trial.is_none()) {
-            self.sample = pace.sample;
+            self.tuning.sample = pace.sample;
             self.assignment().into_iter().flat_map(|held| &held.duty).for_each(|duty| duty.block.set_pace(pace));
         }
     }
@@ -154,18 +154,19 @@ pub(super) unsafe fn turn(shared: *mut Shared) -> u64 {
         let gap = worker.unsampled_bursts();
         worker.in_sampled_burst = Some(gap == 0);
         worker.set_sampled(gap == 0);
-        worker.countdown = if worker.sample == 1 && worker.budget.is_none() { u64::MAX } else { gap.max(1).into() };
+        worker.countdown =
+            if worker.tuning.sample == 1 && worker.tuning.budget.is_none() { u64::MAX } else { gap.max(1).into() };
         let has_gaps = worker.caller.is_none_or(|caller| !caller.is_plugin);
         let between = if has_gaps { RowId::UNATTRIBUTED } else { RowId::BURST_START };
         worker.between = worker.node(worker.trial.unwrap_or(between));
-        if gap == 0 && worker.sample >= COLD_SAMPLE {
+        if gap == 0 && worker.tuning.sample >= COLD_SAMPLE {
             // The end of a lap that has gone cold would be charged to the burst's first node.
             // SAFETY: as above.
             unsafe { (worker.measure)(shared, worker.node(RowId::BURST_START), 0) };
             warm_plugin(&mut Laps(shared));
         }
         // SAFETY: as above.
-        if let Some(budget) = unsafe { self::worker(shared) }.budget.as_mut().filter(|_| gap == 0) {
+        if let Some(budget) = unsafe { self::worker(shared) }.tuning.budget.as_mut().filter(|_| gap == 0) {
             budget.begin_burst(ticks());
         }
     }
@@ -222,13 +223,13 @@ unsafe extern "C" fn detour(shared: *mut Shared, node: u64, packets: u32) {
     // SAFETY: see `Lap`.
     unsafe {
         worker(shared).leave_view();
-        general_then_restart(shared, node, packets, |worker| &worker.detour_excess);
+        general_then_restart(shared, node, packets, |worker| &worker.tuning.detour_excess);
     }
 }
 
 pub(super) unsafe extern "C" fn lap_general(shared: *mut Shared, node: u64, packets: u32) {
     // SAFETY: see `Lap`.
-    unsafe { general_then_restart(shared, node, packets, |worker| &worker.general_excess) }
+    unsafe { general_then_restart(shared, node, packets, |worker| &worker.tuning.general_excess) }
 }
 
 #[inline(always)]
@@ -274,15 +275,15 @@ fn general(worker: &mut Worker, node: u64, packets: u32, excess: Excess) -> Opti
     };
     // SAFETY: see `Worker::cells` and `Worker::row`.
     unsafe { cells.add(worker.row(node), 1, packets.into(), events, delta) };
-    if let Some(histogram) = worker.off_pmu_histogram.filter(|_| whole.is_none()) {
+    if let Some(histogram) = worker.tuning.off_pmu_histogram.filter(|_| whole.is_none()) {
         // SAFETY: as above.
-        unsafe { histogram.add(worker.row(node), elapsed, worker.sample.into()) };
+        unsafe { histogram.add(worker.row(node), elapsed, worker.tuning.sample.into()) };
     }
 
     worker.time_off = reading.as_ref().map(|reading| reading.time_off);
     worker.last = reading?.counts;
     let rescheduled = worker.group().map(|group| group.generation()) != worker.chosen_for;
-    if worker.has_fast_lap && rescheduled { worker.enter_view() } else { None }
+    if worker.tuning.has_fast_lap && rescheduled { worker.enter_view() } else { None }
 }
 
 struct FastLap {

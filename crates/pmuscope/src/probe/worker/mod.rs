@@ -5,31 +5,30 @@
 mod budget;
 mod calibrate;
 pub(crate) mod foreign;
+mod handle;
 mod lap;
 mod nest;
+mod switch;
 mod tracer;
 mod wrap;
 
 use std::cell::UnsafeCell;
 use std::ptr::NonNull;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use pmuscope_counter::{Counts, Group, Method, Registration, View, Wiped};
-use pmuscope_events::{MAX_EVENTS, Problem};
+use pmuscope_counter::{Counts, Group, View};
+use pmuscope_events::MAX_EVENTS;
 use pmuscope_record::{Cells, RowId};
 
-use self::budget::Budget;
-use self::calibrate::Effort;
 use self::foreign::Caller;
-use self::lap::{LAP_CLOCK, lap_general, lap_unsampled, turn};
-use self::nest::{Charge, Nest, NestExcess, charge_for};
+pub(super) use self::handle::Handle;
+use self::handle::Membership;
+use self::lap::{lap_unsampled, turn};
+use self::nest::{Charge, Nest, charge_for};
+pub(super) use self::switch::Tuning;
 pub(super) use self::tracer::Tracer;
-use self::wrap::Histogram;
-use super::assignment::{Assignment, Turn};
-use super::handover::{Lender, Mailbox};
-use super::roster::{Occupant, Roster};
-use crate::error::Error;
+use super::assignment::Assignment;
+use super::handover::Mailbox;
 
 /// Takes the worker, a [`crate::Node`]'s number and the packets.
 ///
@@ -38,13 +37,6 @@ type Lap = unsafe extern "C" fn(*mut Shared, u64, u32);
 
 /// A number per total of the counted group: the counters' slots, and then the clock.
 type PerEvent = [u64; MAX_EVENTS + 1];
-
-/// Owns a worker's state.
-#[derive(Debug)]
-pub(super) struct Handle {
-    pub(super) laps: Laps,
-    state: Wiped<Shared>,
-}
 
 /// The way into a worker's state, for its own thread. In a forked child the state is all zeros.
 #[derive(Debug)]
@@ -73,27 +65,6 @@ struct Ids {
     marks: *const AtomicBool,
 }
 
-/// What a worker keeps of a group from one turn to the next, so that it calibrates only in the first.
-#[derive(Debug)]
-pub(super) struct Tuning {
-    has_fast_lap: bool,
-    detour_excess: PerEvent,
-    general_excess: PerEvent,
-    nest_excess: NestExcess,
-    histogram: Option<Histogram>,
-    off_pmu_histogram: Option<Histogram>,
-    budget: Option<Budget>,
-    sample: u32,
-}
-
-/// A seat on the roster, which lends assignments to the mailbox for as long as it is held.
-#[derive(Debug)]
-struct Membership {
-    roster: Arc<Roster>,
-    seat: usize,
-    _registration: Registration,
-}
-
 /// The fields that a lap uses come first, in the order in which it loads them. Those that `Laps` reads inline are
 /// harmless when a fork has zeroed them.
 #[derive(Debug)]
@@ -120,28 +91,18 @@ struct Worker {
     nest: Nest,
     /// The assignment's.
     tracer: Option<NonNull<Tracer>>,
-    nest_excess: NestExcess,
     /// Whose code makes the calls, unless it is Rust's.
     caller: Option<Caller>,
-    histogram: Option<Histogram>,
-    budget: Option<Budget>,
+    tuning: Tuning,
     /// The group's time off the PMU at the last general read. `None` if it was off then.
     time_off: Option<u64>,
     /// The group's generation when `measure` was chosen.
     chosen_for: Option<u32>,
-    /// Whether the thread's cost was calibrated on a fast lap. If not, it never uses one.
-    has_fast_lap: bool,
-    /// What a detour and a general lap cost beyond a fast lap, whose cost is the one that the reader subtracts.
-    detour_excess: PerEvent,
-    general_excess: PerEvent,
     off_pmu: Cells,
-    /// The same histogram with that way's costs, if it is of the clock, which those laps measure too.
-    off_pmu_histogram: Option<Histogram>,
     weighted: Cells,
     slots: usize,
     has_clock: bool,
 
-    sample: u32,
     /// Whether the burst under way is sampled. `None` before the first.
     in_sampled_burst: Option<bool>,
     /// While calibrating, the row that stands in for `unattributed`. Every burst is then sampled.
@@ -152,59 +113,6 @@ struct Worker {
     assignment: Option<NonNull<Assignment>>,
     /// The assignment's, unless the calibration has hidden it to see what a lap without it costs.
     group: Option<NonNull<Group>>,
-}
-
-impl Handle {
-    /// A worker that counts nothing.
-    pub(super) fn off(caller: Option<Caller>) -> Result<Self, Problem> {
-        let (ids, worker) = (Ids::default().into(), Worker::off(0, super::random(), caller).into());
-        let state = Wiped::new(Shared { ids, mailbox: Mailbox::new(), worker, membership: None.into() })?;
-        Ok(Self { laps: Laps(state.as_ptr()), state })
-    }
-
-    /// Takes a seat for the calling thread, opens its counters and calibrates. To be called once.
-    pub(super) fn join(&mut self, roster: &Arc<Roster>, name: &str) -> Result<(), Error> {
-        let Some(shared) = self.state.get() else { return Ok(()) };
-        let registration = Registration::new(&roster.host);
-        // SAFETY: only this worker reads the groups. `drop` takes it off the roster before its registration and its
-        // mailbox go.
-        let (target, lender) = unsafe { (registration.target(), Lender::new(NonNull::from(&shared.mailbox))) };
-        let occupant = Occupant { name: name.to_owned(), tid: registration.tid(), target, lender };
-        self.laps.worker().first_node = roster.first_node;
-        *self.laps.ids() = Ids {
-            first: roster.node(RowId::of_node(0)).0,
-            count: roster.segment.node_count() as u64,
-            ..Ids::default()
-        };
-        let seat = roster.join(occupant, || self.laps.switch(|_| Effort::THOROUGH))?;
-        let membership = seat.map(|seat| Membership { roster: Arc::clone(roster), seat, _registration: registration });
-        // SAFETY: `self` is borrowed exclusively, and no other thread touches this field.
-        unsafe { *shared.membership.get() = membership };
-        Ok(())
-    }
-}
-
-impl Drop for Handle {
-    // Inlined, so that the handle's address goes nowhere and a loop can keep `laps` in a register.
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.state.get().into_iter().for_each(Shared::leave);
-    }
-}
-
-impl Shared {
-    /// The worker's last act.
-    fn leave(&self) {
-        // SAFETY: only the worker's thread touches this field.
-        let membership = unsafe { (*self.membership.get()).as_ref() };
-        let own = membership.filter(|membership| membership.roster.owner.is_current());
-        // SAFETY: the handle is being dropped. Its last burst ends here, and may fire the trigger.
-        own.and_then(|_| unsafe { (*self.worker.get()).tracer() }).into_iter().for_each(Tracer::begin);
-        if let Some(lender) = own.and_then(|Membership { roster, seat, .. }| roster.leave(*seat)) {
-            // SAFETY: the handle is being dropped.
-            unsafe { lender.recall() };
-        }
-    }
 }
 
 impl Laps {
@@ -227,28 +135,6 @@ impl Laps {
         unsafe {
             if let Some(lap) = (*UnsafeCell::raw_get(&raw const (*shared).worker)).lap {
                 lap(shared, node, packets);
-            }
-        }
-    }
-
-    /// Takes up what is in the mailbox, and calibrates with the effort that suits a lap with or without a system call.
-    fn switch(&mut self, effort: fn(bool) -> Effort) {
-        // SAFETY: mapped.
-        let mailbox = unsafe { &(*self.0).mailbox };
-        while mailbox.has_mail() {
-            self.worker().keep_tuning();
-            // The worker stops using its last assignment here, and the new one lives until the next.
-            let Some(assignment) = mailbox.take() else { return };
-            let worker = self.worker();
-            let off = Worker::off(worker.first_node, worker.random.fork(), worker.caller);
-            *worker = Worker { assignment: Some(assignment), ..off };
-            let is_calibrated = worker.start();
-            let marks = worker.tracer().map_or(std::ptr::null(), |tracer| tracer.points().marks.as_ptr());
-            self.ids().marks = marks;
-            let worker = self.worker();
-            if !is_calibrated {
-                let is_syscall = worker.group().is_some_and(|group| matches!(group.method(), Method::Syscall(_)));
-                calibrate::run(self, effort(is_syscall));
             }
         }
     }
@@ -289,101 +175,20 @@ impl Worker {
             charge: charge_for(0),
             nest: Nest::EMPTY,
             tracer: None,
-            nest_excess: NestExcess::default(),
             caller,
-            histogram: None,
-            budget: None,
+            tuning: Tuning::none(),
             time_off: None,
             chosen_for: None,
-            has_fast_lap: false,
-            detour_excess: PerEvent::default(),
-            general_excess: PerEvent::default(),
             off_pmu: Cells::NONE,
-            off_pmu_histogram: None,
             weighted: Cells::NONE,
             slots: 0,
             has_clock: false,
-            sample: 1,
             in_sampled_burst: None,
             trial: None,
             random,
             assignment: None,
             group: None,
         }
-    }
-
-    /// Turns on, if the assignment has anything to count. Returns false if that has yet to be calibrated.
-    fn start(&mut self) -> bool {
-        // SAFETY: see the field.
-        let Some(assignment) = self.assignment.map(|assignment| unsafe { assignment.as_ref() }) else { return true };
-        let Some((duty, turn)) = assignment.duty.as_ref().zip(assignment.turn()) else { return true };
-        self.unsampled = duty.unsampled;
-        self.tracer = duty.traced.as_ref().and_then(|traced| NonNull::new(traced.tracer.get()));
-        self.tracer().into_iter().for_each(Tracer::begin);
-        self.set_sampled(false);
-        self.rewind(None);
-        if assignment.is_pause {
-            return true;
-        }
-        (self.counted, self.off_pmu, self.weighted) = (turn.counted, duty.off_pmu, turn.weighted);
-        // SAFETY: the cells are this worker's while it holds the assignment.
-        let (group, tuning) = unsafe { ((*turn.group.get()).as_mut(), (*turn.tuning.get()).take()) };
-        (self.slots, self.has_clock) = (group.as_ref().map_or(0, |group| group.slots()), duty.has_clock);
-        self.group = group.map(NonNull::from);
-        self.charge = charge_for(self.cells(false).1);
-        let is_calibrated = tuning.is_some();
-        let tuning = tuning.unwrap_or_else(|| {
-            let histogram = duty.block.buckets.zip(turn.histogram);
-            let histogram = histogram.map(|(buckets, event)| Histogram { buckets, event, costs: [0; 2] });
-            Tuning {
-                has_fast_lap: self.group().is_some_and(Group::has_fast_read),
-                detour_excess: PerEvent::default(),
-                general_excess: PerEvent::default(),
-                nest_excess: NestExcess::default(),
-                histogram,
-                off_pmu_histogram: histogram.filter(|histogram| histogram.event == self.slots),
-                budget: duty.budget_percent.map(Budget::new),
-                sample: duty.sample,
-            }
-        });
-        Tuning {
-            has_fast_lap: self.has_fast_lap,
-            detour_excess: self.detour_excess,
-            general_excess: self.general_excess,
-            nest_excess: self.nest_excess,
-            histogram: self.histogram,
-            off_pmu_histogram: self.off_pmu_histogram,
-            budget: self.budget,
-            sample: self.sample,
-        } = tuning;
-        self.measure = match self.group {
-            Some(_) => lap_general,
-            None if self.has_clock => LAP_CLOCK,
-            None => lap_unsampled,
-        };
-        self.set_sampled(true);
-        is_calibrated
-    }
-
-    /// Leaves its tuning with the group, unless that was off the PMU while it was being calibrated.
-    fn keep_tuning(&mut self) {
-        let Some(turn) = self.calibrated_turn() else { return };
-        let tuning = Tuning {
-            has_fast_lap: self.has_fast_lap,
-            detour_excess: self.detour_excess,
-            general_excess: self.general_excess,
-            nest_excess: self.nest_excess,
-            histogram: self.histogram,
-            off_pmu_histogram: self.off_pmu_histogram,
-            budget: self.budget.clone(),
-            sample: self.sample,
-        };
-        // SAFETY: the cell is this worker's while it holds the assignment.
-        unsafe { *turn.tuning.get() = Some(tuning) };
-    }
-
-    fn calibrated_turn(&self) -> Option<&Turn> {
-        self.assignment().filter(|assignment| !assignment.is_pause)?.turn().filter(|turn| turn.is_fast.get().is_some())
     }
 
     #[inline(always)]

@@ -138,10 +138,7 @@ unsafe extern "C" fn leave_traced(shared: *mut Shared, depth: usize, node: u64, 
             end_call(shared, depth, node, packets, false);
             (worker(shared).measure)(shared, worker(shared).node(RowId::RESTART), 0);
         } else {
-            let worker = worker(shared);
-            let row = worker.row(node);
-            worker.unsampled.add(row, 1, packets.into(), 0, |_| 0);
-            worker.trace_call(Ending { depth, is_lap: false }, row, packets, None);
+            worker(shared).end_unsampled_traced(Ending { depth, is_lap: false }, node, packets);
         }
     }
 }
@@ -241,7 +238,7 @@ unsafe extern "C" fn charge<const N: usize>(worker: &mut Worker, depth: usize, n
     let cuts = std::mem::take(&mut worker.nest.cuts[depth.min(MAX_DEPTH)]);
     // An odd step goes through every value.
     worker.nest.dither = worker.nest.dither.wrapping_add(157);
-    let NestExcess { in_scope, in_lap, per_scope } = &worker.nest_excess;
+    let NestExcess { in_scope, in_lap, per_scope } = &worker.tuning.nest_excess;
     let (own, mut totals) = (if is_lap { in_lap } else { in_scope }, PerEvent::default());
     // SAFETY: see `Worker::cells` and `Worker::row`.
     unsafe {
@@ -257,7 +254,7 @@ unsafe extern "C" fn charge<const N: usize>(worker: &mut Worker, depth: usize, n
         }
         cells.add(row, 1, packets.into(), events, |event| totals[event]);
         cells.clear(stretches, events);
-        if worker.histogram.is_some() || worker.budget.is_some() || worker.tracer.is_some() {
+        if worker.tuning.histogram.is_some() || worker.tuning.budget.is_some() || worker.tracer.is_some() {
             let totals = std::array::from_fn(|event| totals[event]);
             worker.charge_wrapped(row, cuts, packets, totals);
             worker.trace_call(Ending { depth, is_lap }, row, packets, Some(&totals[..events]));
@@ -269,11 +266,11 @@ impl Worker {
     /// Does for a call what the laps in `wrap` do.
     #[inline(never)]
     fn charge_wrapped(&mut self, row: RowId, cuts: u64, packets: u32, totals: PerEvent) {
-        let (weight, events) = (u64::from(self.sample), self.cells(false).1);
+        let (weight, events) = (u64::from(self.tuning.sample), self.cells(false).1);
         // SAFETY: see `Worker::cells` and `Worker::row`. The weighted cells have the same totals as the counted ones.
         unsafe {
-            self.histogram.inspect(|histogram| histogram.add(row, totals[histogram.event], weight));
-            if let Some(budget) = &mut self.budget {
+            self.tuning.histogram.inspect(|histogram| histogram.add(row, totals[histogram.event], weight));
+            if let Some(budget) = &mut self.tuning.budget {
                 // A lap for each stretch, and the adding up costs about one more.
                 budget.count_laps(row, cuts + 2);
                 let weighted = |event: usize| weight.wrapping_mul(totals[event]);
@@ -294,7 +291,7 @@ impl Worker {
         unsafe {
             if self.slots > 0 && whole.calls + missed.calls == cuts + 1 {
                 off_pmu.add(row, 1, packets.into(), clocks, |_| ticks);
-                self.off_pmu_histogram.inspect(|histogram| histogram.add(row, ticks, self.sample.into()));
+                self.tuning.off_pmu_histogram.inspect(|histogram| histogram.add(row, ticks, self.tuning.sample.into()));
             } else {
                 self.unsampled.add(row, 1, packets.into(), 0, |_| 0);
             }

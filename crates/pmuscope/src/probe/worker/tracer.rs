@@ -130,12 +130,24 @@ pub(super) unsafe extern "C" fn lap_traced(shared: *mut Shared, node: u64, packe
 
 #[inline(never)]
 unsafe extern "C" fn lap_unsampled_traced(shared: *mut Shared, node: u64, packets: u32) {
-    // SAFETY: see `Lap`, `lap_unsampled` and `Worker::row`.
+    // SAFETY: see `Lap`.
     unsafe {
         let worker = worker(shared);
-        let row = worker.row(node);
-        worker.unsampled.add(row, 1, packets.into(), 0, |_| 0);
-        worker.trace_call(Ending { depth: worker.nest.depth(), is_lap: true }, row, packets, None);
+        worker.end_unsampled_traced(Ending { depth: worker.nest.depth(), is_lap: true }, node, packets);
+    }
+}
+
+impl Worker {
+    /// Counts and traces a call of a burst that is not sampled.
+    ///
+    /// # Safety
+    /// The worker is on.
+    #[inline(always)]
+    pub(super) unsafe fn end_unsampled_traced(&mut self, ending: Ending, node: u64, packets: u32) {
+        let row = self.row(node);
+        // SAFETY: see `lap_unsampled` and `Worker::row`.
+        unsafe { self.unsampled.add(row, 1, packets.into(), 0, |_| 0) };
+        self.trace_call(ending, row, packets, None);
     }
 }
 

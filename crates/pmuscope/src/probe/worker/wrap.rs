@@ -22,7 +22,7 @@ pub(super) unsafe extern "C" fn lap_with_histogram(shared: *mut Shared, node: u6
     unsafe {
         let worker = worker(shared);
         let (row, (cells, events)) = (worker.row(node), worker.cells(false));
-        let (Some(histogram), weight) = (worker.histogram, worker.sample.into()) else { return };
+        let (Some(histogram), weight) = (worker.tuning.histogram, worker.tuning.sample.into()) else { return };
         let before = cells.peek(row, events, histogram.event);
         (worker.measure)(shared, worker.node(row), packets);
         let after = cells.peek(row, events, histogram.event);
@@ -38,8 +38,8 @@ pub(super) unsafe extern "C" fn lap_with_budget(shared: *mut Shared, node: u64, 
     unsafe {
         let worker = worker(shared);
         let (row, (cells, events)) = (worker.row(node), worker.cells(false));
-        let (weighted, weight, histogram) = (worker.weighted, u64::from(worker.sample), worker.histogram);
-        worker.budget.iter_mut().for_each(|budget| budget.count_laps(row, 1));
+        let (weighted, weight, histogram) = (worker.weighted, u64::from(worker.tuning.sample), worker.tuning.histogram);
+        worker.tuning.budget.iter_mut().for_each(|budget| budget.count_laps(row, 1));
         let (calls, mut before) = (cells.peek(row, events, 0).0, PerEvent::default());
         (0..events).zip(&mut before).for_each(|(event, total)| *total = cells.peek(row, events, event).1);
         (worker.measure)(shared, worker.node(row), packets);
