@@ -209,13 +209,17 @@ static bool is_known(const char *name)
 /* The ids have gaps where graphs have been destroyed. */
 static void search(void)
 {
-	for (unsigned int id = 0, left = max_count(); left > 0 && id < MAX_GRAPH_ID; id++) {
+	unsigned int left = max_count();
+
+	for (unsigned int id = 0; left > 0 && id < MAX_GRAPH_ID; id++) {
 		const char *name = id_to_name(id);
 
 		left -= name != NULL;
 		if (name && !is_known(name))
 			graph_created(name);
 	}
+	if (left > 0)
+		note("start it with `pmuscope run`", "a late plug-in could not find %u of the graphs by id", left);
 }
 
 void graphs_follow(bool is_wanted, bool must_search)

@@ -9,7 +9,7 @@ use crate::lab::{GUESTS, Image, Purpose, Toolchain};
 use crate::native::STAGE;
 
 pub(crate) fn run(shell: &Shell) -> Result<()> {
-    crate::install::peers(shell)?;
+    crate::prerequisites::peers(shell)?;
     let cargo = Toolchain::install(shell)?.cargo(shell, "build");
     let built = Built::by(cargo.args(["--release", "--package=pmuscope-bench"]))?;
     let packages = ["--package=pmuscope-bench", "--package=pmuscope-cli", "--package=pmuscope-c"];

@@ -1,5 +1,6 @@
 //! Packing an installation as a Debian package.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -12,6 +13,10 @@ const DESCRIPTION: &str = "where a packet-processing loop spends its cycles
  Hardware counters per stage and per packet for DPDK, VPP and XDP, without
  interrupting the core, and a verdict on whether PCIe is the limit. It has
  the pmuscope command, the C library with its headers, and the DPDK plug-in.";
+const OTHER_TERMS: &str = "Or, at your option, /usr/share/common-licenses/Apache-2.0.
+
+The names and numbers of hardware events are from Linux 6.12's tables.
+These Rust crates are linked in, under their own licences:";
 
 /// Packs our files in `prefix`, which may have others' too, for /usr. `None` where there is no dpkg-deb.
 pub(crate) fn pack(shell: &Shell, prefix: &Path, dir: &Path) -> Result<Option<PathBuf>> {
@@ -37,9 +42,24 @@ pub(crate) fn pack(shell: &Shell, prefix: &Path, dir: &Path) -> Result<Option<Pa
     shell.write_file(usr.join("lib/pkgconfig/pmuscope.pc"), pkg_config_file(shell, Path::new("/usr"))?)?;
     let docs = shell.create_dir(usr.join("share/doc/pmuscope"))?;
     cmd!(shell, "cp -r README.md docs deploy {docs}").quiet().run()?;
-    let licences =
-        format!("{}\nOr, at your option, /usr/share/common-licenses/Apache-2.0.\n", shell.read_file("LICENSE-MIT")?);
-    shell.write_file(docs.join("copyright"), licences)?;
+    let crates =
+        cmd!(shell, "cargo tree --locked --package=pmuscope-cli --edges=normal,no-proc-macro --prefix=none --format");
+    let crates = crates.arg("{lib}: {l}").quiet().read()?;
+    let crates = Vec::from_iter(BTreeSet::from_iter(crates.lines().map(|line| line.trim_end_matches(" (*)")))).join(
+        "
+",
+    );
+    shell.write_file(
+        docs.join("copyright"),
+        format!(
+            "{}
+{OTHER_TERMS}
+
+{crates}
+",
+            shell.read_file("LICENSE-MIT")?
+        ),
+    )?;
     cmd!(shell, "gzip -9nr {usr}/share/man").quiet().run()?;
 
     let is_shared = |file: &PathBuf| {
@@ -60,6 +80,12 @@ pub(crate) fn pack(shell: &Shell, prefix: &Path, dir: &Path) -> Result<Option<Pa
     );
     shell.write_file(root.join("DEBIAN/control"), control)?;
     shell.write_file(root.join("DEBIAN/triggers"), "activate-noawait ldconfig\n")?;
+    shell.write_file(root.join("DEBIAN/shlibs"), format!("libpmuscope 1 pmuscope (>= {VERSION})\n"))?;
+    let sums = {
+        let _in_root = shell.push_dir(root);
+        cmd!(shell, "find usr -type f -exec md5sum").args(["{}", "+"]).quiet().read()?
+    };
+    shell.write_file(root.join("DEBIAN/md5sums"), sums + "\n")?;
     cmd!(shell, "chmod -R u=rwX,go=rX {root}").quiet().run()?;
     let package = shell.create_dir(dir)?.join(format!("pmuscope_{VERSION}_{architecture}.deb"));
     cmd!(shell, "dpkg-deb --root-owner-group -Zgzip -z3 --build {root} {package}").quiet().ignore_stdout().run()?;

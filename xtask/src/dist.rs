@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::cargo::Built;
-use crate::{deb, install};
+use crate::{deb, prerequisites};
 
 const INCLUDE: &str = "crates/pmuscope-c/include";
 const HEADERS: [&str; 2] = ["pmuscope.h", "pmuscope/compat/rte_pmu.h"];
@@ -31,7 +31,7 @@ impl Platform {
         let dpdk = with_dpdk.then(|| {
             flags().or_else(|_| {
                 let packages = [("/usr/bin/pkg-config", "pkgconf"), ("/usr/include/dpdk/rte_eal.h", "libdpdk-dev")];
-                install::packages(shell, &packages).and_then(|()| Ok(flags()?))
+                prerequisites::packages(shell, &packages).and_then(|()| Ok(flags()?))
             })
         });
         let dpdk =

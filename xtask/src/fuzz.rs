@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 use crate::cargo::Built;
-use crate::install;
+use crate::prerequisites;
 
 const DIR: &str = "target/fuzz";
 const FLAGS: &str = "-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
@@ -13,7 +13,7 @@ const FLAGS: &str = "-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-leve
 
 /// With no target, all of them. Each corpus grows from one run to the next.
 pub(crate) fn run(shell: &Shell, seconds: u32, targets: &[String]) -> Result<()> {
-    install::packages(shell, &[("/usr/bin/g++", "g++")])?;
+    prerequisites::packages(shell, &[("/usr/bin/g++", "g++")])?;
     let version = cmd!(shell, "rustc -vV").quiet().read()?;
     // With a target named, build scripts and macros are spared the flags.
     let host = version.lines().find_map(|line| line.strip_prefix("host: ")).context("rustc names no host")?;
@@ -24,7 +24,12 @@ pub(crate) fn run(shell: &Shell, seconds: u32, targets: &[String]) -> Result<()>
     let all = cmd!(shell, "{seeds} {DIR}/corpus").env("RUST_BACKTRACE", "0").quiet().read()?;
     for target in all.lines().filter(|name| targets.is_empty() || targets.iter().any(|target| target == name)) {
         let flags = [format!("-max_total_time={seconds}"), format!("-artifact_prefix={DIR}/{target}-")];
-        let fuzzer = shell.cmd(built.program("fuzz")?).args(["-timeout=10", "-verbosity=0", "-print_final_stats=1"]);
+        let fuzzer = shell.cmd(built.program("fuzz")?).args([
+            "-timeout=10",
+            "-verbosity=0",
+            "-print_funcs=0",
+            "-print_final_stats=1",
+        ]);
         fuzzer.args(flags).arg(format!("{DIR}/corpus/{target}")).env("PMUSCOPE_FUZZ", target).run()?;
     }
     let unknown = targets.iter().find(|target| all.lines().all(|name| name != *target));

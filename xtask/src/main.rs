@@ -8,10 +8,10 @@ mod cargo;
 mod deb;
 mod dist;
 mod fuzz;
-mod install;
 mod installs;
 mod lab;
 mod native;
+mod prerequisites;
 mod tables;
 
 use std::path::{Path, PathBuf};
@@ -103,8 +103,8 @@ fn run(task: Task) -> Result<()> {
         Task::Tables => tables::run(&shell),
         Task::Api => Ok(shell.write_file(api::LISTING, api::listing()?)?),
         Task::Lint => {
-            install::component(&shell, "fmt", "rustfmt")?;
-            install::component(&shell, "clippy", "clippy")?;
+            prerequisites::component(&shell, "fmt", "rustfmt")?;
+            prerequisites::component(&shell, "clippy", "clippy")?;
             cmd!(shell, "cargo fmt --all --check").run()?;
             cmd!(shell, "cargo clippy --workspace --all-targets --all-features --locked -- -D warnings").run()?;
             cmd!(shell, "cargo doc --workspace --lib --no-deps --locked").env("RUSTDOCFLAGS", "-D warnings").run()?;

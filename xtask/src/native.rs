@@ -5,7 +5,7 @@ use xshell::{Shell, cmd};
 
 use crate::cargo::Built;
 use crate::dist::{self, Platform};
-use crate::{deb, install};
+use crate::{deb, prerequisites};
 
 /// Tells the tests where the installation that they are to use is.
 pub(crate) const STAGE: &str = "PMUSCOPE_STAGE";
@@ -15,7 +15,7 @@ const AS_NOBODY: &str =
 /// `args` are for `cargo test`.
 pub(crate) fn test(shell: &Shell, is_unprivileged: bool, args: &[String]) -> Result<()> {
     let build = cmd!(shell, "cargo test --workspace --locked --no-run --test=library --test=demo");
-    let built = install::meanwhile(install::peers, || Built::by(build))?;
+    let built = prerequisites::meanwhile(prerequisites::peers, || Built::by(build))?;
     let stage = shell.current_dir().join("target/stage");
     dist::stage(shell, &Platform::native(shell, true, true)?, &built, &stage)?;
     dist::add_manuals(shell, &stage)?;

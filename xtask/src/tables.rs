@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use pmuscope_events::{ARM_COMMON, ARM_RECOMMENDED, Bundle, Entry, EventsDir, Model, read_json};
 use xshell::{Shell, cmd};
 
-use crate::install;
+use crate::prerequisites;
 
 const PACKAGE: &str = "linux-source-6.12";
 const DIR: &str = "crates/pmuscope-events/tables";
@@ -15,7 +15,7 @@ const HEADER: &str = "# name, source, terms, counters. `cargo xtask tables` writ
 
 pub(crate) fn run(shell: &Shell) -> Result<()> {
     let (archive, scratch) = (format!("/usr/src/{PACKAGE}.tar.xz"), shell.create_temp_dir()?);
-    install::packages(shell, &[(&archive, PACKAGE), ("/usr/bin/xz", "xz-utils")])?;
+    prerequisites::packages(shell, &[(&archive, PACKAGE), ("/usr/bin/xz", "xz-utils")])?;
     let (inside, to) = (format!("{PACKAGE}/tools/perf/pmu-events/arch"), scratch.path());
     let header = format!("{PACKAGE}/include/linux/perf/arm_pmuv3.h");
     cmd!(shell, "tar -C {to} -xf {archive} {inside} {header}").run()?;

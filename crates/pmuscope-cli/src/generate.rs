@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 
+use crate::print;
 use anyhow::{Context, Result};
 use clap_complete::Shell;
-use pmuscope_events::printable;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -28,5 +28,5 @@ pub(crate) fn run(mut command: clap::Command, Args { dir }: &Args) -> Result<()>
         }
         std::io::Result::Ok(())
     };
-    write().with_context(|| format!("cannot write in {}", printable(&dir.to_string_lossy())))
+    write().with_context(|| format!("cannot write in {}", print::shown(dir)))
 }

@@ -1,5 +1,6 @@
 //! Printing as a table, JSON or CSV.
 
+use std::ffi::OsStr;
 use std::io::{self, Write};
 
 use pmuscope_events::printable;
@@ -33,6 +34,11 @@ impl Format {
     }
 }
 
+/// A path or a word of the command line, as text for a terminal.
+pub(crate) fn shown(path: impl AsRef<OsStr>) -> String {
+    printable(&path.as_ref().to_string_lossy())
+}
+
 pub(crate) fn line(text: &str) -> io::Result<()> {
     writeln!(io::stdout(), "{text}")
 }
@@ -51,8 +57,12 @@ pub(crate) fn delimited(records: impl IntoIterator<Item = Vec<String>>, separato
 
 /// A name that is text to a terminal and to a spreadsheet, which takes a cell that starts like this for a formula.
 pub(crate) fn cell(name: &str) -> String {
-    let quote = if name.starts_with(['=', '+', '-', '@', '\t', '\r']) { "'" } else { "" };
-    format!("{quote}{}", printable(name))
+    let guarded = |part: &str| {
+        let is_formula = part.starts_with(['\t', '\r']) || part.trim_start().starts_with(['=', '+', '-', '@']);
+        format!("{}{}", if is_formula { "'" } else { "" }, printable(part))
+    };
+    // In some locales a spreadsheet ends a cell there.
+    name.split(';').map(guarded).collect::<Vec<_>>().join(";")
 }
 
 fn records(snapshot: &Snapshot) -> impl Iterator<Item = Vec<String>> {
@@ -66,7 +76,7 @@ fn records(snapshot: &Snapshot) -> impl Iterator<Item = Vec<String>> {
     let header = fixed.into_iter().chain(names).chain(tail).map(cell).collect();
 
     let record = move |row: &NodeRow| {
-        let coverage = row.events.iter().filter_map(|(_, value)| value.coverage()).min_by(f64::total_cmp);
+        let coverage = row.events.coverage();
         let mut record = vec![cell(&row.thread), cell(&row.node)];
         record.extend([row.calls, row.packets, row.idle.calls].map(|count| count.to_string()));
         record.push(number(coverage));

@@ -13,6 +13,7 @@ use pmuscope_record::State;
 use crate::find::AppName;
 use crate::interrupt;
 use crate::options::{milliseconds, seconds};
+use crate::print;
 
 /// How soon Ctrl-C is noticed.
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
@@ -40,7 +41,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     // Taken first, so that a failure leaves an old recording as it was.
     let (mut snapshot, start) = (app.snapshot()?, Instant::now());
     let cannot_write =
-        || format!("cannot write {}", args.output.as_deref().unwrap_or("the recording".as_ref()).display());
+        || format!("cannot write {}", print::shown(args.output.as_deref().unwrap_or("the recording".as_ref())));
     let mut out: Box<dyn Write> = match &args.output {
         Some(path) => Box::new(File::create(path).with_context(cannot_write)?),
         None => Box::new(io::stdout()),

@@ -3,7 +3,6 @@
 //! Nothing that goes wrong here keeps the command from running.
 
 use std::ffi::{OsStr, OsString};
-use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -13,10 +12,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use object::{Object, ObjectSymbol, ReadCache};
-use pmuscope_events::{Problem, printable};
+use pmuscope_events::Problem;
 use rustix::process::{getegid, geteuid};
 
 use crate::options::SessionFlags;
+use crate::print::shown;
 use crate::sigpipe;
 
 const PLUGIN: &str = "libpmuscope-dpdk.so";
@@ -78,12 +78,7 @@ fn exec(mut command: Command, words: &[OsString]) -> u8 {
 }
 
 fn say(problem: &Problem) {
-    let fix = if problem.fix.is_empty() { String::new() } else { format!(" (fix: {})", printable(&problem.fix)) };
-    let _ = writeln!(io::stderr(), "pmuscope: {}{fix}", printable(&problem.reason));
-}
-
-fn shown(word: impl AsRef<OsStr>) -> impl Display {
-    printable(&word.as_ref().to_string_lossy())
+    let _ = writeln!(io::stderr(), "pmuscope: {}", problem.one_line());
 }
 
 fn plugin() -> Result<PathBuf, Problem> {

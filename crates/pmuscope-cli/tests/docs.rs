@@ -53,7 +53,7 @@ fn each_pages_commands_run_in_order() {
         let (host, mut script) = (Host::new(), String::new());
         for (kind, block) in blocks(&text) {
             match kind.split_once(' ') {
-                None if kind == "sh" => script += &block.replace("&\n", "&\nhas_started\n"),
+                None if kind == "sh" => script += &block.replace("& sleep 1\n", "&\nhas_started\n"),
                 Some(("c" | "toml", file)) => fs::write(home.path().join(file), block).unwrap(),
                 _ => {}
             }

@@ -56,21 +56,26 @@ fn snapshot(seconds: usize, threads: usize, nodes: usize) -> String {
     )
 }
 
+fn in_file(args: &'static str, text: fn(usize) -> String) -> impl Fn(&Host, usize) -> String {
+    move |host, size| fs::write(host.path("a"), text(size)).map(|()| args.to_owned()).unwrap()
+}
+
+fn recording(lines: usize) -> String {
+    (1..=lines).map(|at| snapshot(at, 1, 2)).collect()
+}
+
 #[test]
-fn stored_runs_scale() {
-    let in_file = |args: &'static str, text: fn(usize) -> String| {
-        move |host: &Host, size| fs::write(host.path("a"), text(size)).map(|()| args.to_owned()).unwrap()
-    };
-    for args in ["diff a a", "report a"] {
-        assert_linear(&format!("{args}, nodes"), 100, in_file(args, |nodes| snapshot(1, 1, nodes)));
-        assert_linear(
-            &format!("{args}, intervals"),
-            50,
-            in_file(args, |lines| (1..=lines).map(|at| snapshot(at, 1, 2)).collect()),
-        );
-    }
-    assert_linear("diff, threads", 50, in_file("diff a a", |threads| snapshot(1, threads, 2)));
-    assert_linear("diff, runs", 50, in_file("diff a a", |runs| snapshot(1, 1, 2).repeat(runs)));
+fn diff_scales() {
+    assert_linear("diff's nodes", 50, in_file("diff a a", |nodes| snapshot(1, 1, nodes)));
+    assert_linear("diff's threads", 50, in_file("diff a a", |threads| snapshot(1, threads, 2)));
+    assert_linear("diff's intervals", 25, in_file("diff a a", recording));
+    assert_linear("diff's runs", 25, in_file("diff a a", |runs| snapshot(1, 1, 2).repeat(runs)));
+}
+
+#[test]
+fn report_scales() {
+    assert_linear("report's nodes", 100, in_file("report a", |nodes| snapshot(1, 1, nodes)));
+    assert_linear("report's intervals", 25, in_file("report a", recording));
 }
 
 #[test]

@@ -78,10 +78,18 @@ fn round(work: &Work<'_>, exporter: &Exporter, number: usize, traces: &str) {
         1 => steer("reset soak"),
         _ => {}
     }
+    let lapped = || (work.gate.write().unwrap(), work.packets.load(Relaxed)).1;
+    let at_request = lapped();
     steer(&format!("start soak --trace-dir {traces} {}", PLANS[number % PLANS.len()]));
+    let at_reply = lapped();
     let readers = [early, reader(&format!("trace record soak --trace-dir {traces}")), reader("show soak")];
 
+    // The epoch began at some moment between the two.
     let before = work.totals(exporter);
+    assert!(
+        before[..4].iter().all(|total| (at_request..=at_reply).contains(&(before[4] - total))),
+        "round {number}: {before:?}"
+    );
     std::thread::scope(|scope| {
         for visitor in 0..3 {
             let (bursts, packets) = (random.u32(1..2000), random.u32(1..=256));
@@ -90,9 +98,11 @@ fn round(work: &Work<'_>, exporter: &Exporter, number: usize, traces: &str) {
                 (0..bursts).for_each(|_| work.burst(&mut probe, packets));
             });
         }
-        for reader in readers {
+        for mut reader in readers {
             assert_mentions(exporter.scrape(), &["pmuscope_app_up"]);
             std::thread::sleep(Duration::from_millis(random.u64(..20)));
+            // `trace record` refuses an application that does not trace.
+            assert!(reader.0.try_wait().unwrap().is_none_or(|status| matches!(status.code(), Some(0 | 1))));
             drop(reader);
         }
     });
@@ -146,9 +156,11 @@ fn nothing_grows_and_no_packet_is_lost() {
         say(&format!(
             "{rounds} rounds, {packets} packets. Descriptors, threads, mappings and KiB of the application and the exporter: {early:?}, then {late:?}"
         ));
-        let allowance = [0, 0, 8, 2048].repeat(2);
+        let allowance = [0, 0, 8, 1024].repeat(2);
         assert!((0..8).all(|at| late[at] <= early[at] + allowance[at]), "{samples:?}");
         session.close().unwrap();
+        let report = in_own_host(&["trace", "report", traces.path().to_str().unwrap()]).output().unwrap();
+        assert_mentions(String::from_utf8_lossy(&report.stdout), &["rx", "tx"]);
         assert_eq!(fs::read_dir(std::env::var_os("PMUSCOPE_DIR").unwrap()).unwrap().count(), 0);
     });
 }

@@ -53,7 +53,7 @@ pub(crate) fn open(host: &Host, encoding: &Encoding, reach: Reach, errno: Errno)
 }
 
 fn denied(host: &Host, encoding: &Encoding, reach: Reach, errno: Errno) -> Problem {
-    let paranoid = host.sysctl("perf_event_paranoid").and_then(|value| value.parse::<i32>().ok());
+    let paranoid = host.paranoid();
     let capabilities =
         host.proc_field(STATUS, "CapEff").and_then(|hex| u64::from_str_radix(&hex, 16).ok()).unwrap_or(0);
     let capable = capabilities & (1 << CAP_PERFMON | 1 << CAP_SYS_ADMIN) != 0;
@@ -126,8 +126,8 @@ pub(crate) fn no_free_counter(host: &Host) -> Problem {
 }
 
 fn free_counters(host: &Host) -> String {
-    let watchdog = host.sysctl("nmi_watchdog").filter(|value| value == "1");
-    let watchdog = watchdog.map(|_| "; kernel.nmi_watchdog is 1 and may hold one: sudo sysctl kernel.nmi_watchdog=0");
+    let watchdog =
+        host.has_watchdog().then_some("; kernel.nmi_watchdog is 1 and may hold one: sudo sysctl kernel.nmi_watchdog=0");
     format!("stop whatever else has pinned counters on this CPU or thread{}", watchdog.unwrap_or_default())
 }
 

@@ -16,7 +16,7 @@ use crate::rseq::Rseq;
 use crate::sys::{self, Place, Whose};
 use crate::target::Target;
 use crate::view::{Layout, Specialise, View};
-use crate::wiped::Process;
+use crate::wiped::Owner;
 
 /// A count for each slot of a group.
 pub type Counts = [u64; MAX_EVENTS];
@@ -81,7 +81,7 @@ pub struct Group {
     slots: usize,
     method: Method,
     opened_fast: bool,
-    owner: Process,
+    owner: Owner,
     time_running: u64,
 }
 
@@ -129,7 +129,7 @@ impl Group {
             slots: encodings.len(),
             method,
             opened_fast: false,
-            owner: Process::current(),
+            owner: Owner::current(),
             time_running: 0,
         };
         enable(&group.switch.leader, encodings, tid, long)?;
@@ -201,7 +201,7 @@ impl Group {
 
     /// Whether this is a forked child's copy, on a kernel that did not wipe it. Reading it would give the parent's counts.
     pub(crate) fn is_inherited(&self) -> bool {
-        !Process::wipes_on_fork() && !self.owner.is_current()
+        !Owner::wipes_on_fork() && !self.owner.is_current()
     }
 
     /// One slot of [`Group::view`].
@@ -312,7 +312,7 @@ fn map(
     if let Some(encoding) = encodings.iter().find(|encoding| encoding.kind != SourceKind::Core) {
         return Err(diagnose::not_a_register(encoding));
     }
-    if !Process::wipes_on_fork() {
+    if !Owner::wipes_on_fork() {
         return Err(diagnose::no_wipe_on_fork(host));
     }
     if !has_rseq {

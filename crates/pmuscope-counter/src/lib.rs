@@ -6,9 +6,6 @@
 //! kernel next writes one of their pages. [`specialise`] picks the straight-line code for a view, which reads the
 //! registers and then checks that the view still holds. A [`Reader`] joins the two for raw counts.
 //! [`fit_in_turns`] opens more events than there are counters. A [`Watch`] counts something else than a thread of ours.
-//!
-//! Unsafe code is in `sys` (system calls), `page` (the kernel's shared page), `rseq`, `target`, `wiped` (fork), `arch`
-//! (registers) and `reader` (dispatch through state that a fork zeroes).
 
 mod arch;
 mod census;
@@ -37,4 +34,4 @@ pub use reader::{Reader, ReaderStatus};
 pub use target::{Registration, Target};
 pub use turns::{Turns, fit_in_turns, fits_here, keep_in_use};
 pub use view::{Layout, NoCounters, Specialise, View};
-pub use wiped::{Process, Wiped};
+pub use wiped::{Owner, Wiped};

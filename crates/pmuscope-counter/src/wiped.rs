@@ -13,7 +13,7 @@ use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use rustix::process::{Pid, getpid};
 
 /// A `T` that turns into zero bytes in a forked child, and is then never dropped. Before Linux 4.14 the child gets a
-/// copy instead: see [`Process::wipes_on_fork`].
+/// copy instead: see [`Owner::wipes_on_fork`].
 #[derive(Debug)]
 pub struct Wiped<T>(NonNull<Slot<T>>);
 
@@ -75,9 +75,9 @@ impl<T> Drop for Wiped<T> {
 
 /// The process that made something, to tell it from its forked children at the price of a system call.
 #[derive(Clone, Copy, Debug)]
-pub struct Process(Pid);
+pub struct Owner(Pid);
 
-impl Process {
+impl Owner {
     /// The calling process.
     pub fn current() -> Self {
         Self(getpid())

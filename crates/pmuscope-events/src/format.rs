@@ -1,6 +1,6 @@
 //! A source's `format/` files, which say where each term's bits go in the attribute.
 
-use std::ops::RangeInclusive;
+use crate::list::ranges;
 
 /// `config`, `config1`, `config2` and `config3` of a `perf_event_attr`.
 pub type Config = [u64; 4];
@@ -40,24 +40,4 @@ impl Field {
         let spread = positions.enumerate().fold(0, |bits, (from, to)| bits | (value >> from & 1) << to);
         config[self.word] = config[self.word] & !self.mask | spread;
     }
-}
-
-/// Parses the kernel's list syntax, `0-3,8`, which bit ranges and CPU lists share.
-pub fn ranges(list: &str) -> Option<Vec<RangeInclusive<usize>>> {
-    list.trim()
-        .split_terminator(',')
-        .map(|range| {
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            Some(first.parse().ok()?..=last.parse().ok()?).filter(|range| !range.is_empty())
-        })
-        .collect()
-}
-
-/// Writes ascending CPUs in that syntax.
-pub fn cpu_list(cpus: &[usize]) -> String {
-    let range = |run: &[usize]| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run.iter().map(usize::to_string).collect(),
-    };
-    cpus.chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(",")
 }

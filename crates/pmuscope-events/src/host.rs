@@ -9,9 +9,9 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 
 use crate::cpu::Cpu;
-use crate::format::ranges;
+use crate::list::cpus_in;
 use crate::problem::Problem;
-use crate::source::{MAX_CPUS, Source, SourceKind, file_names, read_trimmed};
+use crate::source::{Source, SourceKind, file_names, read_trimmed};
 use crate::table::EventsDir;
 
 /// A host's sources and settings. Whatever cannot be read is missing, never an error.
@@ -94,8 +94,7 @@ impl Host {
 
     /// The CPUs in one of sysfs's lists, such as `online`.
     pub fn cpus_that_are(&self, state: &str) -> Vec<usize> {
-        let list = self.file(&format!("sys/devices/system/cpu/{state}")).and_then(|list| ranges(&list));
-        list.into_iter().flatten().flatten().take(MAX_CPUS).collect()
+        cpus_in(&self.file(&format!("sys/devices/system/cpu/{state}")).unwrap_or_default())
     }
 
     /// The socket that a CPU is in.
@@ -159,6 +158,16 @@ impl Host {
     /// The value of `kernel.NAME`.
     pub fn sysctl(&self, name: &str) -> Option<String> {
         read_trimmed(&self.root.join("proc/sys/kernel").join(name))
+    }
+
+    /// `kernel.perf_event_paranoid`.
+    pub fn paranoid(&self) -> Option<i32> {
+        self.sysctl("perf_event_paranoid")?.parse().ok()
+    }
+
+    /// Whether the NMI watchdog is on, and so holds a counter.
+    pub fn has_watchdog(&self) -> bool {
+        self.sysctl("nmi_watchdog").is_some_and(|value| value == "1")
     }
 
     /// The first value of `key` in a `key: value` file under `proc/`.

@@ -32,6 +32,15 @@ impl Problem {
         Self { reason: format!("{what}: {}", self.reason), ..self }
     }
 
+    /// The reason, and then any fix in brackets.
+    pub fn one_line(&self) -> String {
+        printable(&if self.fix.is_empty() {
+            self.reason.clone()
+        } else {
+            format!("{} (fix: {})", self.reason, self.fix)
+        })
+    }
+
     /// Makes the fix the real names nearest to `name`, if any is near.
     #[must_use]
     pub fn suggest<S: AsRef<str>>(self, name: &str, real: impl IntoIterator<Item = S>) -> Self {
@@ -55,7 +64,7 @@ impl fmt::Display for Problem {
 impl std::error::Error for Problem {}
 
 /// Up to three of `real` that `name` could be a misspelling of, nearest first.
-pub fn nearest<S: AsRef<str>>(name: &str, real: impl IntoIterator<Item = S>) -> Vec<String> {
+fn nearest<S: AsRef<str>>(name: &str, real: impl IntoIterator<Item = S>) -> Vec<String> {
     let name = name.to_lowercase();
     let mut scored: Vec<(f64, String)> = real
         .into_iter()

@@ -8,8 +8,9 @@ use std::{fs, io};
 
 use wildmatch::WildMatch;
 
-use crate::format::{self, Field};
+use crate::format::Field;
 use crate::generic::{TYPE_RAW, TYPE_SOFTWARE};
+use crate::list::ranges;
 
 /// Linux allows no more, and a damaged capture must not make a list endless.
 pub const MAX_CPUS: usize = 8192;
@@ -59,7 +60,7 @@ impl Source {
     pub(crate) fn read(dir: PathBuf) -> Option<Self> {
         let type_id = read_trimmed(&dir.join("type"))?.parse().ok()?;
         let cpumask = read_trimmed(&dir.join("cpumask"));
-        let cpus = cpumask.clone().or_else(|| read_trimmed(&dir.join("cpus"))).and_then(|list| format::ranges(&list));
+        let cpus = cpumask.clone().or_else(|| read_trimmed(&dir.join("cpus"))).and_then(|list| ranges(&list));
         // x86 registers its core PMU as PERF_TYPE_RAW. Arm's, and a hybrid's, list their CPUs in `cpus`.
         let kind = match type_id {
             _ if cpumask.is_some() => SourceKind::Uncore,
@@ -152,6 +153,7 @@ pub(crate) fn file_names(dir: &Path) -> io::Result<Vec<String>> {
     Ok(fs::read_dir(dir)?.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect())
 }
 
-pub(crate) fn read_trimmed(path: &Path) -> Option<String> {
+/// The text of a file of sysfs or /proc.
+pub fn read_trimmed(path: &Path) -> Option<String> {
     fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::problem::Problem;
 
 /// Its text, without a byte-order mark.
-pub fn read(path: &Path, limit: u64) -> Result<String, Problem> {
+pub fn read_text(path: &Path, limit: u64) -> Result<String, Problem> {
     let text = String::from_utf8(read_bytes(path, limit)?);
     let mut text = text.map_err(|_| Problem::new("it is not UTF-8 text").fix("save it as UTF-8"))?;
     text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());

@@ -1,10 +1,10 @@
 //! Which IIO stack a NIC is on.
 
-use pmuscope_events::{Host, Problem};
+use pmuscope_events::{Host, Problem, read_trimmed};
 use serde::{Deserialize, Serialize};
 
 use crate::device::Device;
-use crate::sysfs::{entries, file_name, text};
+use crate::sysfs::{entries, file_name};
 use crate::traffic::Traffic;
 use crate::uncore::{FREE_RUNNING, IIO, Layout, Stack, dies};
 
@@ -148,7 +148,7 @@ fn in_sysfs(host: &Host, device: &Device) -> Option<(u32, usize)> {
         };
         let files = entries(&dir)
             .into_iter()
-            .filter(|file| file_name(file).starts_with("die") && text(file).as_ref() == Some(&root_bus));
+            .filter(|file| file_name(file).starts_with("die") && read_trimmed(file).as_ref() == Some(&root_bus));
         found.extend(files.filter_map(|file| Some((number, file_name(&file)[3..].parse().ok()?))));
     }
     found.sort_unstable();

@@ -177,7 +177,7 @@ impl Profile {
     }
 
     /// The text of a profile's file.
-    pub fn parse(text: &str) -> Result<Self, Problem> {
+    fn parse(text: &str) -> Result<Self, Problem> {
         let profile: Self = toml::from_str(text).map_err(|error| {
             let line = error.span().map_or(1, |span| 1 + text.bytes().take(span.start).filter(|b| *b == b'\n').count());
             Problem::new(format!("line {line}: {}", error.message()))
@@ -195,7 +195,7 @@ impl Profile {
 
 impl Flow {
     /// That of the busier direction.
-    pub fn busier(self) -> f64 {
+    pub(crate) fn busier(self) -> f64 {
         self.to_host.max(self.to_device)
     }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use pmuscope_events::{Host, MAX_CPUS, Problem, ranges};
+use pmuscope_events::{Host, Problem, cpus_in, read_trimmed};
 
 use crate::address::Address;
 use crate::config;
@@ -52,7 +52,7 @@ pub fn find(host: &Host, name: &str) -> Result<Device, Problem> {
 
 impl Device {
     /// The directories of its interfaces.
-    pub fn interface_dirs(&self) -> Vec<PathBuf> {
+    fn interface_dirs(&self) -> Vec<PathBuf> {
         self.dir.as_deref().map(interface_dirs).unwrap_or_default()
     }
 
@@ -77,7 +77,7 @@ impl Device {
     }
 
     /// The CPUs that its interrupts go to.
-    pub fn interrupted_cpus(&self, host: &Host) -> Vec<usize> {
+    pub(crate) fn interrupted_cpus(&self, host: &Host) -> Vec<usize> {
         let of_irq = |irq: PathBuf| {
             let dir = host.root().join("proc/irq").join(file_name(&irq));
             let lists = ["effective_affinity_list", "smp_affinity_list"].map(|file| cpus(&dir.join(file)));
@@ -106,7 +106,7 @@ fn device(dir: &Path) -> Device {
 }
 
 fn function(dir: &Path) -> Function {
-    let file = |name: &str| text(&dir.join(name));
+    let file = |name: &str| read_trimmed(&dir.join(name));
     let id = |name| u16::from_str_radix(file(name)?.strip_prefix("0x")?, 16).ok();
     let link = |which| Link::parse(&file(&format!("{which}_link_speed"))?, &file(&format!("{which}_link_width"))?);
     let mut function = Function {
@@ -136,12 +136,12 @@ fn interface_dirs(dir: &Path) -> Vec<PathBuf> {
     let virtio = entries(dir).into_iter().filter(|inner| file_name(inner).starts_with("virtio"));
     let mut dirs: Vec<PathBuf> = virtio.chain([dir.to_owned()]).flat_map(|dir| entries(&dir.join("net"))).collect();
     // A representor, named such as `pf0vf1`, stands for another function.
-    dirs.retain(|dir| !text(&dir.join("phys_port_name")).is_some_and(|name| name.contains("pf")));
+    dirs.retain(|dir| !read_trimmed(&dir.join("phys_port_name")).is_some_and(|name| name.contains("pf")));
     dirs
 }
 
 fn is_network(dir: &Path) -> bool {
-    text(&dir.join("class")).is_some_and(|class| class.starts_with("0x02"))
+    read_trimmed(&dir.join("class")).is_some_and(|class| class.starts_with("0x02"))
 }
 
 fn address_of(dir: &Path) -> Option<Address> {
@@ -159,16 +159,12 @@ pub(crate) fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-pub(crate) fn text(file: &Path) -> Option<String> {
-    fs::read_to_string(file).ok().map(|text| text.trim().to_owned())
-}
-
 fn number<T: std::str::FromStr>(file: &Path) -> Option<T> {
-    text(file)?.parse().ok()
+    read_trimmed(file)?.parse().ok()
 }
 
 fn cpus(file: &Path) -> Vec<usize> {
-    text(file).and_then(|list| ranges(&list)).into_iter().flatten().flatten().take(MAX_CPUS).collect()
+    cpus_in(&read_trimmed(file).unwrap_or_default())
 }
 
 fn link_name(link: &Path) -> Option<String> {

@@ -165,7 +165,7 @@ impl Traffic {
     }
 
     /// The share of packets that were dropped.
-    pub fn loss(&self) -> f64 {
+    pub(crate) fn loss(&self) -> f64 {
         self.drops() / (self.rx_pps + self.drops()).max(f64::MIN_POSITIVE)
     }
 

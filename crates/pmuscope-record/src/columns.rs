@@ -7,10 +7,8 @@ use pmuscope_events::{Formula, printable};
 use crate::formulas::NOT_ON_THIS_CPU;
 use crate::row::NodeRow;
 use crate::snapshot::Snapshot;
+use crate::text::{ABSENT, decimal, short};
 use crate::value::{Key, Value, Values};
-
-/// What stands for an absent value.
-pub const ABSENT: &str = "-";
 
 /// Each metric, then the total and the count per packet of each event that none uses, and then the histogram.
 #[derive(Clone, Debug, Default)]
@@ -151,27 +149,4 @@ pub(crate) fn title(key: &Key) -> String {
         (title, unit) if unit.is_empty() || title.split(['_', '/']).any(|word| word == unit) => title,
         (title, unit) => format!("{title} ({unit})"),
     })
-}
-
-/// A rare event must not be rounded to nothing.
-pub fn decimal(value: f64) -> String {
-    if value != 0.0 && value.abs() < 0.01 { format!("{value:.1e}") } else { format!("{value:.2}") }
-}
-
-/// A share, which is never rounded to none or to all.
-pub fn percent(share: f64) -> String {
-    match 100.0 * share {
-        percent if percent > 0.0 && percent < 0.1 => "<0.1%".to_owned(),
-        percent if percent > 99.9 && percent < 100.0 => ">99.9%".to_owned(),
-        percent => format!("{percent:.1}%"),
-    }
-}
-
-/// To three digits or so.
-pub fn short(number: f64) -> String {
-    match [(1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter().find(|(unit, _)| number >= *unit) {
-        Some((unit, suffix)) => format!("{:.*}{suffix}", if number / unit < 100.0 { 2 } else { 1 }, number / unit),
-        None if number > 0.0 && number < 0.1 => "<0.1".to_owned(),
-        None => format!("{number:.*}", usize::from(number > 0.0 && number < 100.0)),
-    }
 }

@@ -144,7 +144,7 @@ fn raw_since(now: &Named<u64>, then: &Named<u64>) -> Named<u64> {
 
 /// What is absent for the whole epoch is absent for any part of it.
 fn absent(events: &Values<u64>) -> IndexMap<Arc<str>, Arc<Problem>> {
-    let entries = events.keys().iter().zip(events.values());
+    let entries = events.entries();
     entries.filter_map(|(key, value)| Some((Arc::clone(&key.name), Arc::clone(value.problem()?)))).collect()
 }
 
@@ -155,5 +155,5 @@ fn thread_events(row: &ThreadRow, before: Option<&ThreadRow>, sums: &Values<u64>
         (None, Some(then)) => now.get().map_or_else(|| now.clone(), |now| then.map(|then| now.saturating_sub(then))),
         (None, None) => now.clone(),
     };
-    row.events.keys().iter().zip(row.events.values()).map(|(key, now)| (key.clone(), since(&key.name, now))).collect()
+    row.events.entries().map(|(key, now)| (key.clone(), since(&key.name, now))).collect()
 }

@@ -4,8 +4,6 @@
 //! describes itself. Another process opens that as an [`App`]. Everything else happens in the reader, which goes through
 //! the [`Contents`], takes out the probe's cost, scales what was sampled, evaluates the formulas and gives a
 //! [`Snapshot`].
-//!
-//! Unsafe code is in `segment`: `mapping`, `read_only`, `cells` and `buckets`.
 
 mod app;
 mod columns;
@@ -15,6 +13,7 @@ mod formulas;
 mod hints;
 mod histogram;
 mod interval;
+mod json;
 mod process;
 mod reader;
 mod row;
@@ -22,19 +21,21 @@ mod segment;
 mod snapshot;
 mod stat_table;
 mod table;
+mod text;
 mod thread_reader;
 mod total;
 mod trace;
 mod value;
 
 pub use app::{App, Pass, Unreadable};
-pub use columns::{ABSENT, Cell, Columns, decimal, percent, short};
+pub use columns::{Cell, Columns};
 pub use description::{
     GroupDescription, Role, SessionDescription, ThreadDescription, TraceDescription, is_label_key, now,
 };
 pub use formulas::{Bound, Formulas, NOT_ON_THIS_CPU};
 pub use hints::Bottleneck;
 pub use histogram::Histogram;
+pub use json::{from_json, json};
 pub use process::{Process, Task, Usage};
 pub use reader::{Contents, Position, read_segment};
 pub use row::{Group, Idle, Named, NodeRow, Row, SystemRow, TOTAL, ThreadRow, Weighted};
@@ -42,10 +43,8 @@ pub use segment::{
     Block, Buckets, Cells, Holder, MAX_DEPTH, MAX_NAME_BYTES, MAX_NODES, MAX_THREADS, Pace, Place, RowId, Segment,
     Totals, UNATTRIBUTED, check_file_size, remove_if_crashed, segment_dir,
 };
-pub use snapshot::{
-    Budget, Control, NO_INTERFACE, NO_NODES, Note, Packets, Snapshot, Stat, State, Thread, from_json, json,
-};
-pub use table::aligned;
+pub use snapshot::{Budget, Control, NO_INTERFACE, NO_NODES, Note, Packets, Snapshot, Stat, State, Thread};
+pub use text::{ABSENT, aligned, decimal, percent, short};
 pub use thread_reader::ThreadReader;
 pub use trace::{
     CLOCK_FILE, Call, Class, Drain, Drained, Entry, Event, Extent, Kind, Line, MAX_MARKS, Moment, Ring,

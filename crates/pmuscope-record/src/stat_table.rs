@@ -5,11 +5,12 @@ use std::fmt::{self, Formatter};
 use indexmap::IndexMap;
 use pmuscope_events::printable;
 
-use crate::columns::{ABSENT, decimal, percent, title};
+use crate::columns::title;
 use crate::formulas::NOT_ON_THIS_CPU;
 use crate::row::Row;
 use crate::snapshot::{Snapshot, Stat};
-use crate::table::{aligned, wrapped};
+
+use crate::text::{ABSENT, aligned, decimal, percent, wrapped};
 use crate::value::{Key, Value, Values};
 
 pub(crate) fn write(snapshot: &Snapshot, stat: &Stat, f: &mut Formatter<'_>) -> fmt::Result {
@@ -35,9 +36,11 @@ fn list(row: &Row) -> String {
         let remarks = key.unit.as_deref().filter(|unit| !unit.is_empty()).map(printable).into_iter().chain(coverage);
         (vec![printable(&key.name), text], remarks.collect::<Vec<_>>().join(" "))
     };
-    let events = entries(&events).map(|(key, value)| line(key, value, value.show(count)));
-    let metrics =
-        entries(metrics).filter(|(_, value)| is_meant(value)).map(|(key, value)| line(key, value, value.show(decimal)));
+    let events = events.entries().map(|(key, value)| line(key, value, value.show(count)));
+    let metrics = metrics
+        .entries()
+        .filter(|(_, value)| is_meant(value))
+        .map(|(key, value)| line(key, value, value.show(decimal)));
     let (lines, remarks): (Vec<_>, Vec<_>) = events.chain(metrics).unzip();
     let text = aligned(&lines, 1);
     text.lines()
@@ -53,8 +56,11 @@ fn grid(rows: &[Row]) -> String {
     let mut lines: Vec<Vec<String>> =
         [String::new()].into_iter().chain(rows.iter().map(Row::label)).map(|l| vec![printable(&l)]).collect();
     for (values, format) in [(&metrics, decimal as fn(f64) -> String), (&events, count)] {
-        let keys =
-            values.iter().flat_map(entries).filter(|(_, value)| is_meant(value)).map(|(key, _)| (&key.name, key));
+        let keys = values
+            .iter()
+            .flat_map(Values::entries)
+            .filter(|(_, value)| is_meant(value))
+            .map(|(key, _)| (&key.name, key));
         for key in keys.collect::<IndexMap<_, _>>().into_values() {
             let cells = values.iter().map(|row| row.get(&key.name).map(|value| value.show(format)).unwrap_or_default());
             lines.iter_mut().zip([title(key)].into_iter().chain(cells)).for_each(|(line, cell)| line.push(cell));
@@ -66,10 +72,6 @@ fn grid(rows: &[Row]) -> String {
         lines.iter_mut().zip(["measured".to_owned()].into_iter().chain(cells)).for_each(|(line, cell)| line.push(cell));
     }
     wrapped(&lines)
-}
-
-fn entries(values: &Values<f64>) -> impl Iterator<Item = (&Key, &Value<f64>)> {
-    values.keys().iter().zip(values.values())
 }
 
 /// False for a metric that could never have a value here.

@@ -3,17 +3,14 @@
 use std::fmt::{self, Display, Formatter};
 
 use pmuscope_events::{TICKS, printable};
-use unicode_width::UnicodeWidthStr;
 
-use crate::columns::{ABSENT, Columns, percent};
+use crate::columns::Columns;
 use crate::process::Usage;
 use crate::row::{NodeRow, ThreadRow};
 use crate::snapshot::{Budget, Note, Snapshot, State, Thread};
 use crate::stat_table;
+use crate::text::{ABSENT, percent, wrapped};
 use crate::value::{Value, Values};
-
-/// A wider table goes on in another below it.
-const MAX_WIDTH: usize = 140;
 
 impl Display for Snapshot {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -101,8 +98,7 @@ impl Display for Note {
             [] => f.write_str("note: ")?,
             events => write!(f, "{} absent: ", printable(&events.join(", ")))?,
         }
-        f.write_str(&printable(&self.problem.reason))?;
-        if self.problem.fix.is_empty() { Ok(()) } else { write!(f, " (fix: {})", printable(&self.problem.fix)) }
+        f.write_str(&self.problem.one_line())
     }
 }
 
@@ -114,10 +110,10 @@ fn table(snapshot: &Snapshot, rows: &[&NodeRow], thread: Option<&ThreadRow>, col
     let total = |key: &str| sides().filter_map(|events| events.get(key)?.get()).map(|count| count as f64).sum::<f64>();
     let keys = [TICKS].into_iter().chain(rows[0].events.iter().map(|(key, _)| key));
     let shared = keys.map(|key| (key, total(key))).find(|(_, total)| *total > 0.0);
-    let sampled = sides().any(|events| coverage(events).is_some_and(|coverage| coverage < 1.0));
+    let sampled = sides().any(|events| events.coverage().is_some_and(|coverage| coverage < 1.0));
     let summary = |events: &Values<u64>| {
         let share = shared.and_then(|(key, total)| Some(events.get(key)?.show(|count| percent(count as f64 / total))));
-        share.into_iter().chain(sampled.then(|| coverage(events).map_or_else(|| ABSENT.to_owned(), percent)))
+        share.into_iter().chain(sampled.then(|| events.coverage().map_or_else(|| ABSENT.to_owned(), percent)))
     };
 
     let mut header: Vec<String> = ["node", "calls", "packets", "pkt/call"].map(str::to_owned).into();
@@ -158,44 +154,4 @@ fn table(snapshot: &Snapshot, rows: &[&NodeRow], thread: Option<&ThreadRow>, col
         lines.push(line);
     }
     lines
-}
-
-fn coverage(events: &Values<u64>) -> Option<f64> {
-    events.iter().filter_map(|(_, value)| value.coverage()).min_by(f64::total_cmp)
-}
-
-/// Lines of cells as text, in as many tables as it takes to keep them narrow. Each has the first column.
-pub(crate) fn wrapped(lines: &[Vec<String>]) -> String {
-    let (widths, mut tables, mut start) = (widths(lines), Vec::new(), 1);
-    while start < widths.len() || tables.is_empty() {
-        let width = |end: &usize| widths[0] + widths[start..*end].iter().map(|width| width + 2).sum::<usize>();
-        // A title such as `/pkt` is about the column before it.
-        let may_end = |end: &usize| lines[0].get(*end).is_none_or(|title| !title.starts_with('/'));
-        let ends = (start + 2..=widths.len()).take_while(|end| width(end) <= MAX_WIDTH);
-        let end = ends.filter(may_end).last().unwrap_or(start + 1);
-        let part = |line: &Vec<String>| -> Vec<String> {
-            line.iter().take(1).chain(line.iter().take(end).skip(start)).cloned().collect()
-        };
-        let is_needed = |line: &Vec<String>| start == 1 || line[1..].iter().any(|cell| !cell.is_empty());
-        tables.push(aligned(&lines.iter().map(part).filter(is_needed).collect::<Vec<_>>(), 1));
-        start = end;
-    }
-    tables.join("\n\n")
-}
-
-fn widths(lines: &[Vec<String>]) -> Vec<usize> {
-    let width =
-        |column| lines.iter().filter_map(|line| line.get(column)).map(|cell: &String| cell.width()).max().unwrap_or(0);
-    (0..lines.first().map_or(0, Vec::len)).map(width).collect()
-}
-
-/// Lines of cells as text. The first `left` columns are aligned to the left, and the others to the right.
-pub fn aligned(lines: &[Vec<String>], left: usize) -> String {
-    let widths = widths(lines);
-    let cell = |(column, (cell, width)): (usize, (&String, &usize))| {
-        let padding = width - cell.width();
-        if column < left { format!("{cell}{:padding$}", "") } else { format!("{:padding$}{cell}", "") }
-    };
-    let line = |line: &Vec<String>| line.iter().zip(&widths).enumerate().map(cell).collect::<Vec<_>>().join("  ");
-    lines.iter().map(|cells| line(cells).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
 }

@@ -160,6 +160,11 @@ impl<T> Values<T> {
         self.keys().iter().map(|key| &*key.name).zip(&self.values)
     }
 
+    /// The keys and values, in order.
+    pub fn entries(&self) -> impl Iterator<Item = (&Key, &Value<T>)> {
+        self.keys().iter().zip(&self.values)
+    }
+
     /// In the order of the values.
     pub fn keys(&self) -> &[Key] {
         self.keys.as_deref().map_or(&[], Vec::as_slice)
@@ -172,6 +177,11 @@ impl<T> Values<T> {
 }
 
 impl<T: Copy> Values<T> {
+    /// The least coverage of those that are not absent.
+    pub fn coverage(&self) -> Option<f64> {
+        self.values.iter().filter_map(Value::coverage).min_by(f64::total_cmp)
+    }
+
     /// Other numbers, that can be trusted as far.
     pub fn map<U>(&self, convert: impl Fn(T) -> U) -> Values<U> {
         Values::new(&self.keys, self.values.iter().map(|value| value.map(&convert)))
@@ -215,8 +225,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Value<T> {
 
 impl<T: Copy + Serialize> Serialize for Values<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let entries = self.keys().iter().zip(&self.values);
-        serializer.collect_map(entries.map(|(key, value)| (&key.name, value.stored(key.unit.as_deref()))))
+        serializer.collect_map(self.entries().map(|(key, value)| (&key.name, value.stored(key.unit.as_deref()))))
     }
 }
 

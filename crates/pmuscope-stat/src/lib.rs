@@ -3,8 +3,6 @@
 //! A [`Run`] opens a plan for a [`Target`], as one unit for each thread, CPU or uncore instance. The kernel rotates the
 //! groups of a unit. Two [`Reading`]s give a snapshot of the time between them, whose metrics may divide by the packets
 //! of an [`Interface`].
-//!
-//! Unsafe code is in `ethtool`.
 
 mod estimate;
 mod ethtool;

@@ -12,7 +12,6 @@ use pmuscope_record::{SystemRow, TOTAL, ThreadRow, Value, Values};
 
 use crate::estimate::{Measured, sum};
 use crate::run::{Modes, Reading, Run};
-use crate::target::Target;
 
 static APART: LazyLock<Arc<Problem>> = LazyLock::new(|| {
     Problem::new("its events are in different rows: a thread's and the system's, or two core types'")
@@ -100,12 +99,11 @@ impl Run {
     fn notes(&self, rows: &[Row], packets: Option<&Packets>) -> Vec<Note> {
         let mut notes: Vec<Note> = self.notes.iter().cloned().map(Note::from).collect();
         for events in rows.iter().map(Row::events) {
-            let absent =
-                events.keys().iter().zip(events.values()).filter_map(|(key, value)| Some((key, value.problem()?)));
+            let absent = events.entries().filter_map(|(key, value)| Some((key, value.problem()?)));
             absent.for_each(|(key, problem)| Note::add(&mut notes, problem, Some(&key.name)));
         }
         // A metric that no row has a value for, and for a reason that no event gives.
-        let metrics = || rows.iter().flat_map(|row| row.metrics().keys().iter().zip(row.metrics().values()));
+        let metrics = || rows.iter().flat_map(|row| row.metrics().entries());
         let of_events = notes.len();
         for (key, problem) in metrics().filter_map(|(key, value)| Some((key, value.problem()?))) {
             let has_value = rows.iter().any(|row| row.metrics().get(&key.name).is_some_and(|v| v.get().is_some()));
@@ -121,7 +119,7 @@ impl Run {
         });
         let has_time =
             (0..self.encodings.len()).any(|event| self.encodings[event].iter().any(|e| e.is_kernels_clock()));
-        let idle = (has_time && matches!(self.target, Target::Cpus(_) | Target::System)).then(|| {
+        let idle = (has_time && self.target.is_of_cpus()).then(|| {
             Problem::new("a CPU's time includes its idle time, so time per packet is a cost only under full load")
         });
         notes.extend(count.problem().map(|problem| Problem::clone(problem)).or(none).or(idle).map(Note::from));
@@ -138,7 +136,7 @@ impl Maker<'_> {
             totals.entry(key).or_default().push(unit);
         }
         if totals.is_empty() {
-            totals.insert((matches!(self.run.target, Target::Cpus(_) | Target::System), None), Vec::new());
+            totals.insert((self.run.target.is_of_cpus(), None), Vec::new());
         }
         let mut rows = Vec::new();
         for ((is_system, core_type), mut units) in totals {
@@ -249,7 +247,7 @@ impl Maker<'_> {
     /// Given an interface, a plan that has no metric per packet gets one for each event.
     fn per_packet<'v>(&'v self, events: &'v Values<f64>) -> impl Iterator<Item = (Key, Value<f64>)> {
         let is_wanted = self.run.interface.is_some() && !self.formulas.on(None).iter().any(Bound::needs_packets);
-        events.keys().iter().zip(events.values()).filter(move |_| is_wanted).map(|(key, count)| {
+        events.entries().filter(move |_| is_wanted).map(|(key, count)| {
             let key = Key {
                 name: format!("{}_per_packet", key.name).into(),
                 unit: Some(key.unit.clone().unwrap_or_default()),

@@ -87,10 +87,7 @@ impl Run {
     ) -> Result<Self, Problem> {
         let (stopwatch, subjects) = (Stopwatch::start(), target.subjects(&host)?);
         // From outside, the clock is the time for which the subject has run.
-        let clock = software(
-            &host,
-            if matches!(target, Target::Cpus(_) | Target::System) { "cpu-clock" } else { "task-clock" },
-        );
+        let clock = software(&host, if target.is_of_cpus() { "cpu-clock" } else { "task-clock" });
         let encodings_of = |event: &Result<Event, Problem>| match event {
             Ok(Event::Ticks) => clock.clone(),
             event => event.iter().flat_map(Event::encodings).cloned().collect(),
@@ -120,7 +117,7 @@ impl Run {
         let has_own_events = units.iter().any(|unit| unit.uncore.is_none());
         if let Some(interface) = &interface {
             notes.extend(interface.doubt.clone());
-            notes.extend((has_own_events && !matches!(target, Target::Cpus(_) | Target::System)).then(|| {
+            notes.extend((has_own_events && !target.is_of_cpus()).then(|| {
                 Problem::new("only these threads are counted, and a driver's and XDP's work may be done outside them")
                     .fix("use -C with the CPUs of the interface's interrupts, or -a")
             }));

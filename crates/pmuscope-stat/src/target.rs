@@ -37,6 +37,10 @@ impl Target {
         }
     }
 
+    pub(crate) fn is_of_cpus(&self) -> bool {
+        matches!(self, Self::Cpus(_) | Self::System)
+    }
+
     pub(crate) fn subjects(&self, host: &Host) -> Result<Vec<Subject>, Problem> {
         let online = || Some(host.cpus_that_are("online")).filter(|cpus| !cpus.is_empty());
         let online = || online().unwrap_or_else(|| Host::live().cpus_that_are("online"));

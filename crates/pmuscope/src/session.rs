@@ -6,10 +6,11 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use pmuscope_counter::{Process, ticks_per_second};
+use pmuscope_counter::{Owner, ticks_per_second};
 use pmuscope_events::{Host, Problem};
-use pmuscope_record::{self as record, MAX_NAME_BYTES, Place, RowId, Segment, SessionDescription, UNATTRIBUTED};
-use pmuscope_record::{Extent, MAX_MARKS};
+use pmuscope_record::{
+    self as record, Extent, MAX_MARKS, MAX_NAME_BYTES, Place, Process, RowId, Segment, SessionDescription, UNATTRIBUTED,
+};
 
 use crate::control::Control;
 use crate::error::Error;
@@ -57,7 +58,7 @@ impl Session {
 
         let (description, dir) = (epoch.describe(session), record::segment_dir());
         // Where a child keeps its probes, it must get its own copy of the totals.
-        let place = Process::wipes_on_fork().then_some(Place { dir: &dir, group });
+        let place = Owner::wipes_on_fork().then_some(Place { dir: &dir, group });
         let segment = Segment::create(place, &description).map_err(Error::host)?;
 
         // Each session's nodes get a range of their own, so that a probe can tell them from another session's.
@@ -173,7 +174,7 @@ impl Session {
             Problem::new("this is a forked child, which counts nothing: the totals are its parent's")
                 .fix("open a session after the fork")
         });
-        let process = in_child.clone().map_or_else(record::Process::own, record::Process::unknown);
+        let process = in_child.clone().map_or_else(Process::own, Process::unknown);
         let mut snapshot = self.roster.segment.read(&process, |contents| contents.snapshot()).unwrap_or_else(only_note);
         snapshot.notes.extend(in_child.map(Into::into));
         Snapshot(snapshot)

@@ -9,7 +9,7 @@ use super::DIR;
 use super::packages::{self, LIBRARIES, unpacked};
 use crate::cargo::Built;
 use crate::dist::{self, Platform};
-use crate::install;
+use crate::prerequisites;
 
 /// Where the guest has pmuscope installed.
 pub(super) const PREFIX: &str = "/opt";
@@ -62,6 +62,6 @@ impl Image {
 
 /// Installs QEMU, and returns the trees of perf and of DPDK.
 pub(super) fn download(shell: &Shell) -> Result<(PathBuf, PathBuf)> {
-    install::packages(shell, &[("/usr/bin/qemu-system-aarch64", "qemu-system-arm"), ("/usr/bin/cpio", "cpio")])?;
+    prerequisites::packages(shell, &[("/usr/bin/qemu-system-aarch64", "qemu-system-arm"), ("/usr/bin/cpio", "cpio")])?;
     Ok((packages::perf(shell)?, packages::dpdk(shell)?))
 }

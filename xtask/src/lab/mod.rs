@@ -30,7 +30,7 @@ pub(crate) fn test(shell: &Shell, only: &str, filter: &str) -> Result<()> {
     let cargo = Toolchain::install(shell)?.cargo(shell, "test").args(args);
     let cargo = cargo.args(NATIVE_ONLY.map(|package| format!("--exclude={package}")));
     let cargo = cargo.args(tests.map(|file| format!("--test={file}")));
-    let built = crate::install::meanwhile(download, || Built::by(cargo))?;
+    let built = crate::prerequisites::meanwhile(download, || Built::by(cargo))?;
     let (image, programs) = (Image::new(shell, &built)?, &built.programs);
     let mut failed = Vec::new();
     let boot = |guest: &&Guest| {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
 use super::DIR;
-use crate::install;
+use crate::prerequisites;
 
 const TARGET: &str = "aarch64-unknown-linux-gnu";
 
@@ -19,7 +19,7 @@ pub(crate) struct Toolchain {
 impl Toolchain {
     pub(crate) fn install(shell: &Shell) -> Result<Self> {
         let linker = ("/usr/bin/aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu");
-        install::packages(shell, &[linker, ("/usr/aarch64-linux-gnu/lib/crt1.o", "libc6-dev-arm64-cross")])?;
+        prerequisites::packages(shell, &[linker, ("/usr/aarch64-linux-gnu/lib/crt1.o", "libc6-dev-arm64-cross")])?;
         if Path::new(&cmd!(shell, "rustc --print target-libdir --target {TARGET}").quiet().read()?).exists() {
             return Ok(Self { bin: None });
         }

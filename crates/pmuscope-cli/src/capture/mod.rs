@@ -49,7 +49,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(host: &Host, Args { dir, seconds, json: is_json }: &Args) -> Result<()> {
-    let shown = printable(&dir.to_string_lossy());
+    let shown = print::shown(dir);
     let nics = sysfs::nics(host);
     host.unreadable().filter(|_| nics.is_empty()).map_or(Ok(()), |problem| Err(problem.clone()))?;
     if fs::read_dir(dir).is_ok_and(|mut files| files.next().is_some()) {

@@ -9,6 +9,7 @@ use pcap_parser::traits::{PcapNGPacketBlock, PcapReaderIterator};
 use pcap_parser::{Block, LegacyPcapReader, Linktype, PcapBlockOwned, PcapError, PcapNGReader};
 
 use super::pipeline::HEADER_BYTES;
+use crate::print;
 
 /// A longer capture is replayed up to here.
 const MAX_FRAMES: usize = 1_000_000;
@@ -16,7 +17,7 @@ const MAX_BLOCK_MIB: usize = 16;
 const OBSOLETE_PACKET_BLOCK: u32 = 2;
 
 pub(super) fn load(path: &Path) -> Result<Vec<Vec<u8>>> {
-    let name = path.display().to_string().escape_debug().to_string();
+    let name = print::shown(path);
     let mut frames = open(path).and_then(read).with_context(|| format!("cannot replay {name}"))?;
     if frames.len() > MAX_FRAMES {
         frames.truncate(MAX_FRAMES);

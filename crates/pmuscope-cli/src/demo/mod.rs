@@ -24,7 +24,7 @@ use self::routes::Routes;
 use self::traffic::Replay;
 use crate::interrupt;
 use crate::options::{SessionFlags, seconds};
-use crate::print::Format;
+use crate::print::{self, Format};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -136,7 +136,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 
     // Closing saves the trace too. This is to learn where.
     if let Ok(dir) = session.trace_save() {
-        writeln!(io::stderr(), "the trace is in {}", pmuscope_events::printable(&dir.to_string_lossy()))?;
+        writeln!(io::stderr(), "the trace is in {}", print::shown(&dir))?;
     }
     // The table is printed even if --output cannot be written.
     let closed = session.close();

@@ -7,7 +7,7 @@ use pmuscope_record::{Snapshot, State};
 
 use super::compare::Diff;
 use super::noise::Basis;
-use crate::stored::{PACKETS_PER_CALL, Run};
+use crate::stored::{PACKETS_PER_CALL, Per, Run};
 
 /// Percent by which packets per call may differ without a warning.
 const SAME_BURSTS: f64 = 5.0;
@@ -75,6 +75,24 @@ pub(super) fn add(sides: &[Vec<Run>; 2], diff: &mut Diff) {
             some(&bursts)
         )
     }));
+
+    let left_out = IndexSet::<&Arc<str>>::from_iter(&diff.left_out);
+    notes.extend(
+        (!left_out.is_empty()).then(|| format!("one side has no cost for {}, which is left out", some(&left_out))),
+    );
+    let [a, b] = sides.each_ref().map(|runs| &runs[0]);
+    let is_cumulative =
+        a.intervals.is_empty() && b.intervals.is_empty() && a.is_of_process(b) && a.snapshot.epoch == b.snapshot.epoch;
+    notes.extend(
+        is_cumulative
+            .then(|| "both are of one epoch, so the later totals include the earlier: reset in between".to_owned()),
+    );
+    if a.whole.per == Per::Run && (a.whole.end / b.whole.end - 1.0).abs() > 0.05 {
+        notes.push(format!(
+            "these are totals of whole runs, of {:.2} and {:.2} s: check that both did the same work",
+            a.whole.end, b.whole.end
+        ));
+    }
 
     let runs = || sides.iter().flatten();
     let has_estimates = runs().any(|run| run.whole.lines.values().any(|line| line.is_estimate));

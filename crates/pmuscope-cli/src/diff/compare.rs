@@ -8,18 +8,20 @@ use pmuscope_record::{TOTAL, UNATTRIBUTED};
 use serde::Serialize;
 
 use super::caveats;
-use super::noise::{self, Basis};
+use super::noise::{self, Basis, Spread};
 use crate::options::BadUsage;
 use crate::stored::{Line, NANOSECONDS, Per, Run, Sample};
 
 /// A node's packets, as a share of all.
 const PACKET_SHARE: &str = "packet_share";
-/// A cheaper node is too jittery to say how much the others may move.
-const LEAST_WITNESS: f64 = 0.01;
+/// A node with a smaller share of the cost is too jittery to decide anything.
+const LEAST_SHARE: f64 = 0.01;
+/// A likely change of so many percent keeps a verdict from being `unchanged`.
+const WORTH_A_LOOK: f64 = 5.0;
 
 #[derive(Serialize)]
 pub(super) struct Diff {
-    /// `slower`, `faster`, `unchanged`, or `unclear` if the noise is not known.
+    /// `slower`, `faster`, `unchanged`, or `unclear` if the runs do not settle a change that may matter.
     pub(super) verdict: &'static str,
     /// The metric that nodes are ranked by.
     pub(super) cost: String,
@@ -30,6 +32,8 @@ pub(super) struct Diff {
     pub(super) nodes: Vec<Node>,
     pub(super) notes: Vec<String>,
     pub(super) failures: Vec<String>,
+    /// The nodes that one side has no cost for.
+    pub(super) left_out: Vec<Arc<str>>,
 }
 
 #[derive(Serialize)]
@@ -54,6 +58,9 @@ pub(super) struct Change {
     /// In the unit of `a` and `b`.
     pub(super) noise: Option<f64>,
     pub(super) exceeds_noise: Option<bool>,
+    /// A smaller change is not even likely to be real.
+    #[serde(skip)]
+    margin: f64,
 }
 
 /// The values of a node, or of the total, in each sample of a side.
@@ -67,6 +74,7 @@ struct Comparison<'a> {
     /// What the noise is estimated from.
     samples: [Table; 2],
     basis: Basis,
+    is_paired: bool,
     cost: &'a str,
 }
 
@@ -88,15 +96,16 @@ pub(super) fn compare(sides: &[Vec<Run>; 2], by: Option<&str>, mut notes: Vec<St
     let is_busy = runs().all(|run| run.whole.is_busy());
     notes.extend((!is_busy).then(|| format!("{UNATTRIBUTED} is left out, as much of it follows empty polls")));
     let mut names: IndexSet<Arc<str>> = runs().flat_map(|run| run.whole.lines.keys().cloned()).collect();
-    names.retain(|name| {
-        let lacks_cost =
-            runs().filter_map(|run| run.whole.lines.get(name)).any(|line| !line.events.contains_key(&event));
-        notes.extend(lacks_cost.then(|| format!("{name} is left out, as not every run has its {event}")));
-        !lacks_cost && (is_busy || &**name != UNATTRIBUTED)
-    });
+    let lacks_cost = |name: &Arc<str>| {
+        sides.iter().any(|runs| {
+            runs.iter().all(|run| run.whole.lines.get(name).is_some_and(|line| !line.events.contains_key(&event)))
+        })
+    };
+    let left_out = Vec::from_iter(names.iter().filter(|name| lacks_cost(name)).cloned());
+    names.retain(|name| !lacks_cost(name) && (is_busy || &**name != UNATTRIBUTED));
     let basis = match () {
         () if sides.iter().any(|runs| runs.len() > 1) => Basis::Runs,
-        () if runs().any(|run| run.intervals.len() > 1) => Basis::Intervals,
+        () if per != Per::Run && runs().any(|run| run.intervals.len() > 1) => Basis::Intervals,
         () => Basis::OtherNodes,
     };
     let table = |runs: &Vec<Run>, by_interval: bool| {
@@ -108,7 +117,8 @@ pub(super) fn compare(sides: &[Vec<Run>; 2], by: Option<&str>, mut notes: Vec<St
     };
     let [wholes, samples] =
         [false, basis == Basis::Intervals].map(|by_interval| sides.each_ref().map(|runs| table(runs, by_interval)));
-    let comparison = Comparison { wholes, samples, basis, cost: &cost };
+    let comparison =
+        Comparison { wholes, samples, basis, is_paired: basis == Basis::Runs && took_turns(sides), cost: &cost };
 
     let node = |name: Option<&Arc<str>>| {
         let mut metrics = comparison.changes(name, names.len() + 1);
@@ -137,6 +147,7 @@ pub(super) fn compare(sides: &[Vec<Run>; 2], by: Option<&str>, mut notes: Vec<St
         nodes,
         notes,
         failures: Vec::new(),
+        left_out,
     };
     caveats::add(sides, &mut diff);
     Ok(diff)
@@ -157,18 +168,25 @@ fn cost_event(sides: &[Vec<Run>; 2], by: Option<&str>) -> anyhow::Result<Arc<str
     Ok(shared.iter().find(|event| ***event == *by).cloned().ok_or_else(|| BadUsage(unknown()))?)
 }
 
-/// That of the changes which are no noise.
+/// Whether each run of A has one of B next to it in time. Each side is in order.
+fn took_turns([a, b]: &[Vec<Run>; 2]) -> bool {
+    let pairs: Option<Vec<(f64, f64)>> = a.iter().zip(b).map(|(a, b)| a.snapshot.time.zip(b.snapshot.time)).collect();
+    let is_before = |pairs: &[(f64, f64)]| pairs[0].0.max(pairs[0].1) < pairs[1].0.min(pairs[1].1);
+    // With fewer, pairing costs more degrees of freedom than it gains.
+    a.len() == b.len() && a.len() >= 5 && pairs.is_some_and(|pairs| pairs.windows(2).all(is_before))
+}
+
+/// The total's if that has really changed, and otherwise that of the nodes which have.
 fn verdict(total: &Node, nodes: &[Node]) -> &'static str {
     let is_real = |node: &&Node| node.cost.exceeds_noise == Some(true);
-    let real: Vec<f64> = nodes.iter().filter(is_real).map(|node| node.cost.difference()).collect();
-    match if real.is_empty() {
-        Some(total).filter(is_real).map(|total| total.cost.difference())
-    } else {
-        Some(real.iter().sum())
-    } {
+    let nodes = || nodes.iter().filter(|node| node.matters_to(total));
+    let real = Some(total).filter(is_real).map(|total| total.cost.difference());
+    let is_open =
+        |node: &Node| node.cost.is_likely() && node.cost.change_percent.is_none_or(|by| by.abs() > WORTH_A_LOOK);
+    match real.or_else(|| nodes().filter(is_real).map(|node| node.cost.difference()).reduce(|a, b| a + b)) {
         Some(0.0..) => "slower",
         Some(_) => "faster",
-        None if total.cost.exceeds_noise.is_none() => "unclear",
+        None if total.cost.exceeds_noise.is_none() || nodes().chain([total]).any(is_open) => "unclear",
         None => "unchanged",
     }
 }
@@ -186,11 +204,13 @@ impl Table {
             let total = Line { count, events, ..Line::default() };
             let nodes = names.iter().map(|name| (Some(Arc::clone(name)), sample.lines.get(name).unwrap_or(&absent)));
             for (name, line) in nodes.chain([(None, &total)]) {
-                let part = ("".into(), line.events.get(cost).map_or(0.0, |cost| cost / count));
+                // A node that was not called cost nothing. One that was called and not sampled is unknown, as is the total then.
+                let is_absent = name.as_ref().is_some_and(|name| !sample.lines.contains_key(name));
+                let part = line.events.get(cost).or(is_absent.then_some(&0.0)).map(|cost| ("".into(), cost / count));
                 let share = (name.is_some() && line.count > 0.0 && per == Per::Packet)
                     .then(|| (PACKET_SHARE.into(), line.count / count));
                 let series = table.0.entry(name).or_default();
-                for (metric, value) in line.values(per).into_iter().chain(share).chain([part]) {
+                for (metric, value) in line.values(per).into_iter().chain(share).chain(part) {
                     series.entry(metric).or_default().push(value);
                 }
             }
@@ -209,14 +229,13 @@ impl Comparison<'_> {
         let change = |metric: &Arc<str>| {
             let [a, b] = self.wholes.each_ref().map(|table| noise::mean(table.values(node, metric)));
             let (a, b) = a.zip(b)?;
-            let spread = noise::of_means(self.samples.each_ref().map(|table| table.values(node, metric)), comparisons);
-            let noise = match self.basis == Basis::Runs || self.is_steady(metric) {
-                true => {
-                    spread.or(self.is_steady(metric).then_some(0.0)).map(|spread| spread.max(noise::LEAST * a.abs()))
-                }
-                false => spread.map(|spread| spread.max(noise::LEAST_OF_ONE_RUN * a.abs())),
-            };
-            Some((Arc::clone(metric), Change::new(a, b).with_noise(noise)))
+            let spread = Spread::of(self.samples.each_ref().map(|table| table.values(node, metric)), self.is_paired);
+            let is_steady = self.is_steady(metric);
+            let least =
+                a.abs() * if self.basis == Basis::Runs || is_steady { noise::LEAST } else { noise::LEAST_OF_ONE_RUN };
+            let noise = spread.map(|spread| spread.noise(comparisons).max(least)).or(is_steady.then_some(least));
+            let margin = spread.map_or(0.0, |spread| noise::LIKELY * spread.error);
+            Some((Arc::clone(metric), Change { margin, ..Change::new(a, b) }.with_noise(noise)))
         };
         self.wholes[0].0.get(&node.cloned()).into_iter().flat_map(Series::keys).filter_map(change).collect()
     }
@@ -229,8 +248,7 @@ impl Comparison<'_> {
 
     /// One run does not show what differs between runs. A machine's moods move all nodes, and a regression few.
     fn hold_against_the_others(&self, nodes: &mut [Node], total: &mut Node) {
-        let is_witness =
-            |node: &Node| node.cost.a.min(node.cost.b) >= LEAST_WITNESS * total.cost.a && !node.metrics.is_empty();
+        let is_witness = |node: &Node| node.matters_to(total) && !node.metrics.is_empty();
         let mut moves: IndexMap<Arc<str>, Vec<(f64, usize)>> = IndexMap::new();
         for (at, node) in nodes.iter().enumerate().filter(|(_, node)| is_witness(node)) {
             for (metric, change) in node.metrics.iter().chain([(&"".into(), &node.cost)]) {
@@ -245,9 +263,16 @@ impl Comparison<'_> {
             let whole = Arc::from("");
             let changes = node.metrics.iter_mut().chain([(&whole, &mut node.cost)]);
             for (metric, change) in changes.filter(|(metric, _)| !self.is_steady(metric)) {
-                let farthest = moves.get(metric).and_then(|moves| moves.iter().find(|(_, other)| *other != at));
-                let noise =
-                    farthest.map(|(by, _)| (noise::STANDS_OUT * by).max(noise::LEAST_OF_ONE_RUN) * change.a.abs());
+                let all = moves.get(metric).map_or(&[][..], Vec::as_slice);
+                let mut others = all.iter().filter(|(_, other)| *other != at).map(|(by, _)| by * change.a.abs());
+                let noise = others
+                    .clone()
+                    .next()
+                    .map(|by| (noise::STANDS_OUT * by).max(noise::LEAST_OF_ONE_RUN * change.a.abs()));
+                let median =
+                    all.get(all.len() / 2).filter(|(_, other)| *other != at).map(|(by, _)| by * change.a.abs());
+                let median = median.or_else(|| others.nth(all.len().saturating_sub(1) / 2));
+                change.margin = change.margin.max(noise::LIKELY_AMONG_NODES * median.unwrap_or(0.0));
                 *change = change.with_noise(change.noise.into_iter().chain(noise).reduce(f64::max));
             }
         }
@@ -265,7 +290,11 @@ impl Comparison<'_> {
 }
 
 impl Node {
-    /// The metric that has moved farthest beyond its noise, or else the cost itself.
+    pub(super) fn matters_to(&self, total: &Self) -> bool {
+        self.cost.a.max(self.cost.b) >= LEAST_SHARE * total.cost.a
+    }
+
+    /// The metric that has moved farthest beyond its noise, if that is far enough to matter, or else the cost itself.
     fn what_moved(&self, cost: &str, run: &Run) -> Option<Arc<str>> {
         let clocks = [NANOSECONDS, "ticks", "cycles", "cpu-cycles", "cpu_cycles", "task-clock"]
             .map(|event| run.whole.per.metric(event));
@@ -273,12 +302,13 @@ impl Node {
             let keys = run.snapshot.rows.first().map_or(&[][..], |row| row.metrics().keys());
             keys.iter().any(|key| *key.name == *name && key.unit.as_deref() == Some("%"))
         };
+        let least = (0.25 * self.cost.difference().abs() / self.cost.a.max(self.cost.b)).max(noise::LEAST);
         let distance = |(name, change): (&Arc<str>, &Change)| {
             // A share moves by points. An event that one packet in a thousand has explains nothing, however it grows.
             let scale = if is_share(name) { 100.0 } else { change.a.abs().max(change.b.abs()).max(0.1) };
             let distance = change.difference().abs() / scale;
             let is_candidate = change.exceeds_noise != Some(false)
-                && distance >= noise::LEAST
+                && distance >= least
                 && !clocks.iter().any(|clock| **clock == **name);
             is_candidate.then(|| (distance, Arc::clone(name)))
         };
@@ -293,11 +323,20 @@ impl Change {
     fn new(a: f64, b: f64) -> Self {
         let change_percent =
             if a == b { Some(0.0) } else { Some(100.0 * (b - a) / a.abs()).filter(|by| by.is_finite()) };
-        Self { a, b, change_percent, noise: None, exceeds_noise: None }
+        Self { a, b, change_percent, noise: None, exceeds_noise: None, margin: 0.0 }
     }
 
     fn with_noise(self, noise: Option<f64>) -> Self {
         Self { noise, exceeds_noise: noise.map(|noise| self.difference().abs() > noise), ..self }
+    }
+
+    /// Whether it is probably no noise, or nothing says that it is.
+    pub(super) fn is_likely(&self) -> bool {
+        self.exceeds_noise != Some(false) || self.difference().abs() > self.margin
+    }
+
+    pub(super) fn noise_percent(&self) -> Option<f64> {
+        self.noise.map(|noise| 100.0 * noise / self.a.abs()).filter(|percent| percent.is_finite())
     }
 
     pub(super) fn difference(&self) -> f64 {

@@ -31,7 +31,7 @@ pub(super) fn apply(limits: &[Limit], diff: &mut Diff) -> Result<(), Problem> {
     let nodes = || diff.nodes.iter().chain([&diff.total]);
     let (mut failures, mut passes) = (IndexSet::new(), Vec::new());
     for Limit { metric, percent } in limits {
-        let changes: Vec<_> = nodes().filter_map(|node| Some((&node.node, node.metrics.get(&**metric)?))).collect();
+        let changes: Vec<_> = nodes().filter_map(|node| Some((node, node.metrics.get(&**metric)?))).collect();
         if changes.is_empty() {
             let known = Vec::from_iter(IndexSet::<&str>::from_iter(
                 nodes().flat_map(|node| node.metrics.keys().map(AsRef::as_ref)),
@@ -42,14 +42,21 @@ pub(super) fn apply(limits: &[Limit], diff: &mut Diff) -> Result<(), Problem> {
         for (node, own) in changes {
             let (by, sign) =
                 (own.change_percent.unwrap_or(own.difference().signum() * f64::INFINITY), 1_f64.copysign(*percent));
-            let text = || format!("{metric} of {node} went {}, and the limit is {percent:+}%", change(own));
-            match own.exceeds_noise {
-                _ if sign * by <= sign * percent => {}
-                Some(false) => passes.push(format!("{}, but that is within the noise: more runs would tell", text())),
-                _ => drop(failures.insert(text())),
+            let text = || format!("{metric} of {} went {}, and the limit is {percent:+}%", node.node, change(own));
+            match () {
+                () if sign * by <= sign * percent => {}
+                () if !node.matters_to(&diff.total) => {
+                    passes.push(format!("{}, but it has under 1% of the cost", text()))
+                }
+                () if !own.is_likely() => {
+                    passes.push(format!("{}, but that is well within the noise: more runs would tell", text()))
+                }
+                () => drop(failures.insert(text())),
             }
         }
     }
+    failures
+        .extend(diff.left_out.iter().filter(|_| !limits.is_empty()).map(|node| format!("{node} could not be checked")));
     diff.notes.extend(passes);
     diff.failures.extend(failures);
     Ok(())

@@ -6,7 +6,7 @@ mod gate;
 mod noise;
 mod print;
 
-use std::fs;
+use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -17,7 +17,7 @@ use pmuscope_events::{Problem, printable};
 use self::gate::Limit;
 use crate::options::BadUsage;
 use crate::print::Format;
-use crate::stored::{Run, Stored};
+use crate::stored::{self, Run, Stored};
 
 #[derive(clap::Args)]
 #[command(override_usage = "pmuscope diff [OPTIONS] <A> <B>\n       pmuscope diff [OPTIONS] <A>... --vs <B>...")]
@@ -31,7 +31,7 @@ pub(crate) struct Args {
     /// The event that is the cost [default: cycles, else ns, else the first that both have].
     #[arg(long, value_name = "EVENT")]
     by: Option<String>,
-    /// Exit with 1 if this metric rises by more, in a node or in all, unless that is within the noise. A negative
+    /// Exit with 1 if this metric rises by more, in a node or in all, unless that is well within the noise. A negative
     /// percentage limits a fall. Repeatable.
     #[arg(long, value_name = "METRIC=PERCENT")]
     fail_above: Vec<Limit>,
@@ -61,37 +61,44 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::FAILURE)
 }
 
-/// The runs that have anything to compare. There is at least one.
+/// The runs that have anything to compare, in order of time. There is at least one.
 fn side(paths: &[PathBuf], notes: &mut Vec<String>) -> Result<Vec<Run>, Problem> {
-    let mut runs = Vec::new();
-    for path in paths {
-        let mut files = vec![path.clone()];
-        if let Ok(entries) = fs::read_dir(path) {
-            let is_json = |file: &PathBuf| file.extension().is_some_and(|kind| kind == "json" || kind == "jsonl");
-            files = entries.flatten().map(|entry| entry.path()).filter(is_json).collect();
-            files.sort();
-        }
-        if files.is_empty() {
-            return Err(Problem::new(format!("{} has no .json or .jsonl file", path.display())));
-        }
-        for file in files {
-            let (mut stored, name) = (Stored::read(&file)?, file.display());
-            if !stored.pcie.is_empty() {
-                return Err(Problem::new(format!("{name} is a PCIe result, and not a snapshot"))
-                    .fix("`pmuscope report` draws it"));
-            }
-            stored.runs.retain(|run| !run.whole.is_empty());
-            let last = stored.runs.last().map(|run| run.whole.events()).ok_or_else(|| {
-                Problem::new(format!("{name} has no packets to compare")).fix("take it under load, with counting on")
-            })?;
-            let all = stored.runs.len();
-            stored.runs.retain(|run| run.whole.events() == last);
-            notes.extend(
-                (stored.runs.len() < all).then(|| format!("{name}: runs with other events than its last are left out")),
+    let mut runs: Vec<Run> = Vec::new();
+    for file in stored::files(paths)? {
+        let (mut stored, name) = (Stored::read(&file)?, file.display());
+        if !stored.pcie.is_empty() {
+            return Err(
+                Problem::new(format!("{name} is a PCIe result, and not a snapshot")).fix("`pmuscope report` draws it")
             );
-            notes.extend(stored.notes.iter().map(|note| format!("{name}: {note}")));
-            runs.extend(stored.runs);
+        }
+        stored.runs.retain(|run| !run.whole.is_empty());
+        if stored.runs.is_empty() {
+            return Err(
+                Problem::new(format!("{name} has no packets to compare")).fix("take it under load, with counting on")
+            );
+        }
+        notes.extend(stored.notes.iter().map(|note| format!("{name}: {note}")));
+        runs.extend(stored.runs);
+    }
+    runs.sort_by(|a, b| a.snapshot.time.unwrap_or(0.0).total_cmp(&b.snapshot.time.unwrap_or(0.0)));
+
+    // Snapshots and epochs of one process do not show what differs from one process to the next.
+    let mut kept: Vec<Run> = Vec::new();
+    let mut positions: HashMap<String, usize> = HashMap::new();
+    for run in runs {
+        match positions.get(&run.snapshot.session).filter(|at| kept[**at].is_of_process(&run)) {
+            Some(&at) => {
+                let note = "of several snapshots or epochs of one process, only the one with the most packets is used";
+                notes.extend((!notes.iter().any(|known| known == note)).then(|| note.to_owned()));
+                if run.whole.count() > kept[at].whole.count() {
+                    kept[at] = run;
+                }
+            }
+            None => {
+                positions.insert(run.snapshot.session.clone(), kept.len());
+                kept.push(run);
+            }
         }
     }
-    Ok(runs)
+    Ok(kept)
 }

@@ -12,6 +12,11 @@ pub(super) const LEAST_OF_ONE_RUN: f64 = 0.03;
 /// A node of a single run has to move this many times as far as any other.
 pub(super) const STANDS_OUT: f64 = 4.0;
 
+/// A change of this many standard errors is likely real, though not shown to be. A gate shuts on it.
+pub(super) const LIKELY: f64 = 2.0;
+/// The same between single runs, in the other nodes' median change.
+pub(super) const LIKELY_AMONG_NODES: f64 = 3.0;
+
 /// What the noise is estimated from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -24,40 +29,56 @@ pub(super) enum Basis {
     OtherNodes,
 }
 
-/// The largest difference between the two sides' means that chance explains, by Welch's t-test. A side with one value
-/// is taken to vary as the other does. `None` if neither has two.
-pub(super) fn of_means(sides: [&[f64]; 2], comparisons: usize) -> Option<f64> {
-    let [a, b] = sides.map(|values| values.len() as f64);
-    let (error, freedom) = match sides.map(variance) {
-        _ if a == 0.0 || b == 0.0 => return None,
-        [None, None] => return None,
-        [Some(only), None] | [None, Some(only)] => (only / a + only / b, a.max(b) - 1.0),
-        [Some(of_a), Some(of_b)] => {
-            let (of_a, of_b) = (of_a / a, of_b / b);
-            (of_a + of_b, (of_a + of_b).powi(2) / (of_a.powi(2) / (a - 1.0) + of_b.powi(2) / (b - 1.0)))
-        }
-    };
-    let quantile = 1.0 - FALSE_ALARMS / 2.0 / comparisons.max(1) as f64;
-    Some(if error > 0.0 { StudentsT::ppf(quantile, freedom.max(1.0)) * error.sqrt() } else { 0.0 })
+/// How far apart two sides' means can be by chance.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Spread {
+    /// The standard error of their difference.
+    pub(super) error: f64,
+    freedom: f64,
+}
+
+impl Spread {
+    /// By Student's test, as sides that do not differ vary alike. Runs that were taken in turns are compared in pairs,
+    /// which takes a slow drift out. `None` if neither side has two values.
+    pub(super) fn of([a, b]: [&[f64]; 2], is_paired: bool) -> Option<Self> {
+        let (squares, freedom, scale) = if is_paired && a.len() == b.len() {
+            let differences = Vec::from_iter(a.iter().zip(b).map(|(a, b)| b - a));
+            (squares(&differences)?, a.len() - 1, 1.0 / a.len() as f64)
+        } else {
+            (squares(a)? + squares(b)?, a.len() + b.len() - 2, 1.0 / a.len() as f64 + 1.0 / b.len() as f64)
+        };
+        (freedom > 0).then(|| Self { error: (squares / freedom as f64 * scale).sqrt(), freedom: freedom as f64 })
+    }
+
+    /// The largest difference that chance explains, where so many are looked at.
+    pub(super) fn noise(self, comparisons: usize) -> f64 {
+        StudentsT::ppf(1.0 - FALSE_ALARMS / 2.0 / comparisons.max(1) as f64, self.freedom) * self.error
+    }
 }
 
 pub(super) fn mean(values: &[f64]) -> Option<f64> {
     (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
 }
 
-fn variance(values: &[f64]) -> Option<f64> {
-    let mean = mean(values).filter(|_| values.len() > 1)?;
-    Some(values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (values.len() - 1) as f64)
+fn squares(values: &[f64]) -> Option<f64> {
+    let mean = mean(values)?;
+    Some(values.iter().map(|value| (value - mean).powi(2)).sum())
 }
 
 #[test]
-fn the_margin_is_that_of_a_table_of_students_t() {
-    // Each side has a variance of 2.5, which gives a standard error of 1 and 8 degrees of freedom.
-    let (a, b) = ([1.0, 2.0, 3.0, 4.0, 5.0], [11.0, 12.0, 13.0, 14.0, 15.0]);
-    for (sides, comparisons, t) in
-        [([&a[..], &b], 1, 2.896), ([&a, &b], 10, 4.501), ([&a, &[7.0]], 1, 3.747 * 3_f64.sqrt())]
-    {
-        assert!((of_means(sides, comparisons).unwrap() / t - 1.0).abs() < 0.001, "{t}");
+fn the_noise_is_that_of_a_table_of_students_t() {
+    // Each has a variance of 2.5, and their differences one of 2.
+    let (a, b) = ([1.0, 2.0, 3.0, 4.0, 5.0], [11.0, 14.0, 13.0, 12.0, 15.0]);
+    for (sides, is_paired, comparisons, expected) in [
+        ([&a[..], &b], false, 1, 2.896),
+        ([&a, &b], false, 10, 4.501),
+        ([&a, &[7.0]], false, 1, 3.747 * 3_f64.sqrt()),
+        ([&a, &b], true, 1, 3.747 * 0.4_f64.sqrt()),
+    ] {
+        assert!(
+            (Spread::of(sides, is_paired).unwrap().noise(comparisons) / expected - 1.0).abs() < 0.001,
+            "{expected}"
+        );
     }
-    assert_eq!([of_means([&[1.0], &[2.0]], 1), of_means([&[1.0, 1.0], &[2.0, 2.0]], 1)], [None, Some(0.0)]);
+    assert_eq!(Spread::of([&[1.0], &[2.0]], false), None);
 }

@@ -19,29 +19,24 @@ pub(super) fn print(diff: &Diff, format: &Format) -> io::Result<()> {
     let notes = diff.notes.iter().map(|note| format!("note: {}", printable(note)));
     if format.csv {
         let record = |node: &Node| {
-            let Change { a, b, change_percent, noise, exceeds_noise } = node.cost;
-            let numbers = [Some(a), Some(b), change_percent, node.share_percent, noise].map(number);
+            let Change { a, b, change_percent, exceeds_noise, .. } = node.cost;
+            let numbers = [Some(a), Some(b), change_percent, node.share_percent, node.cost.noise_percent()].map(number);
             let names = [cell(&node.node), cell(&diff.cost)];
             [&names[..], &numbers, &[number(exceeds_noise), cell(node.moved.as_deref().unwrap_or(""))]].concat()
         };
-        let titles = header("node cost a b change_percent share_percent noise exceeds_noise moved");
+        let titles = header("node cost a b change_percent share_percent noise_percent exceeds_noise moved");
         print::csv([titles].into_iter().chain(nodes().map(record)))?;
         return notes.into_iter().try_for_each(|note| writeln!(io::stderr(), "{note}"));
     }
     let line = |node: &Node| {
-        let Change { a, b, change_percent, noise, exceeds_noise } = node.cost;
+        let Change { a, b, change_percent, exceeds_noise, .. } = node.cost;
         let or_absent = |text: Option<String>| text.unwrap_or_else(|| ABSENT.to_owned());
         vec![
             printable(&node.node),
             decimal(a),
             decimal(b),
             or_absent(change_percent.map(|by| format!("{by:+.1}%"))),
-            or_absent(
-                noise
-                    .map(|noise| 100.0 * noise / a)
-                    .filter(|share| share.is_finite())
-                    .map(|share| format!("{share:.1}%")),
-            ),
+            or_absent(node.cost.noise_percent().map(|share| format!("{share:.1}%"))),
             or_absent(exceeds_noise.map(|is_real| if is_real { "yes" } else { "no" }.to_owned())),
             node.share_percent.map(|share| format!("{share:+.0}%")).unwrap_or_default(),
         ]
@@ -67,12 +62,16 @@ pub(super) fn print(diff: &Diff, format: &Format) -> io::Result<()> {
 fn headline(diff: &Diff) -> String {
     let total = format!("in all, {} went {}", diff.cost, change(&diff.total.cost));
     let is_cause = |node: &&Node| {
-        node.cost.exceeds_noise == Some(true) && (node.cost.difference() >= 0.0) == (diff.verdict == "slower")
+        let is_large =
+            diff.total.cost.exceeds_noise != Some(true) || node.share_percent.is_some_and(|share| share.abs() >= 25.0);
+        is_large
+            && node.cost.exceeds_noise == Some(true)
+            && (node.cost.difference() >= 0.0) == (diff.verdict == "slower")
     };
     match (diff.verdict, diff.nodes.iter().find(is_cause).filter(|_| diff.nodes.len() > 1)) {
         ("unchanged", _) => format!("no change exceeds the noise: {total}"),
         ("unclear", _) => {
-            format!("unclear: no node stands out, and one run a side cannot tell a change from noise; {total}")
+            format!("unclear: these runs cannot tell the changes from noise, and more would; {total}")
         }
         (verdict, Some(node)) => {
             let why = moved(node).map(|moved| format!(", where {moved}")).unwrap_or_default();

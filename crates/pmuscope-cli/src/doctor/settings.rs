@@ -59,7 +59,7 @@ pub(super) fn hardware(host: &Host) -> Vec<Check> {
 
 /// What a user with no privilege may do.
 pub(super) fn permissions(host: &Host) -> Vec<Check> {
-    let access = ACCESS.into_iter().map(|(name, what, highest)| match paranoid(host) {
+    let access = ACCESS.into_iter().map(|(name, what, highest)| match host.paranoid() {
         None => Check::new(name, Status::Skipped, "kernel.perf_event_paranoid is not there"),
         Some(level) if level <= highest => Check::new(name, Status::Ok, format!("anyone may count: {what}")),
         Some(level) => Check::new(
@@ -71,20 +71,13 @@ pub(super) fn permissions(host: &Host) -> Vec<Check> {
     });
     let reads =
         user_access(host).map(|problem| Check::new("reads", Status::Limited, problem.reason).command(problem.fix));
-    let watchdog = has_watchdog(host)
+    let watchdog = host
+        .has_watchdog()
         .then(|| Check::new("counters", Status::Limited, "the NMI watchdog holds one").command(STOP_WATCHDOG));
     access.chain(reads).chain(watchdog).collect()
 }
 
 pub(super) const STOP_WATCHDOG: &str = "sudo sysctl kernel.nmi_watchdog=0";
-
-pub(super) fn has_watchdog(host: &Host) -> bool {
-    host.sysctl("nmi_watchdog").is_some_and(|value| value == "1")
-}
-
-pub(super) fn paranoid(host: &Host) -> Option<i32> {
-    host.sysctl("perf_event_paranoid")?.parse().ok()
-}
 
 pub(super) fn lower_paranoid(level: i32) -> String {
     format!("sudo sysctl kernel.perf_event_paranoid={level}")

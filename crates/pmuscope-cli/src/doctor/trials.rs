@@ -10,7 +10,7 @@ use pmuscope_record::segment_dir;
 use rustix::fs::{Access, access, statfs};
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 
-use super::settings::{ACCESS, STOP_WATCHDOG, has_watchdog, lower_paranoid, paranoid};
+use super::settings::{ACCESS, STOP_WATCHDOG, lower_paranoid};
 use super::{Check, Status};
 
 const LOOP_INSTRUCTIONS: u64 = 1_000_000;
@@ -54,7 +54,7 @@ fn access_to(
     let problem = Watch::diagnose(host, subject, encoding, errno);
     let status = if highest == ACCESS[0].2 { Status::Failed } else { Status::Limited };
     let check = Check::new(name, status, format!("not for {what}: {}", problem.reason));
-    let is_by_sysctl = errno == rustix::io::Errno::ACCESS && paranoid(host) > Some(highest);
+    let is_by_sysctl = errno == rustix::io::Errno::ACCESS && host.paranoid() > Some(highest);
     Some(if is_by_sysctl { check.command(lower_paranoid(highest)) } else { check.fix(problem.fix) })
 }
 
@@ -64,7 +64,7 @@ fn counters(host: &Host, cpu: usize) -> Check {
     };
     let found = format!("{free} of {all} general-purpose counters are free on CPU {cpu}");
     let (holders, has_hidden) = holders();
-    let mut others: Vec<String> = has_watchdog(host).then(|| "the NMI watchdog".to_owned()).into_iter().collect();
+    let mut others: Vec<String> = host.has_watchdog().then(|| "the NMI watchdog".to_owned()).into_iter().collect();
     others.extend(holders.iter().map(|(pid, name)| format!("{name} (pid {pid})")));
     let pids: Vec<u32> = holders.iter().map(|(pid, _)| *pid).collect();
     let check = match (free < all, others.is_empty()) {
@@ -86,7 +86,7 @@ fn counters(host: &Host, cpu: usize) -> Check {
     let list = pids.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
     match check.figure("free", free).figure("all", all).figure("holders", pids) {
         check if free == all => check,
-        check if has_watchdog(host) => check.command(STOP_WATCHDOG),
+        check if host.has_watchdog() => check.command(STOP_WATCHDOG),
         check if !holders.is_empty() => {
             check.fix("stop the one that pins them, or live with shorter turns").command(format!("ps -f -p {list}"))
         }

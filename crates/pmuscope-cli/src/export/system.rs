@@ -70,7 +70,7 @@ impl System {
         for row in self.last.iter().flat_map(|last| &last.rows) {
             let Row::System(row) = row else { continue };
             let labels = place(&bundle, &row.instance, row.socket, row.cpu);
-            for (key, metric) in row.metrics.keys().iter().zip(row.metrics.values()) {
+            for (key, metric) in row.metrics.entries() {
                 let labels = labels.and("metric", &key.name).and("unit", key.unit.as_deref().unwrap_or_default());
                 metric
                     .get()

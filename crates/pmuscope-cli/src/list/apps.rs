@@ -39,7 +39,7 @@ pub(super) fn run(glob: Option<&str>, clean: bool, format: &Format) -> Result<()
             Err(unreadable) => (glob.is_none(), &unreadable.path),
         };
         if clean && is_wanted && remove_if_crashed(path) {
-            writeln!(io::stderr(), "removed {}", printable(&path.to_string_lossy()))?;
+            writeln!(io::stderr(), "removed {}", print::shown(path))?;
             continue;
         }
         has_others = true;
@@ -62,7 +62,7 @@ pub(super) fn run(glob: Option<&str>, clean: bool, format: &Format) -> Result<()
             if has_others { "none to list" } else { "no applications" },
             if dir.exists() { "" } else { ", which does not exist" },
         );
-        writeln!(io::stderr(), "{what} in {}{dir_is}", printable(&dir.to_string_lossy()))?;
+        writeln!(io::stderr(), "{what} in {}{dir_is}", print::shown(&dir))?;
     } else {
         print::line(&aligned(&lines(printable, ABSENT).collect::<Vec<_>>(), 5))?;
     }

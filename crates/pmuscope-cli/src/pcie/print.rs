@@ -82,13 +82,10 @@ pub(crate) fn verdict_line(Report { verdict, confidence, summary, .. }: &Report)
 /// Each list's title and items.
 pub(crate) fn sections(report: &Report) -> [(String, Vec<String>); 5] {
     let subject = if report.verdict == Verdict::Unknown { Verdict::Pcie } else { report.verdict }.name();
-    let gap = |Problem { reason, fix }: &Problem| {
-        if fix.is_empty() { reason.clone() } else { format!("{reason} (fix: {fix})") }
-    };
     [
         (format!("for {subject}"), report.evidence.supporting.clone()),
         (format!("against {subject}"), report.evidence.against.clone()),
-        ("not measured".to_owned(), report.unmeasured.iter().map(gap).collect()),
+        ("not measured".to_owned(), report.unmeasured.iter().map(Problem::one_line).collect()),
         ("notes".to_owned(), report.notes.clone()),
         ("try next".to_owned(), report.next.clone()),
     ]

@@ -14,14 +14,14 @@ use pmuscope_events::{Problem, printable};
 
 use crate::options::BadUsage;
 use crate::print;
-use crate::stored::Stored;
+use crate::stored::{self, Stored};
 
 /// A second defence, should a name ever get past the escaping.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Snapshots, recordings, and what `stat --json` or `pcie --json` has printed.
+    /// Snapshots, recordings, and what `stat --json` or `pcie --json` has printed, or directories of those.
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Where to write the page, or - for standard output.
@@ -30,7 +30,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(Args { files, output }: &Args) -> Result<()> {
-    let shown = printable(&output.to_string_lossy());
+    let files = stored::files(files)?;
+    let shown = print::shown(output);
     if output
         .canonicalize()
         .is_ok_and(|output| files.iter().any(|file| file.canonicalize().is_ok_and(|file| file == output)))
@@ -39,7 +40,7 @@ pub(crate) fn run(Args { files, output }: &Args) -> Result<()> {
             BadUsage(Problem::new(format!("{shown} is one of the files to read")).fix("give -o another name")).into()
         );
     }
-    let read = |file: &PathBuf| Ok((printable(&file.to_string_lossy()), Stored::read(file)?));
+    let read = |file: &PathBuf| Ok((print::shown(file), Stored::read(file)?));
     let page = page(&files.iter().map(read).collect::<Result<Vec<_>, Problem>>()?).into_string();
     if output.as_os_str() == "-" {
         return Ok(print::line(&page)?);

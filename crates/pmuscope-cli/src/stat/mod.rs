@@ -8,12 +8,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use pmuscope_events::{Bundle, DEFAULT_BUNDLE, Host, MAX_CPUS, Plan, printable, ranges, split_list};
+use pmuscope_events::{Bundle, DEFAULT_BUNDLE, Host, MAX_CPUS, Plan, ranges, split_list};
 use pmuscope_stat::{Interface, Modes, Rows, Run, Target};
 
 use self::output::Output;
 use self::wait::{Ended, Waiter};
 use crate::options::{BadUsage, EventsDirFlag, milliseconds};
+use crate::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -102,7 +103,7 @@ pub(crate) fn run(host: Host, args: &Args) -> Result<ExitCode> {
     let mut earlier = run.start();
     let start = earlier.time();
     if let Some((program, rest)) = args.command.split_first() {
-        let cannot_run = || format!("cannot run {}", printable(&program.to_string_lossy()));
+        let cannot_run = || format!("cannot run {}", print::shown(program));
         run.set_pid(waiter.spawn(program, rest).with_context(cannot_run)?);
     }
     let rows = Rows { each: args.no_aggr || args.per_thread, per_socket: args.per_socket };

@@ -43,7 +43,7 @@ pub(super) struct Output<'a> {
 
 impl Flags {
     fn cannot_write(&self) -> String {
-        format!("cannot write {}", self.output.clone().unwrap_or_default().display())
+        format!("cannot write {}", print::shown(self.output.clone().unwrap_or_default()))
     }
 }
 
@@ -126,7 +126,7 @@ fn perfs_records(snapshot: &Snapshot) -> Vec<Vec<String>> {
     for row in &snapshot.rows {
         let label = (snapshot.rows.len() > 1).then(|| cell(&row.label()));
         for values in [&row.events(), row.metrics()] {
-            records.extend(values.keys().iter().zip(values.values()).map(|(Key { name, unit }, value)| {
+            records.extend(values.entries().map(|(Key { name, unit }, value)| {
                 let coverage = value.coverage().unwrap_or(0.0);
                 let (value, unit) = match (&**name, unit.as_deref()) {
                     ("task-clock" | "cpu-clock", Some("ns")) => (value.get().map(|ns| ns / 1e6), Some("msec")),

@@ -2,7 +2,8 @@
 
 mod sample;
 
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use pmuscope_events::{Problem, read_text};
 use pmuscope_pcie::Report;
@@ -46,6 +47,32 @@ struct Kind<'a> {
     confidence: Option<IgnoredAny>,
     #[serde(borrow)]
     nics: Option<Vec<&'a RawValue>>,
+}
+
+/// The files, with those of JSON in place of each directory.
+pub(crate) fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Problem> {
+    let expand = |path: &PathBuf| {
+        let Ok(entries) = fs::read_dir(path) else { return Ok(vec![path.clone()]) };
+        let is_json = |file: &PathBuf| file.extension().is_some_and(|kind| kind == "json" || kind == "jsonl");
+        let mut files: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).filter(is_json).collect();
+        files.sort();
+        if files.is_empty() {
+            Err(Problem::new(format!("{} has no .json or .jsonl file", path.display())))
+        } else {
+            Ok(files)
+        }
+    };
+    Ok(paths.iter().map(expand).collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+impl Run {
+    /// Whether the other is another look at the same session.
+    pub(crate) fn is_of_process(&self, other: &Self) -> bool {
+        let (own, other) = (&self.snapshot, &other.snapshot);
+        !own.session.is_empty()
+            && own.session == other.session
+            && (own.epoch, own.seconds) != (other.epoch, other.seconds)
+    }
 }
 
 impl Stored {
@@ -122,12 +149,10 @@ impl Open {
     }
 
     fn finish(mut self) -> Run {
-        self.intervals.retain(|interval| !interval.is_empty());
-        let is_of_stat = self.last.stat.is_some();
         let snapshot = if self.intervals.is_empty() { self.last } else { self.last.since(&self.first) };
-        let whole = Sample::sum(&self.intervals)
-            .filter(|_| is_of_stat)
-            .unwrap_or_else(|| Sample::of(&snapshot, snapshot.seconds));
+        self.intervals.retain(|interval| !interval.is_empty());
+        let sum = snapshot.stat.as_ref().and_then(|_| Sample::sum(&self.intervals, &snapshot));
+        let whole = sum.unwrap_or_else(|| Sample::of(&snapshot, snapshot.seconds));
         Run { snapshot, whole, intervals: self.intervals }
     }
 }

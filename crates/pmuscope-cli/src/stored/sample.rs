@@ -13,7 +13,7 @@ pub(crate) const PACKETS_PER_CALL: &str = "packets_per_call";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Per {
     Packet,
-    /// A `stat` of CPUs, or one with intervals, that has no packets.
+    /// A `stat` of CPUs, or an interval of any, that has no packets.
     Second,
     /// Any other `stat` that has none.
     Run,
@@ -78,7 +78,7 @@ impl Sample {
         let rows: Vec<&Row> = snapshot.summaries().collect();
         let (per, count) = match &stat.packets {
             Some(packets) => (Per::Packet, packets.count.get().unwrap_or(0) as f64),
-            None if stat.elapsed.is_none() && matches!(rows.first(), Some(Row::Thread(_))) => (Per::Run, 1.0),
+            None if stat.elapsed.is_none() && is_of_threads(snapshot) => (Per::Run, 1.0),
             None => (Per::Second, snapshot.seconds),
         };
         let of_row = |row: &&Row| {
@@ -94,11 +94,14 @@ impl Sample {
     }
 
     /// Of the intervals of a `stat`. A metric is their mean, and an event must be in all.
-    pub(super) fn sum(intervals: &[Self]) -> Option<Self> {
+    pub(super) fn sum(intervals: &[Self], last: &Snapshot) -> Option<Self> {
         let mut sum = intervals.last()?.clone();
+        if sum.per == Per::Second && is_of_threads(last) {
+            sum.per = Per::Run;
+        }
         for (name, line) in &mut sum.lines {
             let parts = || intervals.iter().filter_map(|interval| interval.lines.get(name));
-            line.count = parts().map(|part| part.count).sum();
+            line.count = if sum.per == Per::Run { 1.0 } else { parts().map(|part| part.count).sum() };
             line.is_estimate = parts().any(|part| part.is_estimate);
             let total = |key: &Arc<str>| {
                 Some((Arc::clone(key), parts().map(|part| part.events.get(key)).sum::<Option<f64>>()?))
@@ -157,11 +160,10 @@ impl Line {
     }
 }
 
+fn is_of_threads(stat: &Snapshot) -> bool {
+    matches!(stat.summaries().next(), Some(Row::Thread(_)))
+}
+
 fn known(values: &Values<f64>) -> IndexMap<Arc<str>, f64> {
-    values
-        .keys()
-        .iter()
-        .zip(values.values())
-        .filter_map(|(key, value)| Some((Arc::clone(&key.name), value.get()?)))
-        .collect()
+    values.entries().filter_map(|(key, value)| Some((Arc::clone(&key.name), value.get()?))).collect()
 }

@@ -11,6 +11,7 @@ use ratatui::widgets::{Block, Borders, Paragraph, RenderDirection, Row, Sparklin
 use super::Top;
 use super::keys::{HELP, Prompt};
 use super::sheet::{self, Sheet, rate};
+use crate::print;
 
 const MAX_NAME_WIDTH: u16 = 24;
 const GAP: u16 = 2;
@@ -18,7 +19,7 @@ const GAP: u16 = 2;
 impl Top {
     pub(super) fn draw(&self, frame: &mut Frame<'_>) {
         let Some(interval) = self.watch.as_ref().map(|watch| &watch.interval) else {
-            let dir = printable(&segment_dir().to_string_lossy());
+            let dir = print::shown(segment_dir());
             let text = self
                 .message()
                 .map(str::to_owned)

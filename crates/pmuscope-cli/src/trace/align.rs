@@ -7,7 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use pmuscope_events::{Problem, printable};
+use pmuscope_events::Problem;
 use pmuscope_record::{CLOCK_FILE, Line, TraceReader};
 
 use crate::print;
@@ -31,7 +31,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
     for dir in &dirs {
         let text = fs::read_to_string(dir.join(ORIGINAL)).or_else(|_| fs::read_to_string(dir.join("metadata")));
         let Some(text) = text.ok().filter(|text| text.contains("tracer_name = \"dpdk\"")) else { continue };
-        let (shown, aligned) = (printable(&dir.to_string_lossy()), align(dir, &text, &lines)?);
+        let (shown, aligned) = (print::shown(dir), align(dir, &text, &lines)?);
         has_aligned |= aligned.is_some();
         print::line(&match aligned {
             Some(seconds) => format!("{shown}: its clock was out by {seconds:.3} s, and has been corrected"),
@@ -83,6 +83,6 @@ fn align(dir: &Path, text: &str, lines: &[Line]) -> Result<Option<f64>> {
         }
         fs::rename(&partial, &metadata)
     };
-    replace().with_context(|| format!("cannot write {}", metadata.display()))?;
+    replace().with_context(|| format!("cannot write {}", print::shown(&metadata)))?;
     Ok(Some(error))
 }

@@ -55,7 +55,7 @@ impl Args {
                 "note: {missed_triggers} slow bursts came too fast to be kept, and are among the lost"
             )?;
         }
-        let dir = printable(&drained.dir.clone().unwrap_or_default().to_string_lossy());
+        let dir = print::shown(drained.dir.clone().unwrap_or_default());
         print::line(&if self.json {
             json(drained)
         } else {

@@ -7,7 +7,6 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use pmuscope_events::printable;
 use pmuscope_record::{Class, Entry, Event, Kind, TraceReader};
 use prost::encoding::{WireType, encode_key, encode_varint};
 
@@ -77,14 +76,14 @@ pub(super) fn run(args: &Args) -> Result<()> {
         .output
         .clone()
         .map_or_else(|| args.dir.canonicalize().map(|dir| dir.with_added_extension("pftrace")), Ok)?;
-    let cannot_write = || format!("cannot write {}", path.display());
+    let cannot_write = || format!("cannot write {}", print::shown(&path));
     let out = BufWriter::with_capacity(1 << 16, File::create(&path).with_context(cannot_write)?);
     let mut timeline =
         Timeline { out, tracks: HashMap::new(), thread: 0, counters: HashMap::new(), calls: VecDeque::new() };
     let cuts = walk(&traces, &mut timeline).with_context(cannot_write)?;
     timeline.out.flush().with_context(cannot_write)?;
     cuts.iter().try_for_each(|cut| writeln!(io::stderr(), "note: {cut}"))?;
-    Ok(print::line(&format!("wrote {}: open it at ui.perfetto.dev", printable(&path.to_string_lossy())))?)
+    Ok(print::line(&format!("wrote {}: open it at ui.perfetto.dev", print::shown(&path)))?)
 }
 
 impl Message {

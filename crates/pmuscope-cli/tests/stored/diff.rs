@@ -213,12 +213,76 @@ fn a_file_as_it_is_saved_or_cut_short_is_read_and_any_other_is_named() {
 
 #[test]
 fn names_stay_text_in_a_spreadsheet_and_a_terminal() {
-    let nodes = [("=1+1", 32.0, [1.0; 4]), ("\x1b[2J", 32.0, [1.0; 4])];
+    let nodes = [("=1+1", 32.0, [1.0; 4]), (" @a;=b", 32.0, [1.0; 4]), ("\x1b[2J", 32.0, [1.0; 4])];
     let host = sides(&[snapshot(&nodes)], &[snapshot(&nodes)]);
-    assert_mentions(host.run("diff a b --csv").success(), &["\n'=1+1,cycles_per_packet,1,1,0,"]);
+    assert_mentions(host.run("diff a b --csv").success(), &["\n'=1+1,cycles_per_packet,1,1,0,", "\n' @a;'=b,"]);
     assert!(
         ["", "--csv", "--json"]
             .iter()
             .all(|format| !host.run(&format!("diff a b {format}")).success().contains('\x1b'))
     );
+}
+
+#[test]
+fn too_few_runs_to_prove_a_large_rise_do_not_open_the_gate() {
+    let runs = |factor: f64| [0.9, 1.1].map(|own| snapshot(&changed("parse", [own * factor; 4])));
+    let host = sides(&runs(1.0), &runs(2.0));
+    assert_eq!(host.json("diff a b")["verdict"], "unclear");
+    host.run("diff a b --fail-above cycles_per_packet=5").assert_fails(1, &["of parse"]);
+
+    // Each of these hides the other from the test for single runs.
+    let mut two = changed("tx", [1.4, 1.4, 1.0, 1.0]);
+    two[2].2[1] *= 1.3;
+    sides(&[snapshot(&PIPELINE)], &[snapshot(&two)])
+        .run("diff a b --fail-above cycles_per_packet=20")
+        .assert_fails(1, &["of tx", "of route"]);
+}
+
+#[test]
+fn runs_taken_in_turns_are_paired_so_that_a_drifting_machine_hides_nothing() {
+    let runs = |nodes: &[Node<'_>], offset: f64| {
+        let run = |turn: u8| {
+            let drift = 1.0 + f64::from(turn) / 10.0;
+            let mut run = snapshot(&Vec::from_iter(
+                nodes.iter().map(|&(name, burst, costs)| (name, burst, costs.map(|cost| cost * drift))),
+            ));
+            run["time"] = (f64::from(turn) + offset).into();
+            run
+        };
+        Vec::from_iter((0..6).map(run))
+    };
+    let (before, slower) = (runs(&PIPELINE, 0.0), changed("parse", [1.08; 4]));
+    assert_eq!(
+        [0.5, 100.0].map(|offset| diff(&before, &runs(&slower, offset))["verdict"].clone()),
+        ["slower", "unchanged"]
+    );
+}
+
+#[test]
+fn a_node_without_a_sample_hides_nothing_and_a_tiny_one_decides_nothing() {
+    let with = |cost: f64, is_sampled: bool| {
+        let mut run = snapshot(&[&PIPELINE[..], &[("rare", 3.2e6, [cost; 4])]].concat());
+        let events = run["rows"][4]["events"].as_object_mut().unwrap().values_mut();
+        events.filter(|_| !is_sampled).for_each(|value| *value = json!({"status": "absent", "reason": "no sample"}));
+        run
+    };
+    let gate = |a: &[Value], b: &[Value]| sides(a, b).run("diff a b --fail-above cycles_per_packet=5");
+    let before = [with(20.0, true), with(20.0, true)];
+    gate(&before, &[with(60.0, true), with(60.0, false), with(60.0, true)])
+        .assert_fails(1, &["of rare", "of total went from 220.00 to 260.00"]);
+    gate(&before, &[with(60.0, false)]).assert_fails(1, &["rare could not be checked"]);
+    assert_mentions(gate(&[with(0.3, true)], &[with(0.4, true)]).success(), &["no change", "under 1% of the cost"]);
+}
+
+#[test]
+fn one_process_is_one_run_and_a_recording_has_only_what_happened_in_it() {
+    let mut lines = recording(&vec![PIPELINE.to_vec(); 3]);
+    lines.iter_mut().for_each(|line| line["session"] = "one".into());
+    let host = sides(&lines[1..2], &lines[3..]);
+    assert_mentions(host.run("diff a b").success(), &["include the earlier"]);
+    assert_eq!(host.json("diff a b --vs b")["runs"], json!([1, 1]));
+    let mut later = lines[3].clone();
+    later["seconds"] = 4.into();
+    write(&host, "idle", &[lines[3].clone(), later]);
+    host.run("diff a idle").assert_fails(1, &["idle has no packets"]);
 }

@@ -112,7 +112,7 @@ impl Bundle {
     pub fn load(name: &str) -> Result<Self, Problem> {
         let Some(path) = Self::path(name) else { return Self::built_in(name) };
         let cannot_read = |problem: Problem| problem.context(format!("cannot read the bundle {}", path.display()));
-        Self::parse(&path.to_string_lossy(), &text_file::read(&path, MAX_FILE_BYTES).map_err(cannot_read)?)
+        Self::parse(&path.to_string_lossy(), &text_file::read_text(&path, MAX_FILE_BYTES).map_err(cannot_read)?)
     }
 
     /// Loads a bundle that needs no file.

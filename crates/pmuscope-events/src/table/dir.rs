@@ -70,8 +70,8 @@ impl EventsDir {
 /// perf's rows name a directory, and the first wins. Intel's name a file each, and a core type's role.
 fn mapped_files(tree: &Path, cpu: &Cpu) -> Result<Vec<PathBuf>, Problem> {
     let path = tree.join(MAPFILE);
-    let map =
-        text_file::read(&path, MAX_MAPFILE_BYTES).map_err(|p| p.context(format!("cannot read {}", path.display())))?;
+    let map = text_file::read_text(&path, MAX_MAPFILE_BYTES)
+        .map_err(|p| p.context(format!("cannot read {}", path.display())))?;
     let mut files = Vec::new();
     for line in map.lines() {
         let fields: Vec<&str> = line.split(',').map(|field| field.trim().trim_matches('"')).collect();

@@ -53,7 +53,7 @@ struct Fields<'a>(&'a Map<String, Value>);
 /// The events in a file, without its metrics. `standard` finds the Arm event that an `ArchStdEvent` refers to.
 pub fn read_json(path: &Path, standard: &dyn Fn(&str) -> Option<Entry>) -> Result<Vec<Entry>, Problem> {
     let text =
-        text_file::read(path, MAX_FILE_BYTES).map_err(|p| p.context(format!("cannot read {}", path.display())))?;
+        text_file::read_text(path, MAX_FILE_BYTES).map_err(|p| p.context(format!("cannot read {}", path.display())))?;
     let json: Value =
         serde_json::from_str(&text).map_err(|error| Problem::new(error.to_string()).context(path.display()))?;
     let objects = json.get("Events").unwrap_or(&json).as_array().into_iter().flatten().filter_map(Value::as_object);

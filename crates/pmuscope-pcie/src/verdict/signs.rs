@@ -1,4 +1,4 @@
-//! What the rules ask about, and every threshold. docs/pcie.md gives the reasons.
+//! What the rules ask about, and their thresholds. docs/pcie-reference.md gives the reasons.
 
 use crate::driver::GENERIC;
 use crate::report::Report;

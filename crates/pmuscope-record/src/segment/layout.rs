@@ -65,6 +65,7 @@ const DESCRIPTION: usize = HOLDER + lock::TOTALS + 7;
 
 pub(crate) fn damaged() -> Problem {
     Problem::new("the segment is truncated or damaged")
+        .fix("restart the application, or remove the file if that has ended")
 }
 
 /// The start of a segment.

@@ -207,7 +207,10 @@ impl Segment {
 
     fn add_extent(&self, words: usize) -> Result<(usize, &Pooled), Problem> {
         let index = self.head().extent_count();
-        let slot = self.extents.get(index).ok_or_else(|| Problem::new("the segment has no room for another block"))?;
+        let slot = self.extents.get(index).ok_or_else(|| {
+            Problem::new(format!("the segment is at its limit of {} blocks", self.extents.len()))
+                .fix("open a new session")
+        })?;
         let (mapping, offset) = self.store.allocate(words)?;
         Extent::format(mapping.words(), &[]);
         let pooled = slot.get_or_init(|| Box::new(Pooled { mapping, is_taken: true.into(), probe: 0.into() }));

@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use pmuscope_counter::{Group, Process, Target};
+use pmuscope_counter::{Group, Owner, Target};
 use pmuscope_events::{Host, Problem};
-use pmuscope_record::{self as record, Block, Control, MAX_THREADS, RowId, Segment, SessionDescription};
+use pmuscope_record::{Block, Control, MAX_THREADS, Process, RowId, Segment, SessionDescription};
 use pmuscope_record::{Drain, Holder, ThreadDescription, Usage};
 use rustix::thread::Pid;
 
@@ -27,7 +27,7 @@ const MAX_NOTES: usize = 64;
 pub(crate) struct Roster {
     pub(crate) segment: Arc<Segment>,
     /// A forked child must not take the lock, which a thread that it does not have may be holding.
-    pub(crate) owner: Process,
+    pub(crate) owner: Owner,
     pub(super) host: Arc<Host>,
     pub(super) first_node: u64,
     pub(crate) follower: OnceLock<Follower>,
@@ -100,7 +100,7 @@ impl Roster {
             placement,
             misplaced,
         };
-        let (segment, owner, follower) = (segment.into(), Process::current(), OnceLock::new());
+        let (segment, owner, follower) = (segment.into(), Owner::current(), OnceLock::new());
         Self { segment, owner, host, first_node, follower, drain: Mutex::default(), state: state.into() }
     }
 
@@ -127,7 +127,9 @@ impl Roster {
 
     pub(super) fn note(&self, state: &mut State, note: Problem) {
         if state.description.notes.len() < MAX_NOTES && !state.description.notes.contains(&note) {
-            state.description.notes.push(note);
+            let is_last = state.description.notes.len() + 1 == MAX_NOTES;
+            let enough = || Problem::new(format!("there are more notes than the limit of {MAX_NOTES}"));
+            state.description.notes.push(if is_last { enough() } else { note });
             self.publish(state);
         }
     }
@@ -204,7 +206,7 @@ impl Roster {
         }
         state.start_rota();
         // Last, so that the page faults of getting ready are not the worker's.
-        state.seats[seat].resume_usage(&record::Process::own());
+        state.seats[seat].resume_usage(&Process::own());
         Ok(Some(seat))
     }
 
@@ -212,7 +214,7 @@ impl Roster {
     pub(super) fn leave(&self, seat: usize) -> Option<Lender<Assignment>> {
         let mut state = self.lock();
         let seat = state.seats.get_mut(seat)?;
-        seat.pause_usage(&record::Process::own());
+        seat.pause_usage(&Process::own());
         let Occupant { lender, .. } = seat.occupant.take()?;
         if let Some((totals, duty)) =
             seat.totals.as_mut().zip(lender.lent().next_back().and_then(|last| last.duty.as_ref()))
@@ -278,15 +280,15 @@ impl State {
 
 impl Seat {
     /// Starts adding what the kernel counts for the occupant to its row.
-    pub(super) fn resume_usage(&self, process: &record::Process) {
+    pub(super) fn resume_usage(&self, process: &Process) {
         self.account(process, true, Usage::minus);
     }
 
-    pub(super) fn pause_usage(&self, process: &record::Process) {
+    pub(super) fn pause_usage(&self, process: &Process) {
         self.account(process, false, Usage::plus);
     }
 
-    fn account(&self, process: &record::Process, is_counting: bool, apply: fn(Usage, Usage) -> Usage) {
+    fn account(&self, process: &Process, is_counting: bool, apply: fn(Usage, Usage) -> Usage) {
         let Some((occupant, totals)) = self.occupant.as_ref().zip(self.totals.as_ref()) else { return };
         totals.block.update_holder(|holder| {
             if holder.is_counting == is_counting {

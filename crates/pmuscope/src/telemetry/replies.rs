@@ -184,7 +184,7 @@ impl Entry<'_> {
 }
 
 fn metrics(metrics: &Values<f64>) -> impl Iterator<Item = Entry<'_>> {
-    metrics.keys().iter().zip(metrics.values()).map(|(key, value)| Entry::Metric(key, value))
+    metrics.entries().map(|(key, value)| Entry::Metric(key, value))
 }
 
 fn value<T: Copy>(dict: &mut Dict<'_>, value: &Value<T>, number: fn(&mut Dict<'_>, T)) {

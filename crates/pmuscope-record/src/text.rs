@@ -1,0 +1,67 @@
+//! Numbers and columns as text, for every table.
+
+use unicode_width::UnicodeWidthStr;
+
+/// What stands for an absent value.
+pub const ABSENT: &str = "-";
+/// A wider table goes on in another below it.
+const MAX_WIDTH: usize = 140;
+
+/// To two places, but a rare event is not rounded to nothing.
+pub fn decimal(value: f64) -> String {
+    if value != 0.0 && value.abs() < 0.01 { format!("{value:.1e}") } else { format!("{value:.2}") }
+}
+
+/// A share, which is never rounded to none or to all.
+pub fn percent(share: f64) -> String {
+    match 100.0 * share {
+        percent if percent > 0.0 && percent < 0.1 => "<0.1%".to_owned(),
+        percent if percent > 99.9 && percent < 100.0 => ">99.9%".to_owned(),
+        percent => format!("{percent:.1}%"),
+    }
+}
+
+/// To three digits or so.
+pub fn short(number: f64) -> String {
+    match [(1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter().find(|(unit, _)| number >= *unit) {
+        Some((unit, suffix)) => format!("{:.*}{suffix}", if number / unit < 100.0 { 2 } else { 1 }, number / unit),
+        None if number > 0.0 && number < 0.1 => "<0.1".to_owned(),
+        None => format!("{number:.*}", usize::from(number > 0.0 && number < 100.0)),
+    }
+}
+
+/// Lines of cells as text, in as many tables as it takes to keep them narrow. Each has the first column.
+pub(crate) fn wrapped(lines: &[Vec<String>]) -> String {
+    let (widths, mut tables, mut start) = (widths(lines), Vec::new(), 1);
+    while start < widths.len() || tables.is_empty() {
+        let width = |end: &usize| widths[0] + widths[start..*end].iter().map(|width| width + 2).sum::<usize>();
+        // A title such as `/pkt` is about the column before it.
+        let may_end = |end: &usize| lines[0].get(*end).is_none_or(|title| !title.starts_with('/'));
+        let ends = (start + 2..=widths.len()).take_while(|end| width(end) <= MAX_WIDTH);
+        let end = ends.filter(may_end).last().unwrap_or(start + 1);
+        let part = |line: &Vec<String>| -> Vec<String> {
+            line.iter().take(1).chain(line.iter().take(end).skip(start)).cloned().collect()
+        };
+        let is_needed = |line: &Vec<String>| start == 1 || line[1..].iter().any(|cell| !cell.is_empty());
+        tables.push(aligned(&lines.iter().map(part).filter(is_needed).collect::<Vec<_>>(), 1));
+        start = end;
+    }
+    tables.join("\n\n")
+}
+
+fn widths(lines: &[Vec<String>]) -> Vec<usize> {
+    let width =
+        |column| lines.iter().filter_map(|line| line.get(column)).map(|cell: &String| cell.width()).max().unwrap_or(0);
+    (0..lines.first().map_or(0, Vec::len)).map(width).collect()
+}
+
+/// Lines of cells as text. The first `left` columns are aligned to the left, and the others to the right.
+pub fn aligned(lines: &[Vec<String>], left: usize) -> String {
+    let widths = widths(lines);
+    let cell = |(column, (cell, width)): (usize, (&String, &usize))| {
+        let padding = width - cell.width();
+        if column < left { format!("{cell}{:padding$}", "") } else { format!("{:padding$}{cell}", "") }
+    };
+    let line = |line: &Vec<String>| line.iter().zip(&widths).enumerate().map(cell).collect::<Vec<_>>().join("  ");
+    lines.iter().map(|cells| line(cells).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
+}
