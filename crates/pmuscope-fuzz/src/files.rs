@@ -48,7 +48,10 @@ pub(crate) fn snapshot_seeds() -> Vec<Vec<u8>> {
 
 fn use_snapshot(snapshot: &Snapshot) {
     assert_printable(snapshot);
-    assert_printable(snapshot.since(snapshot));
+    thread_local!(static WHOLE: Snapshot = Snapshot::from_json(&String::from_utf8_lossy(&snapshot_seeds()[1])).expect("a sample"));
+    WHOLE.with(|whole| {
+        [snapshot.since(snapshot), snapshot.since(whole), whole.since(snapshot)].iter().for_each(assert_printable)
+    });
     assert_printable(snapshot.to_json());
     assert!(snapshot.summed_nodes().len() <= snapshot.rows.len());
 }

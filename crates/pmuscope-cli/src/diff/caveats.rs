@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use pmuscope_record::{Snapshot, State};
 
-use super::compare::Diff;
+use super::change::Diff;
 use super::noise::Basis;
 use crate::stored::{PACKETS_PER_CALL, Per, Run};
 

@@ -5,69 +5,16 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 use pmuscope_events::Problem;
 use pmuscope_record::{TOTAL, UNATTRIBUTED};
-use serde::Serialize;
 
 use super::caveats;
+use super::change::{Change, Diff, Node};
 use super::noise::{self, Basis, Spread};
+use super::table::{PART, Table};
 use crate::options::BadUsage;
-use crate::stored::{Line, NANOSECONDS, Per, Run, Sample};
+use crate::stored::{Per, Run};
 
-/// A node's packets, as a share of all.
-const PACKET_SHARE: &str = "packet_share";
-/// A node with a smaller share of the cost is too jittery to decide anything.
-const LEAST_SHARE: f64 = 0.01;
 /// A likely change of so many percent keeps a verdict from being `unchanged`.
 const WORTH_A_LOOK: f64 = 5.0;
-
-#[derive(Serialize)]
-pub(super) struct Diff {
-    /// `slower`, `faster`, `unchanged`, or `unclear` if the runs do not settle a change that may matter.
-    pub(super) verdict: &'static str,
-    /// The metric that nodes are ranked by.
-    pub(super) cost: String,
-    pub(super) runs: [usize; 2],
-    pub(super) noise_from: Basis,
-    pub(super) total: Node,
-    /// The largest change first.
-    pub(super) nodes: Vec<Node>,
-    pub(super) notes: Vec<String>,
-    pub(super) failures: Vec<String>,
-    /// The nodes that one side has no cost for.
-    pub(super) left_out: Vec<Arc<str>>,
-}
-
-#[derive(Serialize)]
-pub(super) struct Node {
-    pub(super) node: Arc<str>,
-    /// Its part of the total cost.
-    #[serde(flatten)]
-    pub(super) cost: Change,
-    /// Of all the nodes' changes, whichever way they went.
-    pub(super) share_percent: Option<f64>,
-    /// The one of its metrics that best explains the change.
-    pub(super) moved: Option<Arc<str>>,
-    pub(super) metrics: IndexMap<Arc<str>, Change>,
-}
-
-#[derive(Clone, Copy, Serialize)]
-pub(super) struct Change {
-    pub(super) a: f64,
-    pub(super) b: f64,
-    /// `None` if `a` is 0.
-    pub(super) change_percent: Option<f64>,
-    /// In the unit of `a` and `b`.
-    pub(super) noise: Option<f64>,
-    pub(super) exceeds_noise: Option<bool>,
-    /// A smaller change is not even likely to be real.
-    #[serde(skip)]
-    margin: f64,
-}
-
-/// The values of a node, or of the total, in each sample of a side.
-type Series = IndexMap<Arc<str>, Vec<f64>>;
-
-/// One side's values by node. The total has the key `None`, and a node's part of it the empty name.
-struct Table(IndexMap<Option<Arc<str>>, Series>);
 
 struct Comparison<'a> {
     wholes: [Table; 2],
@@ -123,7 +70,7 @@ pub(super) fn compare(sides: &[Vec<Run>; 2], by: Option<&str>, mut notes: Vec<St
     let node = |name: Option<&Arc<str>>| {
         let mut metrics = comparison.changes(name, names.len() + 1);
         metrics.retain(|name, _| !unlike.contains(name));
-        let cost = metrics.shift_remove("")?;
+        let cost = metrics.shift_remove(PART)?;
         Some(Node { node: name.cloned().unwrap_or(TOTAL.into()), cost, share_percent: None, moved: None, metrics })
     };
     let mut total = node(None).ok_or_else(|| Problem::new("the two sides have no node to compare"))?;
@@ -191,38 +138,6 @@ fn verdict(total: &Node, nodes: &[Node]) -> &'static str {
     }
 }
 
-impl Table {
-    fn of<'a>(samples: impl Iterator<Item = &'a Sample>, names: &IndexSet<Arc<str>>, cost: &str, per: Per) -> Self {
-        let (mut table, absent) = (Self(IndexMap::new()), Line::default());
-        for sample in samples {
-            let count = sample.count();
-            let lines = || names.iter().filter_map(|name| sample.lines.get(name));
-            let sum = |key: &Arc<str>| {
-                Some((Arc::clone(key), lines().map(|line| line.events.get(key)).sum::<Option<f64>>()?))
-            };
-            let events = lines().take(1).flat_map(|line| line.events.keys()).filter_map(sum).collect();
-            let total = Line { count, events, ..Line::default() };
-            let nodes = names.iter().map(|name| (Some(Arc::clone(name)), sample.lines.get(name).unwrap_or(&absent)));
-            for (name, line) in nodes.chain([(None, &total)]) {
-                // A node that was not called cost nothing. One that was called and not sampled is unknown, as is the total then.
-                let is_absent = name.as_ref().is_some_and(|name| !sample.lines.contains_key(name));
-                let part = line.events.get(cost).or(is_absent.then_some(&0.0)).map(|cost| ("".into(), cost / count));
-                let share = (name.is_some() && line.count > 0.0 && per == Per::Packet)
-                    .then(|| (PACKET_SHARE.into(), line.count / count));
-                let series = table.0.entry(name).or_default();
-                for (metric, value) in line.values(per).into_iter().chain(share).chain(part) {
-                    series.entry(metric).or_default().push(value);
-                }
-            }
-        }
-        table
-    }
-
-    fn values(&self, node: Option<&Arc<str>>, metric: &str) -> &[f64] {
-        self.0.get(&node.cloned()).and_then(|series| series.get(metric)).map_or(&[], Vec::as_slice)
-    }
-}
-
 impl Comparison<'_> {
     /// Of each metric that both sides have for a node.
     fn changes(&self, node: Option<&Arc<str>>, comparisons: usize) -> IndexMap<Arc<str>, Change> {
@@ -235,14 +150,14 @@ impl Comparison<'_> {
                 a.abs() * if self.basis == Basis::Runs || is_steady { noise::LEAST } else { noise::LEAST_OF_ONE_RUN };
             let noise = spread.map(|spread| spread.noise(comparisons).max(least)).or(is_steady.then_some(least));
             let margin = spread.map_or(0.0, |spread| noise::LIKELY * spread.error);
-            Some((Arc::clone(metric), Change { margin, ..Change::new(a, b) }.with_noise(noise)))
+            Some((Arc::clone(metric), Change::new(a, b, margin).with_noise(noise)))
         };
-        self.wholes[0].0.get(&node.cloned()).into_iter().flat_map(Series::keys).filter_map(change).collect()
+        self.wholes[0].metrics(node).filter_map(change).collect()
     }
 
     /// Whether one run says as much of a metric as many do.
     fn is_steady(&self, metric: &str) -> bool {
-        let metric = if metric.is_empty() { self.cost } else { metric };
+        let metric = if metric == PART { self.cost } else { metric };
         ["instructions_per_", "inst_retired_per_"].iter().any(|start| metric.starts_with(start))
     }
 
@@ -251,7 +166,7 @@ impl Comparison<'_> {
         let is_witness = |node: &Node| node.matters_to(total) && !node.metrics.is_empty();
         let mut moves: IndexMap<Arc<str>, Vec<(f64, usize)>> = IndexMap::new();
         for (at, node) in nodes.iter().enumerate().filter(|(_, node)| is_witness(node)) {
-            for (metric, change) in node.metrics.iter().chain([(&"".into(), &node.cost)]) {
+            for (metric, change) in node.metrics.iter().chain([(&PART.into(), &node.cost)]) {
                 moves
                     .entry(Arc::clone(metric))
                     .or_default()
@@ -260,24 +175,19 @@ impl Comparison<'_> {
         }
         moves.values_mut().for_each(|moves| moves.sort_by(|a, b| b.0.total_cmp(&a.0)));
         for (at, node) in nodes.iter_mut().enumerate() {
-            let whole = Arc::from("");
+            let whole = Arc::from(PART);
             let changes = node.metrics.iter_mut().chain([(&whole, &mut node.cost)]);
             for (metric, change) in changes.filter(|(metric, _)| !self.is_steady(metric)) {
                 let all = moves.get(metric).map_or(&[][..], Vec::as_slice);
-                let mut others = all.iter().filter(|(_, other)| *other != at).map(|(by, _)| by * change.a.abs());
-                let noise = others
-                    .clone()
-                    .next()
-                    .map(|by| (noise::STANDS_OUT * by).max(noise::LEAST_OF_ONE_RUN * change.a.abs()));
-                let median =
-                    all.get(all.len() / 2).filter(|(_, other)| *other != at).map(|(by, _)| by * change.a.abs());
-                let median = median.or_else(|| others.nth(all.len().saturating_sub(1) / 2));
-                change.margin = change.margin.max(noise::LIKELY_AMONG_NODES * median.unwrap_or(0.0));
+                let farthest = all.iter().find(|(_, other)| *other != at).map(|(by, _)| *by);
+                let noise = farthest.map(|by| (noise::STANDS_OUT * by).max(noise::LEAST_OF_ONE_RUN) * change.a.abs());
+                let median = farthest.map_or(0.0, |_| all[all.len() / 2].0);
+                change.margin = change.margin.max(noise::LIKELY_AMONG_NODES * median * change.a.abs());
                 *change = change.with_noise(change.noise.into_iter().chain(noise).reduce(f64::max));
             }
         }
         // Nothing can speak for the total, unless it has hardly moved.
-        let (whole, has_witnesses) = (Arc::from(""), nodes.len() > 1);
+        let (whole, has_witnesses) = (Arc::from(PART), nodes.len() > 1);
         for (metric, change) in total.metrics.iter_mut().chain([(&whole, &mut total.cost)]) {
             let least = change.with_noise(change.noise.or(Some(noise::LEAST_OF_ONE_RUN * change.a.abs())));
             match least.exceeds_noise {
@@ -286,60 +196,5 @@ impl Comparison<'_> {
                 _ => *change = least,
             }
         }
-    }
-}
-
-impl Node {
-    pub(super) fn matters_to(&self, total: &Self) -> bool {
-        self.cost.a.max(self.cost.b) >= LEAST_SHARE * total.cost.a
-    }
-
-    /// The metric that has moved farthest beyond its noise, if that is far enough to matter, or else the cost itself.
-    fn what_moved(&self, cost: &str, run: &Run) -> Option<Arc<str>> {
-        let clocks = [NANOSECONDS, "ticks", "cycles", "cpu-cycles", "cpu_cycles", "task-clock"]
-            .map(|event| run.whole.per.metric(event));
-        let is_share = |name: &str| {
-            let keys = run.snapshot.rows.first().map_or(&[][..], |row| row.metrics().keys());
-            keys.iter().any(|key| *key.name == *name && key.unit.as_deref() == Some("%"))
-        };
-        let least = (0.25 * self.cost.difference().abs() / self.cost.a.max(self.cost.b)).max(noise::LEAST);
-        let distance = |(name, change): (&Arc<str>, &Change)| {
-            // A share moves by points. An event that one packet in a thousand has explains nothing, however it grows.
-            let scale = if is_share(name) { 100.0 } else { change.a.abs().max(change.b.abs()).max(0.1) };
-            let distance = change.difference().abs() / scale;
-            let is_candidate = change.exceeds_noise != Some(false)
-                && distance >= least
-                && !clocks.iter().any(|clock| **clock == **name);
-            is_candidate.then(|| (distance, Arc::clone(name)))
-        };
-        let farthest =
-            self.metrics.iter().filter_map(distance).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name);
-        let own = self.metrics.get_key_value(cost).filter(|_| self.cost.exceeds_noise == Some(true));
-        farthest.or_else(|| own.map(|(name, _)| Arc::clone(name)))
-    }
-}
-
-impl Change {
-    fn new(a: f64, b: f64) -> Self {
-        let change_percent =
-            if a == b { Some(0.0) } else { Some(100.0 * (b - a) / a.abs()).filter(|by| by.is_finite()) };
-        Self { a, b, change_percent, noise: None, exceeds_noise: None, margin: 0.0 }
-    }
-
-    fn with_noise(self, noise: Option<f64>) -> Self {
-        Self { noise, exceeds_noise: noise.map(|noise| self.difference().abs() > noise), ..self }
-    }
-
-    /// Whether it is probably no noise, or nothing says that it is.
-    pub(super) fn is_likely(&self) -> bool {
-        self.exceeds_noise != Some(false) || self.difference().abs() > self.margin
-    }
-
-    pub(super) fn noise_percent(&self) -> Option<f64> {
-        self.noise.map(|noise| 100.0 * noise / self.a.abs()).filter(|percent| percent.is_finite())
-    }
-
-    pub(super) fn difference(&self) -> f64 {
-        self.b - self.a
     }
 }

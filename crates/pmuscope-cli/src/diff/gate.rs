@@ -5,7 +5,7 @@ use std::str::FromStr;
 use indexmap::IndexSet;
 use pmuscope_events::Problem;
 
-use super::compare::Diff;
+use super::change::Diff;
 use super::print::change;
 
 #[derive(Clone)]

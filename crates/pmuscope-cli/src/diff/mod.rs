@@ -1,10 +1,12 @@
 //! `pmuscope diff`: which node has become slower, and why.
 
 mod caveats;
+mod change;
 mod compare;
 mod gate;
 mod noise;
 mod print;
+mod table;
 
 use std::collections::HashMap;
 use std::io::{self, Write};

@@ -14,7 +14,7 @@ pub(super) const STANDS_OUT: f64 = 4.0;
 
 /// A change of this many standard errors is likely real, though not shown to be. A gate shuts on it.
 pub(super) const LIKELY: f64 = 2.0;
-/// The same between single runs, in the other nodes' median change.
+/// The same between single runs, in the nodes' median change.
 pub(super) const LIKELY_AMONG_NODES: f64 = 3.0;
 
 /// What the noise is estimated from.

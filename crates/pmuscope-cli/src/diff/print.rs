@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use pmuscope_events::printable;
 use pmuscope_record::{ABSENT, aligned, decimal, json};
 
-use super::compare::{Change, Diff, Node};
+use super::change::{Change, Diff, Node};
 use super::noise::Basis;
 use crate::print::{self, Format, cell, number};
 
