@@ -42,6 +42,16 @@ pub struct Reading {
     pub no_idle: Option<Problem>,
 }
 
+impl Reading {
+    fn is_possible(&self) -> bool {
+        let mut rates =
+            self.uncore.stacks.iter().flat_map(|s| [s.written, s.read, s.writes, s.reads, s.iotlb_misses]).flatten();
+        self.counters.as_ref().is_none_or(|counters| (1e-9..1e19).contains(&counters.seconds))
+            && self.idle.as_ref().is_none_or(|idle| (0.0..=1.0).contains(&idle.share))
+            && rates.all(|rate| (0.0..1e30).contains(&rate))
+    }
+}
+
 impl Readings {
     /// Its name in a capture.
     pub const FILE: &str = "pcie.json";
@@ -63,6 +73,12 @@ impl Readings {
 
     /// Reads what a capture has, from this release or an earlier one.
     pub fn from_json(text: &str) -> Result<Self, Problem> {
-        pmuscope_record::from_json(text, "set of readings", SCHEMA)
+        let readings: Self = pmuscope_record::from_json(text, "set of readings", SCHEMA)?;
+        match readings.nics.iter().find(|(_, reading)| !reading.is_possible()) {
+            Some((address, _)) => {
+                Err(Problem::new(format!("the readings of {address} are damaged")).fix("capture again"))
+            }
+            None => Ok(readings),
+        }
     }
 }

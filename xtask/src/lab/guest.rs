@@ -72,10 +72,13 @@ pub(crate) const GUESTS: [Guest; 6] = [
     Guest { name: "exact-64bit-6.12", purpose: Purpose::Exact, kernel: LINUX_6_12, cpu: COUNTERS_64_BIT },
     Guest { name: "migration-32bit-6.12", purpose: Purpose::Migration, kernel: LINUX_6_12, cpu: COUNTERS_32_BIT },
     Guest { name: "migration-64bit-6.1", purpose: Purpose::Migration, kernel: LINUX_6_1, cpu: COUNTERS_64_BIT },
-    // Under these tests a 6.1 guest can lock up in the kernel, for a reason that is not known.
     Guest { name: "races-32bit-6.12", purpose: Purpose::Races, kernel: LINUX_6_12, cpu: COUNTERS_32_BIT },
     Guest { name: "races-64bit-6.12", purpose: Purpose::Races, kernel: LINUX_6_12, cpu: COUNTERS_64_BIT },
 ];
+
+/// It boots only when it is named, as it can lock up in the kernel under these tests, for a reason that is not known.
+pub(crate) const ON_REQUEST: Guest =
+    Guest { name: "races-old-kernel", purpose: Purpose::Races, kernel: LINUX_6_1, cpu: COUNTERS_64_BIT };
 
 impl Purpose {
     /// Where the tests of a file run. `None` for those that need the host's programs or its speed.

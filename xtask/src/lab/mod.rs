@@ -20,8 +20,9 @@ const NATIVE_ONLY: [&str; 3] = ["xtask", "pmuscope-events", "pmuscope-fuzz"];
 
 /// Runs the tests whose name contains `filter`, in the guests whose name contains `only`.
 pub(crate) fn test(shell: &Shell, only: &str, filter: &str) -> Result<()> {
-    let guests: Vec<&Guest> = GUESTS.iter().filter(|guest| guest.name.contains(only)).collect();
-    let names: Vec<&str> = GUESTS.iter().map(|guest| guest.name).collect();
+    let named = Some(&guest::ON_REQUEST).filter(|guest| guest.name == only);
+    let guests: Vec<&Guest> = GUESTS.iter().filter(|guest| guest.name.contains(only)).chain(named).collect();
+    let names: Vec<&str> = GUESTS.iter().chain([&guest::ON_REQUEST]).map(|guest| guest.name).collect();
     ensure!(!guests.is_empty(), "no guest's name contains `{only}`: they are {}", names.join(", "));
 
     // A release build, as its instructions are what is counted.

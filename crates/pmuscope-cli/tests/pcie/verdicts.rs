@@ -229,4 +229,6 @@ fn the_first_releases_readings_still_replay() {
     ]);
     assert_eq!(found, json!(["memory", 1e7, 0.5, 100_000, 9000.0]));
     assert_mentions(&report["unmeasured"], &["its fix"]);
+    tree.write("pcie.json", &include_str!("../samples/readings-1.json").replace(r#""seconds":2.0"#, r#""seconds":0"#));
+    Host::new().run(&at(&tree, "pcie")).assert_fails(1, &["0000:18:00.0 are damaged"]);
 }
