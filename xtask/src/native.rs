@@ -9,8 +9,8 @@ use crate::{deb, prerequisites};
 
 /// Tells the tests where the installation that they are to use is.
 pub(crate) const STAGE: &str = "PMUSCOPE_STAGE";
-const AS_NOBODY: &str =
-    "target.'cfg(unix)'.runner = 'setpriv --reuid=65534 --regid=65534 --clear-groups env HOME=/nonexistent'";
+const AS_NOBODY: &str = "target.'cfg(unix)'.runner = 'setpriv --reuid=65534 --regid=65534 --clear-groups \
+    env HOME=/nonexistent PATH=/usr/bin:/usr/sbin:/bin:/sbin'";
 
 /// `args` are for `cargo test`.
 pub(crate) fn test(shell: &Shell, is_unprivileged: bool, args: &[String]) -> Result<()> {
