@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
-use pmuscope_events::{Encoding, Host, resolve};
+use pmuscope_events::{Encoding, Host, SourceKind, resolve};
 use pmuscope_lab::machines::MACHINES;
 use pmuscope_lab::needs::program;
 use pmuscope_lab::sysfs::Tree;
@@ -84,6 +84,10 @@ fn every_event_that_perf_knows_has_its_encoding_or_a_later_correction() {
         }
         let (mut compared, mut corrected) = (0, 0);
         for (pmu, events) in ours(&Host::at(perf.tree.root())) {
+            // perf gives up at the first event that it is not allowed to open.
+            if events.values().any(|event| event.kind == SourceKind::Uncore) && !pmuscope_lab::needs::root() {
+                continue;
+            }
             let known = perf.names(&pmu);
             let names: Vec<&String> = events.keys().filter(|name| known.contains(*name)).collect();
             for (name, [type_id, config, config1]) in
