@@ -286,3 +286,24 @@ fn one_process_is_one_run_and_a_recording_has_only_what_happened_in_it() {
     write(&host, "idle", &[lines[3].clone(), later]);
     host.run("diff a idle").assert_fails(1, &["idle has no packets"]);
 }
+
+#[test]
+fn a_closed_pipe_ends_each_command_quietly() {
+    let host = sides(&[snapshot(&PIPELINE)], &[snapshot(&PIPELINE)]);
+    let model = "pcie model --gen 3 --lanes 8 --size 64";
+    for args in [
+        "diff a b",
+        "diff a b --json",
+        "diff a b --csv",
+        "report a -o -",
+        "report a",
+        model,
+        "list bundles",
+        "explain topdown",
+    ] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let outcome = Outcome::of(host.command(args).stdout(writer));
+        assert_eq!((outcome.status, &*outcome.stderr), (Some(0), ""), "{args}");
+    }
+}
