@@ -21,6 +21,8 @@ pub(crate) fn run(shell: &Shell) -> Result<()> {
         .env("PMUSCOPE_BENCH", "1")
         .run()?;
 
+    cmd!(shell, "cargo test --quiet --release --locked --package=pmuscope-cli --test=scaling -- --ignored").run()?;
+
     let (image, programs) = (Image::new(shell, &built)?, &built.programs);
     for guest in GUESTS.iter().filter(|guest| guest.purpose == Purpose::Exact) {
         ensure!(
@@ -28,8 +30,8 @@ pub(crate) fn run(shell: &Shell) -> Result<()> {
             "the benchmark failed"
         );
     }
-    crate::lab::test(shell, "exact", "a_budget_of_two_percent")?;
-    crate::lab::test(shell, "exact", "costs::")?;
+    crate::lab::test_built_with(shell, &[], "exact", "a_budget_of_two_percent")?;
+    crate::lab::test_built_with(shell, &[], "exact", "costs::")?;
     programs.iter().try_for_each(|program| print_barriers(shell, &program.path))
 }
 

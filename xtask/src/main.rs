@@ -109,17 +109,11 @@ fn run(task: Task) -> Result<()> {
             cmd!(shell, "cargo clippy --workspace --all-targets --all-features --locked -- -D warnings").run()?;
             cmd!(shell, "cargo doc --workspace --lib --no-deps --locked").env("RUSTDOCFLAGS", "-D warnings").run()?;
             let cargo = lab::Toolchain::install(&shell)?.cargo(&shell, "clippy");
-            Ok(cargo
-                .args([
-                    "--workspace",
-                    "--exclude=xtask",
-                    "--exclude=pmuscope-fuzz",
-                    "--all-targets",
-                    "--",
-                    "-D",
-                    "warnings",
-                ])
-                .run()?)
+            // The others have no code that is for one architecture.
+            let packages =
+                ["pmuscope", "pmuscope-bench", "pmuscope-c", "pmuscope-counter", "pmuscope-lab", "pmuscope-record"];
+            let cargo = cargo.args(packages.map(|package| format!("--package={package}")));
+            Ok(cargo.args(["--all-targets", "--", "-D", "warnings"]).run()?)
         }
     }
 }

@@ -65,6 +65,7 @@ fn recording(lines: usize) -> String {
 }
 
 #[test]
+#[ignore = "slow: `cargo xtask bench` runs it"]
 fn diff_scales() {
     assert_linear("diff's nodes", 50, in_file("diff a a", |nodes| snapshot(1, 1, nodes)));
     assert_linear("diff's threads", 50, in_file("diff a a", |threads| snapshot(1, threads, 2)));
@@ -73,12 +74,14 @@ fn diff_scales() {
 }
 
 #[test]
+#[ignore = "slow: `cargo xtask bench` runs it"]
 fn report_scales() {
     assert_linear("report's nodes", 100, in_file("report a", |nodes| snapshot(1, 1, nodes)));
     assert_linear("report's intervals", 25, in_file("report a", recording));
 }
 
 #[test]
+#[ignore = "slow: `cargo xtask bench` runs it"]
 fn pasted_text_scales() {
     assert_linear("ethtool's lines", 100, |host, queues| {
         for (file, count) in [("a", 1), ("b", 2)] {
@@ -98,6 +101,7 @@ fn pasted_text_scales() {
 }
 
 #[test]
+#[ignore = "slow: `cargo xtask bench` runs it"]
 fn bundles_tables_and_traces_scale() {
     assert_linear("a bundle's metrics", 100, |host, metrics| {
         let head = |at| if at == 0 { "summary = ''\nevents.t = 'ticks'\n" } else { "" };

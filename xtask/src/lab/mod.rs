@@ -15,11 +15,23 @@ use crate::cargo::Built;
 
 /// Where downloads, builds and logs are kept.
 const DIR: &str = "target/lab";
+/// Optimising these would take longer than the guests spend in them.
+const SELDOM_RUN: &str = "clap_complete clap_mangen crossterm indicatif kasuari loom prost ratatui ratatui-core ratatui-crossterm \
+    ratatui-widgets regex-automata regex-syntax tracing-subscriber";
+const NOT_MEASURED: &str = "clap_builder hyper object pmuscope-cli pmuscope-pcie pmuscope-stat proptest tokio";
 /// Their tests need the host's programs, or count nothing.
 const NATIVE_ONLY: [&str; 3] = ["xtask", "pmuscope-events", "pmuscope-fuzz"];
 
 /// Runs the tests whose name contains `filter`, in the guests whose name contains `only`.
 pub(crate) fn test(shell: &Shell, only: &str, filter: &str) -> Result<()> {
+    let level = |level: u8, package: &str| format!("--config=profile.release.package.{package}.opt-level={level}");
+    let levels = SELDOM_RUN.split_whitespace().map(|package| level(0, package));
+    let levels = levels.chain(NOT_MEASURED.split_whitespace().map(|package| level(1, package)));
+    test_built_with(shell, &Vec::from_iter(levels), only, filter)
+}
+
+/// The same, with these arguments for cargo. With none, it is the plain release build that figures are taken from.
+pub(crate) fn test_built_with(shell: &Shell, config: &[String], only: &str, filter: &str) -> Result<()> {
     let named = Some(&guest::ON_REQUEST).filter(|guest| guest.name == only);
     let guests: Vec<&Guest> = GUESTS.iter().filter(|guest| guest.name.contains(only)).chain(named).collect();
     let names: Vec<&str> = GUESTS.iter().chain([&guest::ON_REQUEST]).map(|guest| guest.name).collect();
@@ -28,7 +40,7 @@ pub(crate) fn test(shell: &Shell, only: &str, filter: &str) -> Result<()> {
     // A release build, as its instructions are what is counted.
     let args = ["--no-run", "--release", "--lib", "--bins", "--workspace"];
     let tests = test_files(shell)?.into_iter().filter(|file| Purpose::of_test(file).is_some());
-    let cargo = Toolchain::install(shell)?.cargo(shell, "test").args(args);
+    let cargo = Toolchain::install(shell)?.cargo(shell, "test").args(args).args(config);
     let cargo = cargo.args(NATIVE_ONLY.map(|package| format!("--exclude={package}")));
     let cargo = cargo.args(tests.map(|file| format!("--test={file}")));
     let built = crate::prerequisites::meanwhile(download, || Built::by(cargo))?;
