@@ -1,6 +1,6 @@
 //! By how much a driver's counters grew between two readings, and whether the readings can be compared at all.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use pmuscope_events::Problem;
@@ -20,21 +20,19 @@ const MAX_PACKET_BYTES: f64 = 262_144.0;
 /// How many other counters must fall to show a reset. One or two can be gauges that a newer driver has added.
 const MIN_OTHERS_FALLEN: usize = 3;
 
-/// Looks counters up, and keeps track of those that misbehave.
+/// Looks counters up in two readings.
 pub(crate) struct Growth<'a> {
     pub(crate) counters: &'a NicCounters,
     names: &'a Names<'a>,
     driver: &'a Driver,
-    fell: RefCell<BTreeSet<&'a str>>,
-    has_any_risen: Cell<bool>,
-    unpaired: RefCell<BTreeSet<&'a str>>,
+    /// The counters that some rate depends on. Any other may misbehave without harm.
+    looked_up: RefCell<BTreeSet<&'a str>>,
 }
 
 impl<'a> Growth<'a> {
     /// `names` are those of both readings.
     pub(crate) fn new(counters: &'a NicCounters, names: &'a Names<'a>, driver: &'a Driver) -> Self {
-        let (fell, has_any_risen, unpaired) = Default::default();
-        Self { counters, names, driver, fell, has_any_risen, unpaired }
+        Self { counters, names, driver, looked_up: RefCell::default() }
     }
 
     /// A sum's growth in a second, or `None` if the readings have none of the counters that the sum adds.
@@ -87,6 +85,7 @@ impl<'a> Growth<'a> {
 
     /// Each of a term's counters, and by how much it grew.
     pub(crate) fn each(&self, term: &Pattern) -> Vec<(&'a str, f64)> {
+        self.looked_up.borrow_mut().extend(self.names.matching(term));
         self.names.matching(term).filter_map(|name| Some((name, self.of(name)? as f64))).collect()
     }
 
@@ -107,22 +106,9 @@ impl<'a> Growth<'a> {
         before.get(name).copied().or(if_missing).zip(after.get(name).copied().or(if_missing))
     }
 
-    fn of(&self, name: &'a str) -> Option<u64> {
-        let Some((then, now)) = self.values(name) else {
-            self.unpaired.borrow_mut().insert(name);
-            return None;
-        };
-        let grown = self.difference(name, then, now);
-        match grown {
-            Some(0) => {}
-            Some(_) => self.has_any_risen.set(true),
-            None => drop(self.fell.borrow_mut().insert(name)),
-        }
-        grown
-    }
-
-    /// A counter's growth, or `None` if it fell, and not because it has 32 bits and wrapped.
-    fn difference(&self, name: &str, then: u64, now: u64) -> Option<u64> {
+    /// A counter's growth, or `None` if one reading lacks it, or if it fell, and not because it has 32 bits and wrapped.
+    fn of(&self, name: &str) -> Option<u64> {
+        let (then, now) = self.values(name)?;
         if now >= then {
             return Some(now - then);
         }
@@ -132,18 +118,17 @@ impl<'a> Growth<'a> {
 
     /// Some of the counters that were looked up, and that only one reading has.
     pub(crate) fn unpaired(&self) -> Vec<&'a str> {
-        self.unpaired.borrow().iter().take(4).copied().collect()
+        self.looked_up.borrow().iter().copied().filter(|name| self.values(name).is_none()).take(4).collect()
     }
 
     /// Fails if a counter that was looked up has fallen, or if several others have that are not known to be gauges.
     pub(crate) fn check_for_reset(&self) -> Result<(), Problem> {
-        let mut fallen: Vec<&str> = self.fell.borrow().iter().copied().collect();
+        let looked_up = self.looked_up.borrow();
+        let has_fallen = |name: &&str| self.values(name).is_some() && self.of(name).is_none();
+        let mut fallen: Vec<&str> = looked_up.iter().copied().filter(has_fallen).collect();
         if fallen.is_empty() && !self.driver.is_generic() {
-            let has_fallen = |name: &&str| {
-                self.values(name).is_some_and(|(then, now)| self.difference(name, then, now).is_none())
-                    && !self.driver.gauges.has(name)
-            };
-            let others: Vec<&str> = self.counters.after.keys().map(String::as_str).filter(has_fallen).collect();
+            let all = self.counters.after.keys().map(String::as_str);
+            let others: Vec<&str> = all.filter(|name| has_fallen(name) && !self.driver.gauges.has(name)).collect();
             if others.len() >= MIN_OTHERS_FALLEN {
                 fallen = others;
             }
@@ -151,7 +136,7 @@ impl<'a> Growth<'a> {
         let Some((name, (then, now))) = fallen.first().and_then(|name| Some((name, self.values(name)?))) else {
             return Ok(());
         };
-        let (cause, fix) = if !self.has_any_risen.get() {
+        let (cause, fix) = if !looked_up.iter().any(|name| self.of(name) > Some(0)) {
             let cause = "as did all the others: the readings are swapped, or the counters were reset";
             (cause, format!("give the earlier one first, or {TWO_READINGS}"))
         } else {
