@@ -1,7 +1,6 @@
 //! A link's speed and width.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 /// Each generation's GT/s, and the share of those bits that its encoding leaves.
@@ -9,7 +8,8 @@ const GENERATIONS: [(f64, f64); 6] =
     [(2.5, 0.8), (5.0, 0.8), (8.0, 128.0 / 130.0), (16.0, 128.0 / 130.0), (32.0, 128.0 / 130.0), (64.0, 1.0)];
 
 /// A link whose speed and width are known.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
+#[display("Gen{generation} x{lanes}")]
 pub struct Link {
     /// The generation, counted from 1.
     #[serde(rename = "gen")]
@@ -40,11 +40,5 @@ impl Link {
 
     pub(crate) fn is_below(self, other: Self) -> bool {
         self.generation < other.generation || self.lanes < other.lanes
-    }
-}
-
-impl fmt::Display for Link {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Gen{} x{}", self.generation, self.lanes)
     }
 }

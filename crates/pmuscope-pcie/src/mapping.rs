@@ -1,5 +1,6 @@
 //! Which IIO stack a NIC is on.
 
+use derive_more::Display;
 use pmuscope_events::{Host, Problem, read_trimmed};
 use serde::{Deserialize, Serialize};
 
@@ -36,25 +37,18 @@ pub struct StackCounter {
     pub free_running_bytes_written: Option<f64>,
 }
 
-/// How a NIC's stack was found. [`FoundBy::describe`] says what each way means.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// How a NIC's stack was found.
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum FoundBy {
+    #[display("sysfs maps the root bus to it")]
     Sysfs,
+    #[display("its traffic matches the NIC's own byte count")]
     Matched,
+    #[display("it is the only stack with traffic, and has at least the NIC's")]
     OnlyTraffic,
+    #[display("it is the only stack with traffic, but the NIC's own byte count could not confirm it")]
     Unconfirmed,
-}
-
-impl FoundBy {
-    pub fn describe(self) -> &'static str {
-        match self {
-            Self::Sysfs => "sysfs maps the root bus to it",
-            Self::Matched => "its traffic matches the NIC's own byte count",
-            Self::OnlyTraffic => "it is the only stack with traffic, and has at least the NIC's",
-            Self::Unconfirmed => "it is the only stack with traffic, but the NIC's own byte count could not confirm it",
-        }
-    }
 }
 
 impl StackCounter {

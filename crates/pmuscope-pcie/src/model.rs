@@ -82,7 +82,7 @@ pub struct Flow {
 }
 
 /// A rate when only receiving, when only sending, and each way when doing both.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Mul, Serialize, Deserialize)]
 pub struct Rates {
     pub rx: f64,
     pub tx: f64,
@@ -194,14 +194,5 @@ impl Profile {
 impl Flow {
     pub(crate) fn busier(self) -> f64 {
         self.to_host.max(self.to_device)
-    }
-}
-
-impl Rates {
-    /// Converts Mpps to the Gb/s of packets of this size.
-    #[must_use]
-    pub fn to_gbps(self, size: f64) -> Self {
-        let [rx, tx, both] = [self.rx, self.tx, self.both].map(|mpps| mpps * size * 8e-3);
-        Self { rx, tx, both }
     }
 }

@@ -196,7 +196,7 @@ impl Truth {
 
 #[test]
 fn no_verdict_contradicts_its_evidence() {
-    let mut seen: BTreeMap<(&str, &str), u64> = BTreeMap::new();
+    let mut seen: BTreeMap<String, u64> = BTreeMap::new();
     for seed in 0..CASES {
         let truth = Truth::random(&mut Rng::with_seed(seed));
         let report = truth.judge();
@@ -242,10 +242,10 @@ fn no_verdict_contradicts_its_evidence() {
         if truth.load <= 1.0 && !truth.is_trimmed && truth.fits_the_card() {
             check(!report.is_impossible, "a rate that the model allows is possible");
         }
-        *seen.entry((verdict.name(), report.confidence.name())).or_default() += 1;
+        *seen.entry(format!("{verdict} {}", report.confidence)).or_default() += 1;
     }
-    for ruling in [("pcie", "medium"), ("pcie", "low"), ("cpu", "high"), ("not-limited", "high"), ("unknown", "low")] {
-        assert!(seen.get(&ruling) >= Some(&5), "too few cases come out as {ruling:?}: {seen:?}");
+    for ruling in ["pcie medium", "pcie low", "cpu high", "not-limited high", "unknown low"] {
+        assert!(seen.get(ruling) >= Some(&5), "too few cases come out as {ruling:?}: {seen:?}");
     }
 }
 

@@ -36,7 +36,7 @@ pub(super) fn run(Args { link, size, profile: name, format }: &Args) -> Result<(
     let link = link.ok_or_else(|| BadUsage(Problem::new("it takes --gen and --lanes")))?;
     let (model, profile) = (LinkModel::new(link, mps, mrrs).map_err(BadUsage)?, Profile::load(name).map_err(BadUsage)?);
     let mpps = model.mpps(&profile, (*size).into());
-    let gbps = mpps.to_gbps((*size).into());
+    let gbps = mpps * f64::from(*size) * 8e-3;
     if format.json {
         return Ok(print::line(&json(&serde_json::json!({
             "link": {"gen": link.generation, "lanes": link.lanes, "mps": mps, "mrrs": mrrs},

@@ -28,7 +28,7 @@ pub(super) fn list(reports: &[NicReport], format: &Format) -> Result<()> {
             let link = [number(link.generation), number(link.lanes), number(link.downgraded), number(device.numa_node)];
             let [rx, tx, drops] = packet_rates(report);
             let rates = [rx, tx, drops, load(report)];
-            let verdict = [report.verdict.name(), report.confidence.name()].map(String::from);
+            let verdict = [report.verdict.to_string(), report.confidence.to_string()];
             [names.map(|name| csv::text(&name)).as_slice(), &link, &rates.map(number), &verdict].concat()
         };
         let titles =
@@ -46,7 +46,7 @@ pub(super) fn list(reports: &[NicReport], format: &Format) -> Result<()> {
             Some(device.interfaces.join(",")).filter(|names| !names.is_empty()),
             device.driver.clone(),
             if link.is_none() && report.link.absent.is_some() { Some("none".to_owned()) } else { link },
-            Some(report.verdict.name().to_owned()),
+            Some(report.verdict.to_string()),
             device.numa_node.map(|node| node.to_string()),
             rx.map(short),
             tx.map(short),
@@ -79,12 +79,12 @@ fn text(report: &NicReport) -> String {
 pub(crate) fn verdict_line(NicReport { verdict, confidence, summary, .. }: &NicReport) -> String {
     match verdict {
         Verdict::Unknown => format!("verdict: unknown: {summary}"),
-        _ => format!("verdict: {} ({} confidence): {summary}", verdict.name(), confidence.name()),
+        _ => format!("verdict: {verdict} ({confidence} confidence): {summary}"),
     }
 }
 
 pub(crate) fn sections(report: &NicReport) -> [(String, Vec<String>); 5] {
-    let subject = report.verdict.or_pcie().name();
+    let subject = report.verdict.or_pcie();
     [
         (format!("for {subject}"), report.evidence.supporting.clone()),
         (format!("against {subject}"), report.evidence.against.clone()),
@@ -155,7 +155,7 @@ pub(crate) fn facts(report: &NicReport) -> Vec<(&'static str, String)> {
     }
     if let (Some(instance), Some(die), Some(found)) = (&counter.instance, counter.die, counter.found) {
         let port = counter.port.map_or("all ports".to_owned(), |port| format!("port {port}"));
-        facts.push(("counter", format!("{instance}, die {die}, {port}: {}", found.describe())));
+        facts.push(("counter", format!("{instance}, die {die}, {port}: {found}")));
         let way = |verb: &str, bytes: Option<f64>, count: Option<f64>| {
             let count = count.map(|count| format!(" in {} transactions/s", short(count))).unwrap_or_default();
             Some(format!("{verb} {:.0} MB/s ({}){count}", bytes? / 1e6, gbps(bytes?)))

@@ -9,7 +9,7 @@ pub(crate) mod signs;
 use serde::{Deserialize, Serialize};
 
 /// What limits a NIC's rate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Verdict {
@@ -29,7 +29,7 @@ pub enum Verdict {
 }
 
 /// How far the evidence carries a verdict.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Confidence {
@@ -46,15 +46,5 @@ impl Verdict {
     #[must_use]
     pub fn or_pcie(self) -> Self {
         if self == Self::Unknown { Self::Pcie } else { self }
-    }
-
-    pub fn name(self) -> &'static str {
-        self.into()
-    }
-}
-
-impl Confidence {
-    pub fn name(self) -> &'static str {
-        self.into()
     }
 }
