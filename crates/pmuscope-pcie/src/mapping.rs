@@ -1,11 +1,14 @@
 //! Which IIO stack a NIC is on.
 
+use std::path::PathBuf;
+
 use derive_more::Display;
+use itertools::Itertools;
 use pmuscope_events::{Host, Problem, read_trimmed};
 use serde::{Deserialize, Serialize};
 
 use crate::device::Device;
-use crate::sysfs::{entries, file_name};
+use crate::sysfs::{file_name, glob};
 use crate::traffic::Traffic;
 use crate::uncore::{FREE_RUNNING, IIO, IioStack, StackLayout, dies};
 
@@ -123,23 +126,14 @@ impl StackCounter {
 fn in_sysfs(host: &Host, device: &Device) -> Option<(u32, usize)> {
     let bus_of = |dir| Some(file_name(dir).strip_prefix("pci")?.to_owned()).filter(|bus| bus.contains(':'));
     let root_bus = device.dir.as_ref()?.ancestors().filter_map(bus_of).last()?;
+    let stack_and_die = |file: PathBuf| {
+        let stack = file_name(file.parent()?).strip_prefix("uncore_iio_")?.parse().ok()?;
+        let die = file_name(&file).strip_prefix("die")?.parse().ok()?;
+        if read_trimmed(&file)? == root_bus { Some((stack, die)) } else { None }
+    };
+    let patterns = ["sys/bus/event_source/devices/uncore_iio_*/die*", "sys/devices/uncore_iio_*/die*"];
     // A bus that no stack has is listed as 0 on every die, so only a unique answer counts.
-    let mut found: Vec<(u32, usize)> = Vec::new();
-    for dir in ["sys/bus/event_source/devices", "sys/devices"].iter().flat_map(|dir| entries(&host.root().join(dir))) {
-        let Some(number) = file_name(&dir).strip_prefix("uncore_iio_").and_then(|number| number.parse().ok()) else {
-            continue;
-        };
-        for file in entries(&dir) {
-            if let Some(Ok(die)) = file_name(&file).strip_prefix("die").map(str::parse)
-                && read_trimmed(&file).as_ref() == Some(&root_bus)
-            {
-                found.push((number, die));
-            }
-        }
-    }
-    found.sort_unstable();
-    found.dedup();
-    if let [only] = found[..] { Some(only) } else { None }
+    patterns.iter().flat_map(|pattern| glob(host.root(), pattern)).filter_map(stack_and_die).all_equal_value().ok()
 }
 
 fn by_traffic(stacks: &[&IioStack], traffic: &[&Traffic]) -> Result<(IioStack, FoundBy), Problem> {
@@ -173,8 +167,8 @@ fn by_traffic(stacks: &[&IioStack], traffic: &[&Traffic]) -> Result<(IioStack, F
         ([], [only]) if busy.len() == 1 => Ok(((*only).clone(), FoundBy::OnlyTraffic)),
         ([], _) => fail("sysfs has no map, and no stack's traffic is like the NIC's"),
         (several, _) => {
-            let names: Vec<&str> = several.iter().map(|stack| stack.instance.as_str()).collect();
-            fail(&format!("sysfs has no map, and {} all have traffic like the NIC's", names.join(", ")))
+            let names = several.iter().map(|stack| &stack.instance).join(", ");
+            fail(&format!("sysfs has no map, and {names} all have traffic like the NIC's"))
         }
     }
 }

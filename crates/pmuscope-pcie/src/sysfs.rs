@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use pmuscope_events::{Host, Problem, cpus_in, read_trimmed};
+use wildmatch::WildMatch;
 
 use crate::address::Address;
 use crate::config;
@@ -36,9 +38,8 @@ pub fn find(host: &Host, name: &str) -> Result<Device, Problem> {
     }
     let own = host.root().join(INTERFACES).join(name);
     let Ok(dir) = own.join("device").canonicalize() else {
-        let files = entries(&own).into_iter().map(|file| file_name(&file));
-        let lower: Vec<String> = files.filter_map(|file| Some(file.strip_prefix("lower_")?.to_owned())).collect();
-        let fix = if lower.is_empty() { list.to_owned() } else { format!("ask about {}", lower.join(" or ")) };
+        let lower = glob(&own, "lower_*").iter().map(|link| file_name(link).replacen("lower_", "", 1)).join(" or ");
+        let fix = if lower.is_empty() { list.to_owned() } else { format!("ask about {lower}") };
         return Err(Problem::new(format!("{name} is a virtual interface, with no PCI device and no link")).fix(fix));
     };
     // virtio puts a device of its own in between. Anything deeper, such as USB, only hangs off a PCI controller.
@@ -53,8 +54,7 @@ impl Device {
     /// What the kernel counts for any interface, summed over the device's own.
     pub fn statistics(&self) -> Statistics {
         let mut sums = Statistics::new();
-        for file in self.dir.iter().flat_map(|dir| interface_dirs(dir)).flat_map(|dir| entries(&dir.join("statistics")))
-        {
+        for file in self.dir.iter().flat_map(|dir| interface_dirs(dir)).flat_map(|dir| glob(&dir, "statistics/*")) {
             let sum = sums.entry(file_name(&file)).or_default();
             *sum = sum.saturating_add(number(&file).unwrap_or(0));
         }
@@ -81,11 +81,7 @@ impl Device {
             let lists = ["effective_affinity_list", "smp_affinity_list"].map(|file| cpus(&dir.join(file)));
             lists.into_iter().find(|cpus| !cpus.is_empty()).unwrap_or_default()
         };
-        let mut cpus: Vec<usize> =
-            self.dir.iter().flat_map(|dir| entries(&dir.join("msi_irqs"))).flat_map(of_irq).collect();
-        cpus.sort_unstable();
-        cpus.dedup();
-        cpus
+        self.dir.iter().flat_map(|dir| glob(dir, "msi_irqs/*")).flat_map(of_irq).sorted().dedup().collect()
     }
 }
 
@@ -131,8 +127,7 @@ fn function(dir: &Path) -> Function {
 }
 
 fn interface_dirs(dir: &Path) -> Vec<PathBuf> {
-    let virtio = entries(dir).into_iter().filter(|inner| file_name(inner).starts_with("virtio"));
-    let mut dirs: Vec<PathBuf> = virtio.chain([dir.to_owned()]).flat_map(|dir| entries(&dir.join("net"))).collect();
+    let mut dirs = [glob(dir, "virtio*/net/*"), glob(dir, "net/*")].concat();
     // A representor, named such as `pf0vf1`, stands for another function.
     dirs.retain(|dir| !read_trimmed(&dir.join("phys_port_name")).is_some_and(|name| name.contains("pf")));
     dirs
@@ -148,8 +143,20 @@ fn address_of(dir: &Path) -> Option<Address> {
 
 /// What is in a directory, in order. A directory that cannot be listed counts as empty.
 pub fn entries(dir: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<PathBuf> = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    paths.sort();
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()).sorted().collect()
+}
+
+/// The paths below `dir` that fit a pattern, in order. A name without `*` is not looked up, so a path may not exist.
+pub fn glob(dir: &Path, pattern: &str) -> Vec<PathBuf> {
+    let mut paths = vec![dir.to_owned()];
+    for name in pattern.split('/') {
+        paths = if name.contains('*') {
+            let wanted = WildMatch::new(name);
+            paths.iter().flat_map(|dir| entries(dir)).filter(|path| wanted.matches(&file_name(path))).collect()
+        } else {
+            paths.iter().map(|dir| dir.join(name)).collect()
+        };
+    }
     paths
 }
 

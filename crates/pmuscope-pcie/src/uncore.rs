@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use indexmap::IndexMap;
+use itertools::Itertools;
 use pmuscope_events::{Bundle, Host, Plan, Problem, Source, SourceKind};
 use pmuscope_snapshot::{Row, Snapshot, Subject, Sum};
-use pmuscope_stat::{Breakdown, Modes, StatRun, Target};
+use pmuscope_stat::{Breakdown, Modes, Reading, StatRun, Target};
 use serde::{Deserialize, Serialize};
 
 use crate::device::Device;
@@ -119,7 +121,8 @@ impl StackLayout {
 
     /// Counts every stack, on one port.
     fn count(&self, host: &Host, port: Option<u8>, time: Duration) -> Uncore {
-        let mut uncore = Uncore::default();
+        let mut stacks: IndexMap<(String, usize), IioStack> = IndexMap::new();
+        let mut gaps = Vec::new();
         for (number, turn) in self.turns.iter().enumerate() {
             let mut quantities = if has_family(host, IIO) { turn.clone() } else { Vec::new() };
             if number == 0 && has_family(host, FREE_RUNNING) {
@@ -127,26 +130,24 @@ impl StackLayout {
             }
             let events: Vec<_> = quantities.into_iter().filter_map(|q| Some((q, self.event(q, port)?))).collect();
             let names: Vec<&str> = events.iter().map(|(_, event)| event.as_str()).collect();
-            let run = open(host, &Bundle::of_events(&names));
-            let first = run.map(|mut run| (run.start(), run));
+            let started = start(host, &Bundle::of_events(&names));
             std::thread::sleep(time / self.turns.len() as u32);
-            let (first, run) = match first {
+            let (first, run) = match started {
                 Ok(started) => started,
                 Err(_) if names.is_empty() => continue,
                 Err(problem) => {
-                    uncore.gaps.push(problem);
+                    gaps.push(problem);
                     continue;
                 }
             };
             let last = run.read();
-            uncore
-                .gaps
-                .extend(run.snapshot(&first, &last, Breakdown::default()).notes.into_iter().map(|note| note.problem));
+            gaps.extend(run.snapshot(&first, &last, Breakdown::default()).notes.into_iter().map(|note| note.problem));
             for total in run.totals(&last).into_iter().filter(|total| total.seconds > 0.0) {
                 let Some((quantity, _)) = events.iter().find(|(_, event)| event == total.event) else { continue };
                 let Subject::Pmu { instance, cpu, .. } = &total.subject else { continue };
                 let die = dies(host, instance).iter().position(|other| other == cpu).unwrap_or(0);
-                let stack = uncore.stack(instance, die);
+                let uncounted = IioStack { instance: instance.to_string(), die, ..IioStack::default() };
+                let stack = stacks.entry((instance.to_string(), die)).or_insert(uncounted);
                 let (field, worth) = match quantity {
                     Quantity::Written => (&mut stack.written, WORD_BYTES),
                     Quantity::Read => (&mut stack.read, WORD_BYTES),
@@ -158,7 +159,7 @@ impl StackLayout {
                 *field = Some(total.count * worth / total.seconds);
             }
         }
-        uncore
+        Uncore { stacks: stacks.into_values().collect(), gaps, ..Uncore::default() }
     }
 
     /// Whether sysfs has another scale for a free-running counter than the true one.
@@ -177,8 +178,7 @@ impl Uncore {
             return vec![Self { gaps: vec![problem.context("uncore counters")], ..Self::default() }; devices.len()];
         }
         let layout = if has_family(host, IIO) || has_family(host, FREE_RUNNING) { StackLayout::of(host) } else { None };
-        let start =
-            |name| Bundle::built_in(name).and_then(|bundle| open(host, &bundle)).map(|mut run| (run.start(), run));
+        let start = |name| start(host, &Bundle::built_in(name)?);
         let [ddio, memory] = ["ddio", "memory-bandwidth"].map(start);
         let dma = if layout.is_none() { Some(start("iio-bandwidth-pci")) } else { None };
 
@@ -215,23 +215,12 @@ impl Uncore {
         };
         devices.iter().map(for_device).collect()
     }
-
-    fn stack(&mut self, instance: &str, die: usize) -> &mut IioStack {
-        let position = self.stacks.iter().position(|stack| stack.instance == instance && stack.die == die);
-        let position = position.unwrap_or_else(|| {
-            self.stacks.push(IioStack { instance: instance.to_owned(), die, ..IioStack::default() });
-            self.stacks.len() - 1
-        });
-        &mut self.stacks[position]
-    }
 }
 
 /// The CPU that each die's copy of a source is reached through, in the order of the dies.
 pub(crate) fn dies(host: &Host, instance: &str) -> Vec<usize> {
-    let mut cpus: Vec<usize> =
-        host.sources().iter().filter(|source| source.name == instance).flat_map(Source::cpus).collect();
-    cpus.sort_by_key(|cpu| host.socket_of(*cpu));
-    cpus
+    let cpus = host.sources().iter().filter(|source| source.name == instance).flat_map(Source::cpus);
+    cpus.sorted_by_key(|cpu| host.socket_of(*cpu)).collect()
 }
 
 fn has_family(host: &Host, family: &str) -> bool {
@@ -255,9 +244,10 @@ fn obstacle(host: &Host) -> Option<Problem> {
     }
 }
 
-fn open(host: &Host, bundle: &Bundle) -> Result<StatRun, Problem> {
-    let run = StatRun::open(host.clone(), Plan::resolve(host, bundle)?, Target::System, Modes::Permitted, None)?;
-    if let Some(problem) = run.why_nothing() { Err(problem) } else { Ok(run) }
+/// Starts counting, and returns the first reading with the run.
+fn start(host: &Host, bundle: &Bundle) -> Result<(Reading, StatRun), Problem> {
+    let mut run = StatRun::open(host.clone(), Plan::resolve(host, bundle)?, Target::System, Modes::Permitted, None)?;
+    if let Some(problem) = run.why_nothing() { Err(problem) } else { Ok((run.start(), run)) }
 }
 
 /// A socket's total, or the system's where the socket is not known.

@@ -12,7 +12,6 @@ use anyhow::{Context, Result};
 use pmuscope_events::{Host, printable};
 use pmuscope_pcie::{Device, NicReadings, sysfs};
 use pmuscope_snapshot::json;
-use wildmatch::WildMatch;
 
 use self::draft::EmptyDir;
 use crate::options::seconds;
@@ -77,14 +76,16 @@ pub(crate) fn run(host: &Host, Args { dir, seconds, json: is_json }: &Args) -> R
 /// Copies the files, and returns how many were saved, and those that could not be read.
 fn copy(host: &Host, nics: &[Device], readings: &NicReadings, to: &Path) -> io::Result<(usize, Vec<String>)> {
     let (mut saved, mut unreadable) = (0, Vec::new());
-    for file in FILES.iter().flat_map(|pattern| matches(host.root(), pattern)) {
-        let Ok(text) = fs::read_to_string(host.root().join(&file)) else {
+    let found = FILES.iter().flat_map(|pattern| sysfs::glob(host.root(), pattern));
+    for path in found.filter(|path| path.is_file() && !path.ends_with("uevent")) {
+        let file = path.strip_prefix(host.root()).map_err(io::Error::other)?;
+        let Ok(text) = fs::read_to_string(&path) else {
             unreadable.push(file.to_string_lossy().into_owned());
             continue;
         };
         // Some Arm boards have their serial number in cpuinfo.
         let text: String = text.split_inclusive('\n').filter(|line| !line.starts_with("Serial")).collect();
-        let copy = to.join(&file);
+        let copy = to.join(file);
         fs::create_dir_all(copy.parent().unwrap_or(to))?;
         fs::write(&copy, text)?;
         saved += 1;
@@ -92,22 +93,4 @@ fn copy(host: &Host, nics: &[Device], readings: &NicReadings, to: &Path) -> io::
     saved += pci::save(host, nics, to)?;
     fs::write(to.join(NicReadings::FILE), json(readings))?;
     Ok((saved + 1, unreadable))
-}
-
-/// The regular files that match, relative to `root`.
-fn matches(root: &Path, pattern: &str) -> Vec<PathBuf> {
-    let mut paths = vec![PathBuf::new()];
-    for name in pattern.split('/') {
-        let (glob, mut inner) = (WildMatch::new(name), Vec::new());
-        for path in paths {
-            if name.contains('*') {
-                let names = sysfs::entries(&root.join(&path)).into_iter().map(|found| sysfs::file_name(&found));
-                inner.extend(names.filter(|name| glob.matches(name)).map(|name| path.join(name)));
-            } else {
-                inner.push(path.join(name));
-            }
-        }
-        paths = inner;
-    }
-    paths.into_iter().filter(|path| root.join(path).is_file() && !path.ends_with("uevent")).collect()
 }

@@ -7,13 +7,13 @@ use std::rc::Rc;
 use std::str::FromStr;
 
 use pmuscope_events::{Host, Problem};
-use pmuscope_pcie::sysfs::{entries, file_name};
+use pmuscope_pcie::sysfs::{entries, file_name, glob};
 use pmuscope_pcie::{Address, Device, Statistics};
 
 use crate::socket::Socket;
 
-/// The socket's name. Applications with one file prefix, as under `--in-memory`, add `:1`, `:2` and so on.
-const SOCKET: &str = "dpdk_telemetry.v2";
+/// The sockets in a runtime directory. Applications with one file prefix, as under `--in-memory`, add `:1`, `:2` and so on.
+const SOCKETS: &str = "dpdk/*/dpdk_telemetry.v2*";
 /// Each user's `XDG_RUNTIME_DIR` is in here, and root's own environment names none of them.
 const USERS_DIRS: &str = "run/user";
 const MAX_NAMED: usize = 16;
@@ -160,14 +160,13 @@ fn sockets(host: &Host) -> BTreeSet<PathBuf> {
         }
     };
     let own = own.iter().map(|base| host.root().join(base.strip_prefix("/").unwrap_or(base)));
+    // Our own sessions have no ports.
+    let is_ours = |path: &Path| path.parent().is_some_and(|dir| file_name(dir).starts_with("pmuscope-"));
     let mut sockets = BTreeSet::new();
     for base in own.chain(entries(&host.root().join(USERS_DIRS))).filter_map(|base| base.canonicalize().ok()) {
-        // Our own sessions have no ports.
-        for dir in entries(&base.join("dpdk")).iter().filter(|dir| !file_name(dir).starts_with("pmuscope-")) {
-            let found = entries(dir).into_iter().filter(|path| file_name(path).starts_with(SOCKET));
-            // A user's link must not lead root to some other socket.
-            sockets.extend(found.filter_map(|path| path.canonicalize().ok()).filter(|path| path.starts_with(&base)));
-        }
+        let found = glob(&base, SOCKETS).into_iter().filter(|path| !is_ours(path));
+        // A user's link must not lead root to some other socket.
+        sockets.extend(found.filter_map(|path| path.canonicalize().ok()).filter(|path| path.starts_with(&base)));
     }
     sockets
 }
