@@ -294,6 +294,14 @@ fn a_paste_that_may_be_cut_off_gets_a_warning_and_a_whole_one_gets_none() {
 }
 
 #[test]
+fn a_warning_about_rates_in_two_files_names_the_file_that_may_be_cut_off() {
+    let busy = "Sampling started.\n tx_packets_phy: 5,000,000\n rx_packets_phy: 5,000,000";
+    let quiet = "Sampling started.\n rx_packets_phy: 5,000\n";
+    let outcome = run_with(&[("busy", busy), ("quiet", quiet)], "--ethtool busy quiet");
+    assert_mentions(&outcome.stderr, &["busy may be cut off in the number of rx_packets_phy"]);
+}
+
+#[test]
 fn a_listing_of_rates_is_judged_under_load_and_only_its_gauges_may_fall() {
     let line = |rate: i32, name: &str| format!("Ethtool(eth0    ) stat: {rate} ({rate}) <= {name} /sec\n");
     let quiet = ["rx_packets", "rx_bytes", "tx_packets", "tx_bytes"].map(|name| line(60, name)).concat();

@@ -2,49 +2,45 @@
 //!
 //! Each sign of a cut can have an innocent cause. So one sign earns a warning, and it takes two to refuse the paste.
 
-use super::listing::Listing;
+use pmuscope_events::Problem;
+
+use super::listing::{Listing, cut_off};
 
 /// A total that lacks a digit seems to grow tenfold. One that grows this many times faster than most is suspect.
 const SUSPECT_GROWTH: f64 = 4.0;
 /// No packet is shorter than an Ethernet header.
 const MIN_PACKET_BYTES: u64 = 14;
+const CHECK_IT: &str = "check that number, or save the whole output: `ethtool -S IF > FILE`";
 
-/// The signs that a listing is cut off in its last counter.
-pub(super) struct Cut<'a> {
-    /// The listing's position among those that were compared.
-    pub(super) side: usize,
-    pub(super) counter: &'a str,
-    /// Each sign, in words. A cut has at least one.
-    pub(super) signs: Vec<&'static str>,
-}
-
-impl<'a> Cut<'a> {
-    /// Examines one listing, or each of two readings.
-    pub(super) fn all_in(listings: &[&'a Listing]) -> Vec<Self> {
-        let mut cuts = Vec::new();
-        for (side, listing) in listings.iter().enumerate() {
-            let Some((counter, &value)) = listing.statistics.last() else { continue };
-            let mut signs = Vec::new();
-            if listing.ends_in_number {
-                signs.push("no line break follows it");
+/// Examines the last counter of one listing, or of each of two readings, and returns the warnings.
+pub(super) fn check(listings: &[&Listing]) -> Result<Vec<Problem>, Problem> {
+    let mut warnings = Vec::new();
+    for (side, listing) in listings.iter().enumerate() {
+        let Some((counter, &value)) = listing.statistics.last() else { continue };
+        let mut signs = Vec::new();
+        if listing.ends_in_number {
+            signs.push("no line break follows it");
+        }
+        if has_too_few_bytes(listing, counter, value) {
+            signs.push("it is too small for the packets");
+        }
+        if let [before, after] = *listings {
+            if other_goes_on([before, after], side, counter) {
+                signs.push("the other reading goes on");
             }
-            if has_too_few_bytes(listing, counter, value) {
-                signs.push("it is too small for the packets");
-            }
-            if let [before, after] = *listings {
-                if other_goes_on([before, after], side, counter) {
-                    signs.push("the other reading goes on");
-                }
-                if is_too_short([before, after], side, counter) {
-                    signs.push("it is much shorter than in the other reading");
-                }
-            }
-            if !signs.is_empty() {
-                cuts.push(Self { side, counter, signs });
+            if is_too_short([before, after], side, counter) {
+                signs.push("it is much shorter than in the other reading");
             }
         }
-        cuts
+        let file = &listing.file;
+        let place = format!("in the number of {counter:.64}");
+        match signs[..] {
+            [] => {}
+            [sign] => warnings.push(Problem::new(format!("{file} may be cut off {place}: {sign}")).fix(CHECK_IT)),
+            _ => return Err(cut_off(&format!("{place}, or right after it")).context(file)),
+        }
     }
+    Ok(warnings)
 }
 
 fn has_too_few_bytes(listing: &Listing, counter: &str, bytes: u64) -> bool {

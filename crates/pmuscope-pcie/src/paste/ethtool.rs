@@ -1,7 +1,6 @@
 //! Lines of `NAME: NUMBER`, which are totals from `ethtool -S`, `show port xstats` or sysfs, or rates from mlnx_perf.
 
-use std::collections::HashSet;
-
+use itertools::Itertools;
 use pmuscope_events::Problem;
 use pmuscope_nic::NETDEV;
 
@@ -130,7 +129,7 @@ fn are_rates(plain: &str, lines: &[&CounterLine<'_>]) -> Result<bool, Problem> {
 
 /// Splits totals into readings. Some drivers have a name or two twice, and then the first counts.
 fn split_totals(port: Option<&str>, values: Vec<(String, u64)>) -> Vec<Listing> {
-    let distinct = values.iter().map(|(name, _)| name).collect::<HashSet<_>>().len();
+    let distinct = values.iter().map(|(name, _)| name).unique().count();
     let has_several = 2 * (values.len() - distinct) > distinct;
     let (mut listings, mut current) = (Vec::new(), Listing::of(port));
     for (name, value) in values {

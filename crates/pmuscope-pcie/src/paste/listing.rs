@@ -8,6 +8,8 @@ use crate::counters::Statistics;
 /// A port's counters at one moment, or their rates over one interval.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Listing {
+    /// The name of the file that has the listing, for messages.
+    pub(super) file: String,
     /// The port's interface or number, if the text gives it.
     pub(super) port: Option<String>,
     pub(super) statistics: Statistics,

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 use pmuscope_events::Problem;
 use pmuscope_nic::{Driver, Names};
 
-use super::cut::Cut;
-use super::listing::{Listing, cut_off};
-use super::text;
+use super::listing::Listing;
 use super::tools::listings_in;
+use super::{cut, text};
 use crate::address::Address;
 use crate::counters::{NicCounters, Statistics};
 use crate::growth::TWO_READINGS;
@@ -35,86 +35,73 @@ pub struct PastedPort {
     intervals: usize,
 }
 
-/// A file's name, and the listings of each port in it.
-struct File {
-    name: String,
-    ports: IndexMap<Option<String>, Vec<Listing>>,
-}
-
 impl PastedPort {
     /// The ports in one file, or those that two files have in common. There is at least one.
     pub fn read(paths: &[PathBuf]) -> Result<Vec<Self>, Problem> {
-        let file = |path: &PathBuf| Ok(File::new(path.display().to_string(), text::read(path, listings_in)?));
-        Self::in_files(paths.iter().map(file).collect::<Result<_, Problem>>()?)
+        let file = |path: &PathBuf| text::read(path, |text| listings_in(&path.to_string_lossy(), text));
+        Self::in_files(paths.iter().map(file).try_collect()?)
     }
 
     /// Parses the text of files that [`PastedPort::read`] would take.
     pub fn parse(texts: &[&str]) -> Result<Vec<Self>, Problem> {
-        let file = |(number, text): (usize, &&str)| Ok(File::new(format!("text {number}"), listings_in(text)?));
-        Self::in_files((1..).zip(texts).map(file).collect::<Result<_, Problem>>()?)
+        Self::in_files(
+            (1..).zip(texts).map(|(number, text)| listings_in(&format!("text {number}"), text)).try_collect()?,
+        )
     }
 
-    fn in_files(files: Vec<File>) -> Result<Vec<Self>, Problem> {
+    fn in_files(files: Vec<Vec<Listing>>) -> Result<Vec<Self>, Problem> {
         match &files[..] {
-            [file] => file.ports.values().map(|listings| Self::of(listings.iter().collect(), [file, file])).collect(),
-            [first, second] => Self::in_both(first, second),
+            [file] => by_port(file).values().map(|listings| Self::of(listings)).collect(),
+            [first, second] => Self::in_both([first, second]),
             _ => Err(Problem::new("it takes one file of counters, or two")),
         }
     }
 
-    fn in_both(first: &File, second: &File) -> Result<Vec<Self>, Problem> {
-        let is_one_each = first.ports.len() == 1 && second.ports.len() == 1;
+    fn in_both(files: [&[Listing]; 2]) -> Result<Vec<Self>, Problem> {
+        let [first, second] = files.map(by_port);
+        let is_one_each = first.len() == 1 && second.len() == 1;
         let mut ports = Vec::new();
-        for (name, earlier) in &first.ports {
-            let is_unnamed = is_one_each && (name.is_none() || second.ports.contains_key(&None));
-            let later = if is_unnamed { second.ports.values().next() } else { second.ports.get(name) };
+        for (name, earlier) in &first {
+            let is_unnamed = is_one_each && (name.is_none() || second.contains_key(&None));
+            let later = if is_unnamed { second.values().next() } else { second.get(name) };
             let Some(later) = later else { continue };
-            for (file, listings) in [(first, earlier), (second, later)] {
+            for listings in [earlier, later] {
                 if listings.len() > 1 && !listings[0].is_rates {
                     let problem = Problem::new("it has its counters twice: two readings, or two ports");
-                    return Err(problem.fix("keep one to a file").context(&file.name));
+                    return Err(problem.fix("keep one to a file").context(&listings[0].file));
                 }
             }
-            ports.push(Self::of(earlier.iter().chain(later).collect(), [first, second])?);
+            ports.push(Self::of(&[&earlier[..], later].concat())?);
         }
         if ports.is_empty() {
-            return Err(different_ports([first, second], [first.port_names(), second.port_names()]));
+            return Err(different_ports(files.map(|listings| &listings[0]), files.map(port_names)));
         }
         Ok(ports)
     }
 
-    /// Joins one port's listings. `files` are those of the first listing and of the last.
-    fn of(listings: Vec<&Listing>, files: [&File; 2]) -> Result<Self, Problem> {
-        let port = |latest: &Listing, earlier, intervals, warnings| Self {
-            name: listings.iter().find_map(|listing| listing.port.clone()),
-            address: latest.address,
-            id: latest.id,
-            warnings,
-            latest: latest.clone(),
-            earlier,
-            intervals,
+    /// Joins one port's listings.
+    fn of(listings: &[&Listing]) -> Result<Self, Problem> {
+        let (rates, totals): (Vec<&Listing>, Vec<&Listing>) = listings.iter().partition(|listing| listing.is_rates);
+        let (latest, earlier, warnings) = match (typical_interval(&rates), &totals[..]) {
+            (Some(only), &[]) | (None, &[only]) => (only, None, cut::check(&[only])?),
+            (None, &[before, after]) => {
+                let warnings = cut::check(&[before, after])?;
+                check_same_port([before, after])?;
+                (after, Some(before.statistics.clone()), warnings)
+            }
+            (Some(Listing { file: rates, .. }), [Listing { file: totals, .. }, ..]) => {
+                let reason =
+                    format!("{rates} has rates, as from ethtool_stats.pl or mlnx_perf, and {totals} has totals");
+                return Err(Problem::new(reason).fix(format!("give the rates alone, with `--ethtool {rates}`")));
+            }
+            (None, _) => {
+                let problem = Problem::new(format!("{} has its counters {} times", listings[0].file, listings.len()));
+                return Err(problem.fix("keep two readings, and give the time between them with --seconds"));
+            }
         };
-        match (&listings[..], typical_interval(&listings)) {
-            (all, Some(typical)) if all.iter().all(|listing| listing.is_rates) => {
-                Ok(port(typical, None, all.len(), check_for_cut(&[typical], &files[1..])?))
-            }
-            (all, _) if all.iter().any(|listing| listing.is_rates) => {
-                let [rates, totals] = if all[0].is_rates { files } else { [files[1], files[0]] };
-                Err(Problem::new(format!(
-                    "{} has rates, as from ethtool_stats.pl or mlnx_perf, and {} has totals",
-                    rates.name, totals.name
-                ))
-                .fix(format!("give the rates alone, with `--ethtool {}`", rates.name)))
-            }
-            ([only], _) => Ok(port(only, None, 0, check_for_cut(&[only], &files)?)),
-            ([before, after], _) => {
-                let warnings = check_for_cut(&[before, after], &files)?;
-                check_same_port([before, after], files)?;
-                Ok(port(after, Some(before.statistics.clone()), 0, warnings))
-            }
-            (all, _) => Err(Problem::new(format!("{} has its counters {} times", files[0].name, all.len()))
-                .fix("keep two readings, and give the time between them with --seconds")),
-        }
+        let name = listings.iter().find_map(|listing| listing.port.clone());
+        let Listing { address, id, .. } = *latest;
+        Ok(Self { name, address, id, warnings, latest: latest.clone(), earlier, intervals: rates.len() })
     }
 
     /// Whether both are readings of totals, and no counter differs between them.
@@ -194,22 +181,17 @@ impl PastedPort {
     }
 }
 
-impl File {
-    fn new(name: String, listings: Vec<Listing>) -> Self {
-        let mut ports: IndexMap<_, Vec<Listing>> = IndexMap::new();
-        for listing in listings {
-            ports.entry(listing.port.clone()).or_default().push(listing);
-        }
-        Self { name, ports }
+fn by_port(listings: &[Listing]) -> IndexMap<Option<&str>, Vec<&Listing>> {
+    let mut ports: IndexMap<_, Vec<&Listing>> = IndexMap::new();
+    for listing in listings {
+        ports.entry(listing.port.as_deref()).or_default().push(listing);
     }
+    ports
+}
 
-    fn port_names(&self) -> String {
-        let name = |port: &Option<String>| match port {
-            Some(name) => format!("port {name:.32}"),
-            None => "an unnamed port".to_owned(),
-        };
-        self.ports.keys().take(8).map(name).collect::<Vec<_>>().join(" and ")
-    }
+fn port_names(listings: &[Listing]) -> String {
+    let name = |port: Option<&str>| port.map_or("an unnamed port".to_owned(), |name| format!("port {name:.32}"));
+    by_port(listings).into_keys().take(8).map(name).join(" and ")
 }
 
 /// The last of the longest listings of rates, among those with at least half the traffic of the busiest. The load
@@ -221,37 +203,23 @@ fn typical_interval<'a>(listings: &[&'a Listing]) -> Option<&'a Listing> {
     busy.max_by_key(|listing| listing.statistics.len())
 }
 
-/// Refuses a listing that has two signs of a cut, and returns a warning for each that has one. `files` has their files.
-fn check_for_cut(listings: &[&Listing], files: &[&File]) -> Result<Vec<Problem>, Problem> {
-    let mut warnings = Vec::new();
-    for cut in Cut::all_in(listings) {
-        let (counter, file) = (cut.counter, &files[cut.side].name);
-        if cut.signs.len() >= 2 {
-            return Err(cut_off(&format!("in the number of {counter:.64}, or right after it")).context(file));
-        }
-        let reason = format!("{file} may be cut off in the number of {counter:.64}: {}", cut.signs[0]);
-        warnings.push(Problem::new(reason).fix("check that number, or save the whole output: `ethtool -S IF > FILE`"));
-    }
-    Ok(warnings)
-}
-
-fn check_same_port(readings: [&Listing; 2], files: [&File; 2]) -> Result<(), Problem> {
+fn check_same_port(readings: [&Listing; 2]) -> Result<(), Problem> {
     if let [Some(first), Some(second)] = readings.map(|listing| listing.address)
         && first != second
     {
-        return Err(different_ports(files, [first, second].map(String::from)));
+        return Err(different_ports(readings, [first, second].map(String::from)));
     }
     let names = readings.map(|listing| Names::new(listing.statistics.keys().map(String::as_str)));
     if let [Some(first), Some(second)] = names.each_ref().map(Driver::recognise)
         && first.contradicted_by(&names[1]).is_some()
     {
-        return Err(different_ports(files, [first, second].map(|driver| format!("a port of {}", driver.name))));
+        return Err(different_ports(readings, [first, second].map(|driver| format!("a port of {}", driver.name))));
     }
     Ok(())
 }
 
-fn different_ports([first, second]: [&File; 2], [earlier, later]: [String; 2]) -> Problem {
+fn different_ports([first, second]: [&Listing; 2], [earlier, later]: [String; 2]) -> Problem {
     let reason =
-        format!("the readings are of different ports: {} has {earlier}, and {} has {later}", first.name, second.name);
+        format!("the readings are of different ports: {} has {earlier}, and {} has {later}", first.file, second.file);
     Problem::new(reason).fix(TWO_READINGS)
 }

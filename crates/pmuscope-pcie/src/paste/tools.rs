@@ -1,7 +1,6 @@
 //! Telling which tool has printed a text, and handing the text to that tool's parser.
 
-use std::collections::HashSet;
-
+use itertools::Itertools;
 use pmuscope_events::Problem;
 
 use super::listing::{Listing, count};
@@ -9,8 +8,8 @@ use super::{ethtool, ethtool_stats, telemetry, testpmd, text, vpp};
 
 const MAX_PORTS: usize = 256;
 
-/// Every listing in a text, in order. There is at least one.
-pub(super) fn listings_in(raw: &str) -> Result<Vec<Listing>, Problem> {
+/// Every listing in a file's text, in order. There is at least one.
+pub(super) fn listings_in(file: &str, raw: &str) -> Result<Vec<Listing>, Problem> {
     let plain = text::plain(raw);
     let mut listings = if ethtool_stats::is_in(&plain) {
         ethtool_stats::parse(&plain)?
@@ -25,7 +24,7 @@ pub(super) fn listings_in(raw: &str) -> Result<Vec<Listing>, Problem> {
         if testpmd::is_in(&plain) && !has_xstats { testpmd::parse(&plain) } else { listings }
     };
     listings.retain(|listing| !listing.statistics.is_empty());
-    if listings.iter().map(|listing| &listing.port).collect::<HashSet<_>>().len() > MAX_PORTS {
+    if listings.iter().map(|listing| &listing.port).unique().count() > MAX_PORTS {
         let problem = Problem::new(format!("it has more than the limit of {MAX_PORTS} ports"));
         return Err(problem.fix("keep those of one card"));
     }
@@ -35,5 +34,5 @@ pub(super) fn listings_in(raw: &str) -> Result<Vec<Listing>, Problem> {
     };
     let digits = &raw[raw.trim_end_matches(|c: char| c.is_ascii_digit() || c == ',').len()..];
     last.ends_in_number = last.statistics.last().is_some_and(|(_, value)| count(digits) == Some(*value));
-    Ok(listings)
+    Ok(listings.into_iter().map(|listing| Listing { file: file.to_owned(), ..listing }).collect())
 }
