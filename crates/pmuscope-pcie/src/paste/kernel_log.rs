@@ -35,23 +35,20 @@ pub(super) fn parse(plain: &str) -> Vec<Device> {
         return Vec::new();
     }
     let log = text::unfolded(plain);
-    let mut messages: Vec<(Option<Address>, &str)> = Vec::new();
+    // The text before the first message has no speaker.
+    let mut speakers: Vec<Option<Address>> = vec![None];
     let mut drivers: HashMap<Option<Address>, &str> = HashMap::new();
-    let (mut speaker, mut start) = (None, 0);
-    for found in SPEAKER.captures_iter(&log) {
-        let (whole, [driver, address]) = found.extract();
-        let at = found.get(0).map_or(start, |whole| whole.start());
-        messages.push((speaker, &log[start..at]));
-        (speaker, start) = (address.parse().ok(), at + whole.len());
+    for (_, [driver, address]) in SPEAKER.captures_iter(&log).map(|found| found.extract()) {
+        let speaker = address.parse().ok();
+        speakers.push(speaker);
         // The PCI core speaks as `pci` until a driver is bound.
         if driver != "pci" {
             drivers.insert(speaker, driver);
         }
     }
-    messages.push((speaker, &log[start..]));
 
     let mut devices: IndexMap<Option<Address>, Device> = IndexMap::new();
-    for (address, message) in messages {
+    for (address, message) in speakers.into_iter().zip(SPEAKER.split(&log)) {
         let driver = drivers.get(&address).map(|driver| (*driver).to_owned());
         let Some(device) = device(Function { address, driver, ..Function::default() }, message) else { continue };
         if device.function.capable.is_some()

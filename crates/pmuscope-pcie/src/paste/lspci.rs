@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::iter::successors;
 use std::path::Path;
 
+use indexmap::IndexMap;
 use pmuscope_events::Problem;
 
 use super::listing::cut_off;
@@ -98,8 +99,7 @@ fn paragraphs(plain: &str) -> Result<Vec<Paragraph<'_>>, Problem> {
 }
 
 fn functions(paragraphs: &[Paragraph<'_>]) -> Result<Vec<Function>, Problem> {
-    let mut functions: Vec<Function> = Vec::new();
-    let mut by_place: HashMap<(Option<Address>, Option<String>), usize> = HashMap::new();
+    let mut functions: IndexMap<(Option<Address>, Option<String>), Function> = IndexMap::new();
     let mut by_heading: HashMap<&str, usize> = HashMap::new();
     for paragraph in paragraphs {
         let heading = paragraph.heading.map_or("", |(heading, _)| heading);
@@ -110,14 +110,11 @@ fn functions(paragraphs: &[Paragraph<'_>]) -> Result<Vec<Function>, Problem> {
         }
         let path = if address.is_none() && !heading.is_empty() { Some(heading.to_owned()) } else { None };
         // A function comes twice where a listing is followed by its details.
-        let position = *by_place.entry((address, path.clone())).or_insert(functions.len());
-        if position == functions.len() {
-            functions.push(Function { address, path, ..Function::default() });
-        }
-        by_heading.insert(heading, position);
-        paragraph.describe(&mut functions[position])?;
+        let entry = functions.entry((address, path.clone()));
+        by_heading.insert(heading, entry.index());
+        paragraph.describe(entry.or_insert(Function { address, path, ..Function::default() }))?;
     }
-    Ok(functions)
+    Ok(functions.into_values().collect())
 }
 
 /// The address in a heading. `lspci -PP` writes a path such as `0000:00:1c.0/01:00.0`, with the domain only at its

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use itertools::Itertools;
 use pmuscope_events::{Problem, read_text};
 use regex_lite::Regex;
 
@@ -71,6 +72,5 @@ fn without_margin(line: &str) -> &str {
 
 /// All words of plain text on one line, for output whose long lines a mail program may have folded.
 pub(super) fn unfolded(plain: &str) -> String {
-    let words: Vec<&str> = lines(plain).flat_map(|(_, line)| line.split_whitespace()).collect();
-    words.join(" ")
+    lines(plain).flat_map(|(_, line)| line.split_whitespace()).join(" ")
 }
