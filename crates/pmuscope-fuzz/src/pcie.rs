@@ -8,7 +8,7 @@ use pmuscope_snapshot::json;
 use crate::harness::{accepted, sample};
 
 fn use_case(device: &Device, reading: &NicReading, given: GivenLink) {
-    let neighbours = &[(device, reading)];
+    let neighbours = &[(device.clone(), reading.clone())];
     let case = Case { host: None, device, reading, neighbours, possible_neighbours: &[], given, profile: None };
     let report = judge(&case).expect("a verdict");
     assert_eq!(NicReport::from_json(&json(&report)).expect("its own JSON").verdict, report.verdict);

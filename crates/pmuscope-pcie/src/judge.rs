@@ -22,9 +22,9 @@ pub struct Case<'a> {
     pub device: &'a Device,
     pub reading: &'a NicReading,
     /// The other NICs below the same root port.
-    pub neighbours: &'a [(&'a Device, &'a NicReading)],
+    pub neighbours: &'a [(Device, NicReading)],
     /// Other ports in a paste, of which it is not known whether they share the link.
-    pub possible_neighbours: &'a [(&'a str, &'a NicReading)],
+    pub possible_neighbours: &'a [(String, NicReading)],
     pub given: GivenLink,
     /// The profile that the user has chosen.
     pub profile: Option<&'a str>,
@@ -66,11 +66,7 @@ pub fn judge(case: &Case<'_>) -> Result<NicReport, Problem> {
         None => StackCounter::default(),
     };
 
-    let mut possible: Vec<(&str, Traffic)> = Vec::new();
-    for (name, reading) in case.possible_neighbours {
-        possible.extend(Neighbour::of(&Device::default(), reading).traffic.map(|traffic| (*name, traffic)));
-    }
-    let sharers = Sharers::of(device, link.at, &neighbours, &possible);
+    let sharers = Sharers::of(device, link.at, &neighbours, case.possible_neighbours);
     let is_dpdk = reading.is_polled || traffic.as_ref().is_some_and(|traffic| traffic.is_dpdk);
     let (mut load, mut impossible) = (None, None);
     match link.model() {

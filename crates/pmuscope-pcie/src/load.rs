@@ -135,7 +135,8 @@ impl Load {
         let is_likely_possible = estimate.likely.busier() <= BEYOND_MODEL;
         let (layout, modelled) =
             if is_likely_possible { (&layouts[0], estimate.likely) } else { (&layouts[lightest], estimate.lightest) };
-        let heaviest = (estimate.heaviest + subject.estimate_of(model, &sharers.possible)?.likely).busier();
+        let possible: Vec<&Traffic> = sharers.possible.iter().map(|(_, traffic)| traffic).collect();
+        let heaviest = (estimate.heaviest + subject.estimate_of(model, &possible)?.likely).busier();
         let most = heaviest.min(modelled.busier().max(1.0));
         if layouts.len() > 1 && most >= MIN_LOAD_IN_DOUBT && most - least >= MIN_RANGE_IN_DOUBT {
             let reason = format!(

@@ -1,5 +1,6 @@
 //! The other ports and functions whose traffic crosses a NIC's link.
 
+use itertools::Itertools;
 use pmuscope_events::Problem;
 
 use crate::address::Address;
@@ -25,9 +26,8 @@ pub(crate) struct Sharers<'a> {
     pub(crate) counted: Vec<&'a Traffic>,
     /// The names of the neighbours that were not measured.
     pub(crate) missing: Vec<String>,
-    /// The traffic of ports that may be on this link or on another.
-    pub(crate) possible: Vec<&'a Traffic>,
-    possible_names: Vec<&'a str>,
+    /// The name and the traffic of each port that may be on this link or on another.
+    pub(crate) possible: Vec<(&'a str, Traffic)>,
 }
 
 impl<'a> Neighbour<'a> {
@@ -50,7 +50,7 @@ impl<'a> Sharers<'a> {
         nic: &Device,
         at: Option<Address>,
         neighbours: &'a [Neighbour<'_>],
-        possible: &'a [(&'a str, Traffic)],
+        possible: &'a [(String, NicReading)],
     ) -> Self {
         let mut sharers = Self::default();
         // A neighbour whose traffic is not known may fill any link that it has in common with the NIC.
@@ -69,9 +69,12 @@ impl<'a> Sharers<'a> {
                 _ => {}
             }
         }
-        for (name, traffic) in possible.iter().filter(|(_, traffic)| traffic.packets() >= MIN_PPS) {
-            sharers.possible.push(traffic);
-            sharers.possible_names.push(name);
+        for (name, reading) in possible {
+            if let Some(traffic) = Neighbour::of(&Device::default(), reading).traffic
+                && traffic.packets() >= MIN_PPS
+            {
+                sharers.possible.push((name, traffic));
+            }
         }
         sharers
     }
@@ -83,7 +86,7 @@ impl<'a> Sharers<'a> {
                 1 => "1 more port shares".to_owned(),
                 count => format!("{count} more ports share"),
             };
-            let names = self.missing[..self.missing.len().min(MAX_NAMED)].join(", ");
+            let names = self.missing.iter().take(MAX_NAMED).join(", ");
             let fix = if is_measured_here {
                 "ask about each, to see why its counters cannot be read"
             } else {
@@ -92,7 +95,7 @@ impl<'a> Sharers<'a> {
             gaps.push(Problem::new(format!("the other traffic on the link: {ports} it ({names})")).fix(fix));
         }
         if !self.possible.is_empty() {
-            let names = self.possible_names[..self.possible.len().min(MAX_NAMED)].join(", ");
+            let names = self.possible.iter().take(MAX_NAMED).map(|(name, _)| name).join(", ");
             let fix = "if they are on one card, add --lspci for that card alone, or give each port its own --ethtool";
             let reason = format!("whether the other ports in the readings share the link ({names})");
             gaps.push(Problem::new(reason).fix(fix));

@@ -71,8 +71,8 @@ impl Args {
         host: Option<&Host>,
         device: &Device,
         reading: &NicReading,
-        neighbours: &[(&Device, &NicReading)],
-        possible_neighbours: &[(&str, &NicReading)],
+        neighbours: &[(Device, NicReading)],
+        possible_neighbours: &[(String, NicReading)],
     ) -> Result<NicReport> {
         let is_polling = reading.idle.as_ref().is_some_and(|idle| idle.is_polling);
         let given = |share| IdleTime {

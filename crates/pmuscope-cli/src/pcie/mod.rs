@@ -52,15 +52,14 @@ pub(crate) fn run(host: &Host, args: &Args) -> Result<()> {
         None => measure(host, &devices, args.seconds.unwrap_or(DEFAULT_TIME), named_by_user)?,
     };
     let unread = NicReading { no_counters: Some(Problem::new("the capture has none")), ..NicReading::default() };
-    let reading_of = |device: &Device| readings.nics.get(&device.function.address?);
-    let all: Vec<(&Device, &NicReading)> =
-        devices.iter().map(|nic| (nic, reading_of(nic).unwrap_or(&unread))).collect();
-    let report = |&(device, reading): &(&Device, &NicReading)| {
-        let is_neighbour = |(other, _): &(&Device, _)| other.dir != device.dir && device.shares_root_port_with(other);
-        args.judge(Some(host), device, reading, &Vec::from_iter(all.iter().copied().filter(is_neighbour)), &[])
+    let reading_of = |device: &Device| device.function.address.and_then(|at| readings.nics.get(&at)).unwrap_or(&unread);
+    let report = |device: &Device| {
+        let others = devices.iter().filter(|other| other.dir != device.dir && device.shares_root_port_with(other));
+        let neighbours = Vec::from_iter(others.map(|other| (other.clone(), reading_of(other).clone())));
+        args.judge(Some(host), device, reading_of(device), &neighbours, &[])
     };
     match args.device {
-        Some(_) => print::one(&report(&all[0])?, &args.format),
-        None => print::list(&all.iter().map(report).collect::<Result<Vec<_>>>()?, &args.format),
+        Some(_) => print::one(&report(&devices[0])?, &args.format),
+        None => print::list(&devices.iter().map(report).collect::<Result<Vec<_>>>()?, &args.format),
     }
 }

@@ -76,11 +76,7 @@ pub(super) fn run(host: &Host, args: &Args) -> Result<()> {
     for other in beside {
         neighbours.place(other, &own);
     }
-    let known: Vec<(&Device, &NicReading)> =
-        neighbours.known.iter().map(|(device, reading)| (device, reading)).collect();
-    let possible: Vec<(&str, &NicReading)> =
-        neighbours.possible.iter().map(|(name, reading)| (&**name, reading)).collect();
-    print::one(&args.judge(None, &device, &with_gaps(reading), &known, &possible)?, &args.format)
+    print::one(&args.judge(None, &device, &with_gaps(reading), &neighbours.known, &neighbours.possible)?, &args.format)
 }
 
 /// Reads the ports in some files. A warning is about how the text was saved, so it is no part of the result.
