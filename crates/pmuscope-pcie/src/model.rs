@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 
 use derive_more::{Add, Mul, Sum};
 use include_dir::{Dir, File, include_dir};
+use itertools::Itertools;
 use pmuscope_events::{Problem, read_text};
 use serde::{Deserialize, Serialize};
 
@@ -151,24 +152,23 @@ impl LinkModel {
 
 impl Profile {
     /// The profiles that need no file, in order of name.
-    pub fn built_in() -> impl Iterator<Item = (&'static str, &'static Self)> {
+    pub fn built_in() -> &'static BTreeMap<&'static str, Self> {
         static ALL: LazyLock<BTreeMap<&str, Profile>> = LazyLock::new(|| {
             let parsed = |file: &'static File<'_>| {
                 Some((file.path().file_stem()?.to_str()?, Profile::parse(file.contents_utf8()?).ok()?))
             };
             BUILT_IN.files().map(|file| parsed(file).expect("the tests read every profile")).collect()
         });
-        ALL.iter().map(|(name, profile)| (*name, profile))
+        &ALL
     }
 
     pub fn load(name: &str) -> Result<Self, Problem> {
-        if let Some((_, profile)) = Self::built_in().find(|(known, _)| *known == name) {
+        if let Some(profile) = Self::built_in().get(name) {
             return Ok(profile.clone());
         }
         if !name.contains(['/', '.']) {
-            let names: Vec<&str> = Self::built_in().map(|(name, _)| name).collect();
-            return Err(Problem::new(format!("there is no profile named `{name}`"))
-                .fix(format!("use {}, or a file", names.join(", "))));
+            let fix = format!("use {}, or a file", Self::built_in().keys().join(", "));
+            return Err(Problem::new(format!("there is no profile named `{name}`")).fix(fix));
         }
         read_text(Path::new(name), MAX_FILE_BYTES)
             .and_then(|text| Self::parse(&text))

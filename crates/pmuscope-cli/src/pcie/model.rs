@@ -64,6 +64,6 @@ pub(super) fn run(Args { link, size, profile: name, format }: &Args) -> Result<(
 
 fn profiles() -> String {
     let lines: Vec<_> =
-        Profile::built_in().map(|(name, profile)| vec![format!("  {name}"), profile.summary.clone()]).collect();
+        Profile::built_in().iter().map(|(name, profile)| vec![format!("  {name}"), profile.summary.clone()]).collect();
     format!("Profiles:\n{}", aligned(&lines, 2))
 }
