@@ -106,7 +106,7 @@ impl<'a> Growth<'a> {
         before.get(name).copied().or(if_missing).zip(after.get(name).copied().or(if_missing))
     }
 
-    /// A counter's growth, or `None` if one reading lacks it, or if it fell, and not because it has 32 bits and wrapped.
+    /// A counter's growth, or `None` if one reading lacks it or it fell, and not because it has 32 bits and wrapped.
     fn of(&self, name: &str) -> Option<u64> {
         let (then, now) = self.values(name)?;
         if now >= then {

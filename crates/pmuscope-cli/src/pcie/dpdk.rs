@@ -12,7 +12,7 @@ use pmuscope_pcie::{Address, Device, Statistics};
 
 use crate::socket::Socket;
 
-/// The sockets in a runtime directory. Applications with one file prefix, as under `--in-memory`, add `:1`, `:2` and so on.
+/// The sockets in a runtime directory. Applications with one file prefix, as under `--in-memory`, add `:1` and so on.
 const SOCKETS: &str = "dpdk/*/dpdk_telemetry.v2*";
 /// Each user's `XDG_RUNTIME_DIR` is in here, and root's own environment names none of them.
 const USERS_DIRS: &str = "run/user";
