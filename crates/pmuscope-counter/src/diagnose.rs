@@ -4,26 +4,20 @@ use pmuscope_events::{Encoding, Host, Problem, SourceKind};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
+use crate::target::PerfTarget;
+
 const STATUS: &str = "thread-self/status";
 const CAP_SYS_ADMIN: u32 = 21;
 const CAP_PERFMON: u32 = 38;
 
-/// How far from the caller an event counts. Each takes more privilege than the one before.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reach {
-    Own,
-    Process,
-    Cpu,
-}
-
-/// Why perf_event_open refused an event.
-pub(crate) fn open(host: &Host, encoding: &Encoding, reach: Reach, errno: Errno) -> Problem {
+/// Why perf_event_open refused an event. `target` is `None` for a thread of this process.
+pub fn why_refused(host: &Host, encoding: &Encoding, target: Option<PerfTarget>, errno: Errno) -> Problem {
     let no_pmu = encoding.instance.is_empty();
     let mut problem = match errno {
         Errno::NOENT | Errno::NODEV | Errno::OPNOTSUPP if no_pmu => return Host::no_pmu(),
         Errno::NOENT => Problem::new(format!("{} does not have this event", encoding.instance))
             .fix(format!("choose one from /sys/bus/event_source/devices/{}/events", encoding.instance)),
-        Errno::ACCESS | Errno::PERM | Errno::NOSYS => denied(host, encoding, reach, errno),
+        Errno::ACCESS | Errno::PERM | Errno::NOSYS => denied(host, encoding, target, errno),
         Errno::MFILE => Problem::new(format!(
             "each event takes a descriptor in each thread, and the process has reached its limit: RLIMIT_NOFILE is {}",
             limit(Resource::Nofile, 1)
@@ -52,14 +46,14 @@ pub(crate) fn open(host: &Host, encoding: &Encoding, reach: Reach, errno: Errno)
     problem
 }
 
-fn denied(host: &Host, encoding: &Encoding, reach: Reach, errno: Errno) -> Problem {
+fn denied(host: &Host, encoding: &Encoding, target: Option<PerfTarget>, errno: Errno) -> Problem {
     let paranoid = host.paranoid();
     let capabilities =
         host.proc_field(STATUS, "CapEff").and_then(|hex| u64::from_str_radix(&hex, 16).ok()).unwrap_or(0);
     let capable = capabilities & (1 << CAP_PERFMON | 1 << CAP_SYS_ADMIN) != 0;
     let filtered = host.proc_field(STATUS, "Seccomp").is_some_and(|mode| mode != "0");
-    let (what, allowed_up_to) = match reach {
-        Reach::Cpu => ("a whole CPU", 0),
+    let (what, allowed_up_to) = match target {
+        Some(PerfTarget::Cpu(_)) => ("a whole CPU", 0),
         _ if encoding.kernel => ("kernel mode", 1),
         _ => ("your own threads", 2),
     };
@@ -95,7 +89,7 @@ fn denied(host: &Host, encoding: &Encoding, reach: Reach, errno: Errno) -> Probl
         None if errno == Errno::NOSYS => {
             Problem::new("this kernel has no perf_event_open").fix("use a kernel built with CONFIG_PERF_EVENTS")
         }
-        None if reach == Reach::Process && !capable => {
+        None if matches!(target, Some(PerfTarget::Thread(_) | PerfTarget::ThreadAlone(_))) && !capable => {
             Problem::new("the process is another user's, or has privileges that this one lacks")
                 .fix("run with sudo, or give the program CAP_PERFMON")
         }

@@ -10,7 +10,7 @@ use pmuscope_events::{Config, Encoding, Host, MAX_EVENTS, Problem, SourceKind};
 use rustix::io::Errno;
 
 use crate::arch::{self, Register};
-use crate::diagnose::{self, Reach};
+use crate::diagnose;
 use crate::held::Held;
 use crate::opener::without_owner;
 use crate::page::{PageState, PerfPage};
@@ -74,7 +74,7 @@ impl Refusal {
     /// The cause and the fix. `encoding` is the event to blame, if the kernel has refused one.
     pub(crate) fn explain(self, host: &Host, encoding: &Encoding) -> Problem {
         match self {
-            Self::Open(errno) => diagnose::open(host, encoding, Reach::Own, errno),
+            Self::Open(errno) => diagnose::why_refused(host, encoding, None, errno),
             Self::NoRoom => diagnose::off_pmu(host.is_hybrid()),
         }
     }

@@ -2,12 +2,12 @@
 //!
 //! These groups are never pinned. A pinned CPU-wide event would evict the counters of every session on that CPU.
 
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
 
-use pmuscope_events::{Encoding, Host, MAX_EVENTS, Problem};
+use pmuscope_events::{Encoding, MAX_EVENTS};
 use rustix::io::Errno;
 
-use crate::diagnose::{self, Reach};
 use crate::fit::in_slot_order;
 use crate::sys::{self, EventScope, GroupRole};
 use crate::target::PerfTarget;
@@ -28,7 +28,8 @@ pub struct WatchReading {
     pub enabled: u64,
     /// The nanoseconds in which the group had the counters.
     pub running: u64,
-    pub counts: Vec<u64>,
+    /// Each event's count, by the number that it was requested under.
+    pub counts: BTreeMap<usize, u64>,
 }
 
 impl Watch {
@@ -48,15 +49,6 @@ impl Watch {
             events.push(sys::open(encoding, encoding.config, EventScope::Outside(target, cpu), place)?);
         }
         Ok(Self { target, events, slots })
-    }
-
-    pub fn diagnose(host: &Host, target: PerfTarget, encoding: &Encoding, errno: Errno) -> Problem {
-        let reach = match target {
-            PerfTarget::Cpu(_) => Reach::Cpu,
-            PerfTarget::Thread(_) | PerfTarget::ThreadAlone(_) => Reach::Process,
-            PerfTarget::Command => Reach::Own,
-        };
-        diagnose::open(host, encoding, reach, errno)
     }
 
     /// Starts counting. A command's events start by themselves.
@@ -84,6 +76,6 @@ impl Watch {
                 std::iter::once(Ok(first)).chain(siblings.iter().map(|e| Ok(read(e)?[0]))).collect::<Result<_, _>>()?
             }
         };
-        Ok(WatchReading { enabled, running, counts })
+        Ok(WatchReading { enabled, running, counts: self.slots.iter().copied().zip(counts).collect() })
     }
 }

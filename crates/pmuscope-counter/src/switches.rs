@@ -9,10 +9,10 @@
 use std::os::fd::AsFd;
 use std::ptr::NonNull;
 
-use pmuscope_events::{Host, Problem, resolve};
+use pmuscope_events::{Encoding, Host, Problem};
 
 use crate::clock::{cpu_nanoseconds, ticks, ticks_per_second};
-use crate::diagnose::{self, Reach};
+use crate::diagnose;
 use crate::opener::without_owner;
 use crate::page::PerfPage;
 use crate::sys::{self, EventScope, GroupRole};
@@ -57,9 +57,8 @@ impl SwitchWatch {
         if !Owner::wipes_on_fork() {
             return Err(diagnose::no_wipe_on_fork(host));
         }
-        let dummy = resolve(host, "dummy").map_err(|unresolved| unresolved.into_problem())?;
-        let (encoding, tid) = (&dummy.encodings()[0], target.real_tid());
-        let refused = |errno| diagnose::open(host, encoding, Reach::Own, errno);
+        let (encoding, tid) = (&Encoding::dummy(false), target.real_tid());
+        let refused = |errno| diagnose::why_refused(host, encoding, None, errno);
         let event = without_owner(|| sys::open(encoding, encoding.config, EventScope::Pinned(tid), GroupRole::Alone))
             .map_err(refused)?;
         let page = PerfPage::map(event.as_fd()).map_err(|errno| diagnose::mmap(host, errno))?;

@@ -38,7 +38,6 @@ pub(crate) fn open(
     whose: EventScope,
     place: GroupRole<'_>,
 ) -> Result<OwnedFd, Errno> {
-    RiskyCall::PerfEventOpen.check()?;
     let (group_format, leader) = match place {
         GroupRole::Alone => (0, None),
         GroupRole::Leader => (bindings::PERF_FORMAT_GROUP, None),
@@ -46,8 +45,6 @@ pub(crate) fn open(
     };
     let mut attr = bindings::perf_event_attr {
         type_: encoding.type_id,
-        // An older kernel takes a longer attribute as long as the fields that it does not know are zero.
-        size: size_of::<bindings::perf_event_attr>() as u32,
         config: config[0],
         config3: config[3],
         read_format: u64::from(
@@ -73,6 +70,19 @@ pub(crate) fn open(
         }
         EventScope::Outside(PerfTarget::Cpu(cpu), _) => (-1, Some(cpu)),
     };
+    perf_event_open(attr, tid, cpu, leader)
+}
+
+/// Makes the system call, unless a seccomp filter would kill the process for it.
+pub fn perf_event_open(
+    mut attr: bindings::perf_event_attr,
+    tid: i32,
+    cpu: Option<usize>,
+    leader: Option<BorrowedFd<'_>>,
+) -> Result<OwnedFd, Errno> {
+    RiskyCall::PerfEventOpen.check()?;
+    // An older kernel takes a longer attribute as long as the fields that it does not know are zero.
+    attr.size = size_of::<bindings::perf_event_attr>() as u32;
     let cpu = cpu.map_or(Ok(-1), i32::try_from).map_err(|_| Errno::NODEV)?;
     let leader = leader.map_or(-1, |leader| leader.as_raw_fd());
     let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();

@@ -1,7 +1,7 @@
 //! An event as a host takes it.
 
 use crate::format::Config;
-use crate::generic::{self, TYPE_CACHE, TYPE_HARDWARE, TYPE_RAW, TYPE_SOFTWARE};
+use crate::generic::{self, SOFTWARE_DUMMY, TYPE_CACHE, TYPE_HARDWARE, TYPE_RAW, TYPE_SOFTWARE};
 use crate::host::Host;
 use crate::problem::Problem;
 use crate::source::{Source, SourceKind};
@@ -74,6 +74,11 @@ impl Event {
 }
 
 impl Encoding {
+    /// The kernel's event that counts nothing and needs no counter, in user mode and perhaps in `kernel` mode too.
+    pub fn dummy(kernel: bool) -> Self {
+        Self { kernel, ..Self::new("software", SourceKind::Software, TYPE_SOFTWARE, [SOFTWARE_DUMMY, 0, 0, 0]) }
+    }
+
     /// Why the event's count would be 0 whatever happens.
     pub fn obstacle(&self) -> Option<Problem> {
         if self.unimplemented.is_none() && self.is_kernel_only() && !self.kernel {

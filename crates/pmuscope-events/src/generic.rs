@@ -4,6 +4,7 @@ pub(crate) const TYPE_HARDWARE: u32 = 0;
 pub(crate) const TYPE_SOFTWARE: u32 = 1;
 pub(crate) const TYPE_CACHE: u32 = 3;
 pub(crate) const TYPE_RAW: u32 = 4;
+pub(crate) const SOFTWARE_DUMMY: u64 = 9;
 
 /// Each table is indexed by the kernel's number, and holds the spellings of that number.
 type Spellings = &'static [&'static [&'static str]];

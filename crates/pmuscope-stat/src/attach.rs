@@ -27,9 +27,9 @@ const RECORD_DELAY: Duration = Duration::from_millis(2);
 pub(crate) struct Attached {
     pub(crate) units: Vec<Unit>,
     /// What follows the tasks that are started, if threads or a command are counted.
-    pub(crate) tracker: Option<RefCell<Tracker>>,
+    pub(crate) tracker: RefCell<Tracker>,
     /// What notices a CPU coming online, if all CPUs are counted.
-    pub(crate) hotplug: Option<Hotplug>,
+    pub(crate) hotplug: Hotplug,
     /// How many threads may lack some or all of their events.
     pub(crate) missing_threads: u32,
 }
@@ -44,9 +44,8 @@ impl Attached {
             Target::Tasks(tasks) => attached.open_tasks(tasks, &mut opener)?,
             Target::Command(_) => {
                 attached.units = opener.units_of(PerfTarget::Command)?;
-                let mut tracker = Tracker::open();
-                tracker.follow(PerfTarget::Command);
-                attached.tracker = Some(tracker.into());
+                attached.tracker = Tracker::open().into();
+                attached.tracker.get_mut().follow(PerfTarget::Command);
             }
         }
         attached.units.extend(opener.uncore_units()?);
@@ -66,12 +65,13 @@ impl Attached {
     }
 
     fn open_system(&mut self, host: &Host, opener: &mut UnitOpener<'_>) -> Result<(), Problem> {
-        let hotplug = self.hotplug.insert(Hotplug::new(host));
+        self.hotplug = Hotplug::new(host);
         for cpu in cpus::possible() {
-            if hotplug.is_online(cpu) {
+            if self.hotplug.is_online(cpu) {
                 self.units.extend(opener.units_of(PerfTarget::Cpu(cpu))?);
             } else {
                 self.units.extend(opener.units_of_offline(cpu));
+                self.hotplug.offline.push(cpu);
             }
         }
         Ok(())
@@ -82,7 +82,7 @@ impl Attached {
         let mut uncounted = tasks.threads();
         for _ in 0..TRIES {
             for thread in &uncounted {
-                self.open_thread(thread, tasks.per_thread, &mut tracker, opener)?;
+                self.open_thread(thread, &mut tracker, opener)?;
                 opened.insert(thread.id);
             }
             uncounted = tasks.threads();
@@ -95,7 +95,7 @@ impl Attached {
             uncounted.retain(|thread| !tracker.is_descendant(thread.id) && thread.is_alive());
         }
         self.missing_threads += uncounted.len() as u32;
-        self.tracker = Some(tracker.into());
+        self.tracker = tracker.into();
         Ok(())
     }
 
@@ -103,14 +103,13 @@ impl Attached {
     fn open_thread(
         &mut self,
         thread: &Task,
-        per_thread: bool,
         tracker: &mut Tracker,
         opener: &mut UnitOpener<'_>,
     ) -> Result<(), Problem> {
         let (subject, name) = (PerfTarget::Thread(thread.id), thread.name());
         for tries_left in (0..TRIES).rev() {
             tracker.follow(subject);
-            let mut units = opener.units_of_thread(thread.id, &name, per_thread)?;
+            let units = opener.units_of(subject)?;
             tracker.catch_up();
             if units.is_empty() {
                 tracker.forget(subject);
@@ -119,7 +118,7 @@ impl Attached {
             let started_meanwhile = tracker.living_descendants(subject);
             if started_meanwhile == 0 || tries_left == 0 {
                 self.missing_threads += started_meanwhile as u32;
-                self.units.append(&mut units);
+                self.units.extend(units.into_iter().map(|unit| Unit { name: name.clone(), ..unit }));
                 break;
             }
         }

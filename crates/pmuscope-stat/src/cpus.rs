@@ -1,4 +1,6 @@
-//! Which CPUs the kernel has. A container's sysfs may list fewer, so the kernel is asked through perf_event_open.
+//! Which CPUs the kernel has, and moving the caller among them.
+//!
+//! A container's sysfs may list fewer, so the kernel is asked through perf_event_open.
 
 use std::collections::HashMap;
 use std::fs;
@@ -6,18 +8,19 @@ use std::fs;
 use pmuscope_counter::{PerfTarget, Watch};
 use pmuscope_events::{Encoding, Host, MAX_CPUS};
 use rustix::io::Errno;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-use crate::encodings::software;
 use crate::ring;
 
 /// Tells online CPUs from offline ones. Asking about a CPU that is online may interrupt it.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Hotplug {
-    dummy: Option<Encoding>,
     /// The CPUs that sysfs calls online, for where the kernel refuses to say.
     pub(crate) listed: Vec<usize>,
     /// The softirqs that each CPU had handled before any was found to be offline.
     softirqs: HashMap<usize, u64>,
+    /// The CPUs that should be counted, and were offline at the start.
+    pub(crate) offline: Vec<usize>,
 }
 
 impl Hotplug {
@@ -26,25 +29,25 @@ impl Hotplug {
         if listed.is_empty() {
             listed = Host::live().cpus_that_are("online");
         }
-        Self { dummy: software(host, "dummy:u").pop(), listed, softirqs: softirqs() }
+        Self { listed, softirqs: softirqs(), offline: Vec::new() }
     }
 
     pub(crate) fn is_online(&self, cpu: usize) -> bool {
-        match self.dummy.as_ref().map(|dummy| Watch::open(PerfTarget::Cpu(cpu), vec![(0, dummy)])) {
-            Some(Ok(_)) => true,
-            Some(Err(Errno::NODEV | Errno::INVAL)) => false,
+        match Watch::open(PerfTarget::Cpu(cpu), vec![(0, &Encoding::dummy(false))]) {
+            Ok(_) => true,
+            Err(Errno::NODEV | Errno::INVAL) => false,
             _ => self.listed.contains(&cpu),
         }
     }
 
     /// Which of the CPUs that were offline have been online since, even if they are offline again.
-    pub(crate) fn have_come_online(&self, were_offline: &[usize]) -> Vec<usize> {
-        if were_offline.is_empty() {
+    pub(crate) fn have_come_online(&self) -> Vec<usize> {
+        if self.offline.is_empty() {
             return Vec::new();
         }
         let now = softirqs();
         let has_run = |cpu: usize| matches!((self.softirqs.get(&cpu), now.get(&cpu)), (Some(a), Some(b)) if a != b);
-        were_offline.iter().copied().filter(|cpu| has_run(*cpu) || self.is_online(*cpu)).collect()
+        self.offline.iter().copied().filter(|cpu| has_run(*cpu) || self.is_online(*cpu)).collect()
     }
 }
 
@@ -61,6 +64,21 @@ pub(crate) fn that_can_run_tasks() -> Vec<usize> {
     let mut cpus = possible();
     cpus.retain(|cpu| present.contains(cpu) || !offline.contains(cpu));
     cpus
+}
+
+/// Runs a trial on the core type that `instance` names, if any, as a trial of another type's events says nothing.
+/// The caller's affinity is restored afterwards.
+pub(crate) fn on_core_type<T>(host: &Host, instance: &str, trial: impl FnOnce() -> T) -> T {
+    let elsewhere = host.core_pmus().find(|pmu| pmu.name == instance && !pmu.covers(sched_getcpu()));
+    let (Some(pmu), Ok(before)) = (elsewhere, sched_getaffinity(None)) else { return trial() };
+    let mut there = CpuSet::new();
+    for cpu in pmu.cpus().filter(|cpu| *cpu < CpuSet::MAX_CPU) {
+        there.set(cpu);
+    }
+    let _ = sched_setaffinity(None, &there);
+    let outcome = trial();
+    let _ = sched_setaffinity(None, &before);
+    outcome
 }
 
 /// The softirqs that each CPU has handled. Unlike /proc/stat and /proc/interrupts, this file has offline CPUs too.

@@ -1,7 +1,7 @@
 //! How a plan's events are opened from outside: what stands in for the clock, and which modes are counted.
 
-use pmuscope_counter::{PerfTarget, Watch};
-use pmuscope_events::{Encoding, Event, Host, Plan, Problem, SourceKind, resolve};
+use pmuscope_counter::{PerfTarget, Watch, why_refused};
+use pmuscope_events::{Encoding, Event, Host, Plan, Problem, Unresolved, resolve};
 
 /// Which modes the events that have no modifier count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,12 +18,9 @@ pub enum Modes {
 ///
 /// From outside, the clock is the time for which the subject has run. A CPU's idle time is taken out of that later.
 pub(crate) fn of_plan(host: &Host, plan: &Plan, is_of_cpus: bool) -> Vec<Vec<Encoding>> {
-    let clock = software(host, if is_of_cpus { "cpu-clock" } else { "task-clock" });
-    let encodings_of = |event: &Result<Event, Problem>| match event {
-        Ok(Event::Ticks) => clock.clone(),
-        event => event.iter().flat_map(Event::encodings).cloned().collect(),
-    };
-    plan.events.values().map(encodings_of).collect()
+    let clock = resolve(host, if is_of_cpus { "cpu-clock" } else { "task-clock" }).map_err(Unresolved::into_problem);
+    let events = plan.events.values().map(|event| if matches!(event, Ok(Event::Ticks)) { &clock } else { event });
+    events.map(|event| event.iter().flat_map(Event::encodings).cloned().collect()).collect()
 }
 
 /// Sets the modes of the events that leave them open, and returns those modes. `None` if there is no such event.
@@ -44,12 +41,11 @@ pub(crate) fn set_modes(
     if !encodings.iter().flatten().any(is_free) {
         return None;
     }
-    if modes == Modes::Permitted {
-        modes = Modes::Both;
-        if let Some(why) = kernel_refusal(host) {
-            notes.push(why.context("only user mode is counted"));
-            modes = Modes::User;
-        }
+    if modes == Modes::Permitted
+        && let Some(why) = kernel_refusal(host)
+    {
+        notes.push(why.context("only user mode is counted"));
+        modes = Modes::User;
     }
     for encoding in encodings.iter_mut().flatten().filter(|encoding| is_free(encoding)) {
         (encoding.user, encoding.kernel) = (modes != Modes::Kernel, modes != Modes::User);
@@ -57,16 +53,11 @@ pub(crate) fn set_modes(
     Some(modes)
 }
 
-pub(crate) fn software(host: &Host, name: &str) -> Vec<Encoding> {
-    resolve(host, name).iter().flat_map(Event::encodings).filter(|e| e.kind == SourceKind::Software).cloned().collect()
-}
-
 /// Why user mode can be counted and kernel mode cannot, if that is so.
 fn kernel_refusal(host: &Host) -> Option<Problem> {
-    let (user, both) = (software(host, "dummy:u").pop()?, software(host, "dummy:uk").pop()?);
-    let open = |encoding: &Encoding| Watch::open(PerfTarget::Command, vec![(0, encoding)]);
-    match (open(&both), open(&user)) {
-        (Err(errno), Ok(_)) => Some(Watch::diagnose(host, PerfTarget::Command, &both, errno)),
+    let open = |kernel| Watch::open(PerfTarget::Command, vec![(0, &Encoding::dummy(kernel))]);
+    match (open(true), open(false)) {
+        (Err(errno), Ok(_)) => Some(why_refused(host, &Encoding::dummy(true), Some(PerfTarget::Command), errno)),
         _ => None,
     }
 }

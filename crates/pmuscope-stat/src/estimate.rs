@@ -8,7 +8,7 @@ use pmuscope_snapshot::Value;
 
 use crate::reading::{Reading, Tallies};
 use crate::run::StatRun;
-use crate::silent::Evidence;
+use crate::silent::why_silent;
 use crate::unit::{Unit, UnitGroup};
 
 static NEVER_RAN: LazyLock<Arc<Problem>> = LazyLock::new(|| {
@@ -16,8 +16,6 @@ static NEVER_RAN: LazyLock<Arc<Problem>> = LazyLock::new(|| {
         .fix("measure for longer; stop a session on these CPUs, or perf; `pmuscope doctor` lists who has counters")
         .into()
 });
-static TOO_LARGE: LazyLock<Arc<Problem>> =
-    LazyLock::new(|| Problem::new("its count times its .scale in sysfs is too large for a number").into());
 
 /// A sum may leave out threads whose group never ran, as long as they ran for no more than this share of the time. It
 /// leaves out no CPU, whose time says nothing of how busy it was.
@@ -27,8 +25,8 @@ pub(crate) struct UnitInterval<'a> {
     pub(crate) unit: &'a Unit,
     /// The growth of each of the unit's groups.
     tallies: Tallies,
-    /// The events whose 0 cannot be believed, and why.
-    silent: (EventSet, &'static Arc<Problem>),
+    /// The events whose 0 cannot be believed.
+    silent: EventSet,
     /// The nanoseconds for which a CPU was idle, if they are known.
     pub(crate) idle: Option<u64>,
     /// Whether the kernel may have stopped counting some of its threads unseen.
@@ -58,12 +56,13 @@ struct Estimate {
 
 impl StatRun {
     pub(crate) fn measured(&self, earlier: &Reading, later: &Reading) -> Vec<UnitInterval<'_>> {
-        let (evidence, mut all) = (Evidence::of(self, &[earlier, later]), Vec::new());
+        let (evidence, mut all) = (self.evidence(&[earlier, later]), Vec::new());
         for (unit, (then, now)) in self.attached.units.iter().zip(earlier.units.iter().zip(&later.units)) {
-            if now.is_offline {
+            // A CPU that has been offline throughout is no part of any sum.
+            if unit.was_offline && now.tallies.is_ok() {
                 continue;
             }
-            let (silent, is_unverified) = (evidence.silent_in(unit), now.history.unknown.is_some());
+            let (silent, is_unverified) = (self.silent_in(unit, &evidence), now.history.unknown.is_some());
             let between = |unit, then, now, distrust: &Option<Arc<Problem>>| {
                 let tallies = match distrust {
                     Some(problem) => Err(Arc::clone(problem)),
@@ -97,16 +96,13 @@ impl StatRun {
     }
 
     fn difference(&self, unit: &Unit, then: &Tallies, now: &Tallies) -> Tallies {
-        let (then, now) = (then.as_ref().map_err(Arc::clone)?, now.as_ref().map_err(Arc::clone)?);
-        let mut tallies = Vec::new();
-        for (group, (then, now)) in unit.groups.iter().zip(then.iter().zip(now)) {
-            let counts = group.watch.slots.iter().zip(now.counts.iter().zip(&then.counts));
-            let count = |(event, (now, then)): (&usize, (&u64, &u64))| {
-                if self.is_gauge(*event) { *now } else { now.wrapping_sub(*then) }
-            };
-            let (enabled, running) =
-                (now.enabled.saturating_sub(then.enabled), now.running.saturating_sub(then.running));
-            tallies.push(WatchReading { enabled, running, counts: counts.map(count).collect() });
+        let (then, mut tallies) = (then.as_ref().map_err(Arc::clone)?, now.clone()?);
+        for (tally, then) in tallies.iter_mut().zip(then) {
+            tally.enabled = tally.enabled.saturating_sub(then.enabled);
+            tally.running = tally.running.saturating_sub(then.running);
+            for (event, count) in tally.counts.iter_mut().filter(|(event, _)| !self.is_gauge(**event)) {
+                *count = count.wrapping_sub(then.counts[event]);
+            }
         }
         limit_to_its_core_type(&unit.groups, &mut tallies);
         Ok(tallies)
@@ -125,37 +121,31 @@ fn limit_to_its_core_type(groups: &[UnitGroup], tallies: &mut [WatchReading]) {
 
 impl UnitInterval<'_> {
     /// Estimates an event from the groups that measured it together with as much of the formula as any did.
-    fn estimate(&self, place: &Use) -> Result<Estimate, &Arc<Problem>> {
+    fn estimate(&self, place: &Use) -> Result<Estimate, Arc<Problem>> {
         if let Some(problem) = self.unit.absent.get(&place.event) {
-            return Err(problem);
+            return Err(Arc::clone(problem));
         }
-        let tallies = self.tallies.as_ref()?;
+        let tallies = self.tallies.as_ref().map_err(Arc::clone)?;
         let having = |scope: EventSet| {
             let has = move |group: &UnitGroup| {
                 group.events >> place.event & 1 == 1 && scope & group.rivals & !group.events == 0
             };
-            self.unit.groups.iter().zip(tallies).filter(move |(group, _)| has(group))
+            self.unit.groups.iter().zip(tallies).filter(move |(group, _)| has(group)).map(|(_, tally)| tally)
         };
-        let count = |(group, tally): (&UnitGroup, &WatchReading)| {
-            group.watch.slots.iter().position(|slot| *slot == place.event).map_or(0.0, |slot| tally.counts[slot] as f64)
-        };
-        let Some(&scope) = place.scopes.iter().find(|scope| having(**scope).any(|(_, tally)| tally.running > 0)) else {
-            let time = having(0).map(|(_, tally)| tally.enabled).max().unwrap_or(0) as f64;
+        let count = |tally: &WatchReading| tally.counts[&place.event] as f64;
+        let Some(&scope) = place.scopes.iter().find(|scope| having(**scope).any(|tally| tally.running > 0)) else {
+            let time = having(0).map(|tally| tally.enabled).max().unwrap_or(0) as f64;
             return Ok(Estimate { count: if time == 0.0 { Some(0.0) } else { None }, time, measured: 0.0 });
         };
-        if let (silent, problem) = self.silent
-            && silent >> place.event & 1 == 1
-        {
-            return Err(problem);
+        if self.silent >> place.event & 1 == 1 {
+            return Err(why_silent(self.unit).into());
         }
-        if let Some(whole @ (_, tally)) =
-            having(scope).find(|(_, tally)| tally.running > 0 && tally.running >= tally.enabled)
-        {
-            let time = tally.running as f64;
+        if let Some(whole) = having(scope).find(|tally| tally.running > 0 && tally.running >= tally.enabled) {
+            let time = whole.running as f64;
             return Ok(Estimate { count: Some(count(whole)), time, measured: time });
         }
-        let time = having(scope).map(|(_, tally)| tally.enabled).max().unwrap_or(0) as f64;
-        let measured: f64 = having(scope).map(|(_, tally)| tally.running as f64).sum();
+        let time = having(scope).map(|tally| tally.enabled).max().unwrap_or(0) as f64;
+        let measured: f64 = having(scope).map(|tally| tally.running as f64).sum();
         let count = (having(scope).map(count).sum::<f64>() * time / measured).round();
         // The count is an estimate even if the turns add up to the whole.
         Ok(Estimate { count: Some(count), time, measured: measured.min(time - 1.0) })
@@ -168,7 +158,7 @@ pub(crate) fn sum(units: &[&UnitInterval<'_>], place: &Use, scale: impl Fn(&Unit
     for unit in units.iter().filter(|unit| unit.unit.events >> place.event & 1 == 1) {
         let estimate = match unit.estimate(place) {
             Ok(estimate) => estimate,
-            Err(problem) => return Value::absent(problem),
+            Err(problem) => return Value::Absent(problem),
         };
         if estimate.count.is_none() && matches!(unit.unit.subject, PerfTarget::Cpu(_)) {
             return Value::absent(&NEVER_RAN);
@@ -180,7 +170,7 @@ pub(crate) fn sum(units: &[&UnitInterval<'_>], place: &Use, scale: impl Fn(&Unit
     if left_out > NEGLIGIBLE * time {
         Value::absent(&NEVER_RAN)
     } else if !value.is_finite() {
-        Value::absent(&TOO_LARGE)
+        Value::Absent(Problem::new("its count times its .scale in sysfs is too large for a number").into())
     } else if measured < time {
         Value::Estimated { value, coverage: measured / time, time_coverage: None }
     } else {

@@ -3,23 +3,11 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
-use std::sync::{Arc, LazyLock};
 
 use pmuscope_events::Problem;
 use pmuscope_snapshot::Value;
 use rustix::fs::{PROC_SUPER_MAGIC, fstatfs};
 use rustix::param::clock_ticks_per_second;
-
-static UNKNOWN: LazyLock<Arc<Problem>> = LazyLock::new(|| {
-    Problem::new("a CPU's idle time is unknown, as /proc/stat is missing or is a container's imitation")
-        .fix("run pmuscope on the host, or count `cycles`")
-        .into()
-});
-static TOO_LITTLE: LazyLock<Arc<Problem>> = LazyLock::new(|| {
-    Problem::new("the CPU was busy for less than the 10 ms in which the kernel gives its idle time")
-        .fix("measure for longer, or count `cycles`")
-        .into()
-});
 
 /// The nanoseconds for which each online CPU has been idle. Interrupts and softirqs that wake a CPU are not idle time.
 pub(crate) fn read() -> HashMap<usize, u64> {
@@ -41,17 +29,20 @@ pub(crate) fn read() -> HashMap<usize, u64> {
 ///
 /// The result is an estimate, whose coverage is lower by the share that the rounding in /proc/stat can amount to.
 pub(crate) fn busy_part(elapsed: Value<f64>, idle_times: &[Option<u64>]) -> Value<f64> {
-    let (Some(mut busy), Some(coverage), [_, ..]) = (elapsed.get(), elapsed.coverage(), idle_times) else {
+    let (Some(total), Some(coverage), [_, ..]) = (elapsed.get(), elapsed.coverage(), idle_times) else {
         return elapsed;
     };
-    for idle in idle_times {
-        let Some(idle) = idle else { return Value::absent(&UNKNOWN) };
-        busy -= *idle as f64;
-    }
+    let Some(idle) = idle_times.iter().copied().sum::<Option<u64>>() else {
+        let problem =
+            Problem::new("a CPU's idle time is unknown, as /proc/stat is missing or is a container's imitation");
+        return Value::Absent(problem.fix("run pmuscope on the host, or count `cycles`").into());
+    };
+    let busy = total - idle as f64;
     // Each CPU's rounding is independent of the others'.
     let error = resolution() as f64 * (idle_times.len() as f64).sqrt();
     if busy < error {
-        return Value::absent(&TOO_LITTLE);
+        let problem = Problem::new("the CPU was busy for less than the 10 ms in which the kernel gives its idle time");
+        return Value::Absent(problem.fix("measure for longer, or count `cycles`").into());
     }
     Value::Estimated { value: busy, coverage: coverage * busy / (busy + error), time_coverage: None }
 }

@@ -1,24 +1,16 @@
 //! From a plan and its subjects to open groups.
 
-use std::any::Any;
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use indexmap::IndexMap;
-use pmuscope_counter::{PerfTarget, Watch, fits_here, keep_in_use};
-use pmuscope_events::{Encoding, EventSet, Host, MAX_EVENTS, Plan, Problem, Source, SourceKind, members, split};
+use pmuscope_counter::{PerfTarget, Watch, fits_here, why_refused};
+use pmuscope_events::{Encoding, EventSet, Host, MAX_EVENTS, Plan, Problem, SourceKind, members, split};
 use rustix::io::Errno;
-use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
+use crate::cpus::on_core_type;
 use crate::descriptors::leaving_spare;
-use crate::encodings::software;
 use crate::unit::{Unit, UnitGroup};
-
-static NOT_APART: LazyLock<Arc<Problem>> = LazyLock::new(|| {
-    Problem::new("a thread has started others, and telling its counts from theirs takes twice the counters")
-        .fix("read the total, count fewer events, or start counting once every thread is running")
-        .into()
-});
 
 type EventList<'a> = Vec<(usize, &'a Encoding)>;
 
@@ -36,31 +28,22 @@ pub(crate) struct UnitOpener<'a> {
     all: EventList<'a>,
     /// Whether the host has several core types, and the plan has events of the cores.
     is_hybrid: bool,
-    /// An event that needs no counter.
-    dummy: Option<Encoding>,
+    /// Whether each thread is also counted without what it starts.
+    per_thread: bool,
     divisions: HashMap<(String, EventSet), Vec<Division>>,
     /// For each core type, whether the counters have room for two copies of its events.
     fits_twice: HashMap<Option<Arc<str>>, bool>,
-    _in_use: Box<dyn Any>,
 }
 
 impl<'a> UnitOpener<'a> {
     /// `encodings` has those of each of the plan's events.
-    pub(crate) fn new(host: &'a Host, plan: &'a Plan, encodings: &'a [Vec<Encoding>]) -> Self {
+    pub(crate) fn new(host: &'a Host, plan: &'a Plan, encodings: &'a [Vec<Encoding>], per_thread: bool) -> Self {
         let mut all = EventList::new();
         for (event, own) in encodings.iter().enumerate() {
             all.extend(own.iter().map(|encoding| (event, encoding)));
         }
-        Self {
-            host,
-            plan,
-            is_hybrid: host.is_hybrid() && all.iter().any(|(_, encoding)| encoding.kind == SourceKind::Core),
-            dummy: software(host, "dummy:u").pop(),
-            divisions: HashMap::new(),
-            fits_twice: HashMap::new(),
-            _in_use: Box::new(keep_in_use(encodings.iter().flatten())),
-            all,
-        }
+        let is_hybrid = host.is_hybrid() && all.iter().any(|(_, encoding)| encoding.kind == SourceKind::Core);
+        Self { host, plan, all, is_hybrid, per_thread, divisions: HashMap::new(), fits_twice: HashMap::new() }
     }
 
     /// Whether the plan has nothing to count on a thread or a CPU.
@@ -68,22 +51,13 @@ impl<'a> UnitOpener<'a> {
         self.all.iter().all(|(_, encoding)| encoding.kind == SourceKind::Uncore)
     }
 
-    /// The units of a command or a CPU.
+    /// The units of a command, a CPU or a thread. A thread that has ended since it was listed has none.
     pub(crate) fn units_of(&mut self, subject: PerfTarget) -> Result<Vec<Unit>, Problem> {
         let mut units = Vec::new();
         for (core_type, request) in self.requests(subject) {
-            units.extend(self.opened(self.unit(subject, core_type, &request), &request)?);
-        }
-        Ok(units)
-    }
-
-    /// The units of a thread. One that has ended since it was listed has none.
-    pub(crate) fn units_of_thread(&mut self, tid: u32, name: &str, per_thread: bool) -> Result<Vec<Unit>, Problem> {
-        let (subject, mut units) = (PerfTarget::Thread(tid), Vec::new());
-        for (core_type, request) in self.requests(subject) {
-            let unit = Unit { name: name.to_owned(), ..self.unit(subject, core_type, &request) };
+            let unit = self.unit(subject, core_type, &request);
             let Some(mut unit) = self.opened(unit, &request)? else { return Ok(Vec::new()) };
-            if per_thread {
+            if let (PerfTarget::Thread(tid), true) = (subject, self.per_thread) {
                 let alone = self.unit(PerfTarget::ThreadAlone(tid), core_type, &request);
                 let Some(alone) = self.opened_alone(alone, &unit, request)? else { return Ok(Vec::new()) };
                 unit.alone = Some(alone.into());
@@ -113,8 +87,9 @@ impl<'a> UnitOpener<'a> {
                 continue;
             }
             for cpu in source.cpus() {
-                let unit =
-                    Unit { uncore: Some(Arc::from(&*source.name)), ..self.unit(PerfTarget::Cpu(cpu), None, &request) };
+                let mut unit = self.unit(PerfTarget::Cpu(cpu), None, &request);
+                unit.uncore = Some(Arc::from(&*source.name));
+                unit.family = source.family().to_owned();
                 units.extend(self.opened(unit, &request)?);
             }
         }
@@ -156,6 +131,7 @@ impl<'a> UnitOpener<'a> {
             name: String::new(),
             core_type: core_type.map(Arc::from),
             uncore: None,
+            family: core_type.unwrap_or_default().to_owned(),
             socket: if let PerfTarget::Cpu(cpu) = subject { self.host.socket_of(cpu) } else { None },
             events: set_of(request),
             groups: Vec::new(),
@@ -170,7 +146,7 @@ impl<'a> UnitOpener<'a> {
         match self.open(&mut unit, request) {
             Ok(()) => Ok(Some(unit)),
             Err(Errno::SRCH) => Ok(None),
-            Err(errno) => Err(Watch::diagnose(self.host, unit.subject, request[0].1, errno)),
+            Err(errno) => Err(why_refused(self.host, request[0].1, Some(unit.subject), errno)),
         }
     }
 
@@ -187,12 +163,13 @@ impl<'a> UnitOpener<'a> {
         of_cores.retain(|(event, _)| !first.absent.contains_key(event));
         if let Some((_, encoding)) = of_cores.first() {
             let fits = *self.fits_twice.entry(alone.core_type.clone()).or_insert_with(|| {
-                let _moved = self.host.core_pmus().find(|pmu| pmu.name == encoding.instance).map(Visit::to);
                 let twice: Vec<&Encoding> = of_cores.iter().chain(&of_cores).map(|(_, encoding)| *encoding).collect();
-                twice.len() <= MAX_EVENTS && fits_here(&twice)
+                twice.len() <= MAX_EVENTS && on_core_type(self.host, &encoding.instance, || fits_here(&twice))
             });
             if !fits {
-                alone.absent.extend(of_cores.iter().map(|(event, _)| (*event, Arc::clone(&NOT_APART))));
+                let reason = "a thread has started others, and telling its counts from theirs takes twice the counters";
+                let fix = "read the total, count fewer events, or start counting once every thread is running";
+                alone.absent.extend(of_cores.iter().map(|(event, _)| (*event, Problem::new(reason).fix(fix).into())));
             }
         }
         alone.absent.extend(first.absent.clone());
@@ -229,12 +206,12 @@ impl<'a> UnitOpener<'a> {
     /// stay on another type from a stay without counters.
     fn time_its_stays(&self, unit: &mut Unit) -> Result<(), Errno> {
         let pmu = self.host.core_pmus().find(|pmu| Some(&*pmu.name) == unit.core_type.as_deref());
-        let (Some(pmu), Some(dummy)) = (pmu, &self.dummy) else { return Ok(()) };
+        let Some(pmu) = pmu else { return Ok(()) };
         if matches!(unit.subject, PerfTarget::Cpu(_)) || unit.groups.is_empty() {
             return Ok(());
         }
         for cpu in pmu.cpus() {
-            match self.watch(unit.subject, Some(cpu), &vec![(0, dummy)])? {
+            match self.watch(unit.subject, Some(cpu), &vec![(0, &Encoding::dummy(false))])? {
                 Ok(watch) => unit.groups.push(UnitGroup { watch, events: 0, rivals: 0 }),
                 Err(problem) => unit.absent.extend(members(unit.events).map(|event| (event, Arc::clone(&problem)))),
             }
@@ -253,9 +230,8 @@ impl<'a> UnitOpener<'a> {
         let mut known = self.divisions.remove(&key).unwrap_or_default();
         // Each trial on a CPU interrupts it, so the caller stands in, and a CPU only confirms what came of that.
         if known.is_empty() && (is_of_cores || !is_on_cpu) {
-            let _moved = self.host.core_pmus().find(|pmu| pmu.name == request[0].1.instance).map(Visit::to);
             let fits = |some: EventList<'_>| fits_here(&Vec::from_iter(some.into_iter().map(|(_, encoding)| encoding)));
-            known.push(self.divide(unit, request, fits)?);
+            known.push(on_core_type(self.host, &request[0].1.instance, || self.divide(unit, request, fits))?);
         }
         let holds = |division: &&Division| {
             let mut groups = division.groups.iter().filter(|events| events.count_ones() > 1);
@@ -306,32 +282,7 @@ impl<'a> UnitOpener<'a> {
     ) -> Result<Result<Watch, Arc<Problem>>, Errno> {
         match leaving_spare(|| Watch::open_on(subject, cpu, request.clone())) {
             Err(errno @ (Errno::SRCH | Errno::MFILE | Errno::NFILE)) => Err(errno),
-            opened => Ok(opened.map_err(|errno| Watch::diagnose(self.host, subject, request[0].1, errno).into())),
-        }
-    }
-}
-
-/// Keeps the caller on one core type, as a trial of another type's events says nothing. Dropping this restores
-/// the caller's affinity.
-pub(crate) struct Visit(Option<CpuSet>);
-
-impl Visit {
-    pub(crate) fn to(pmu: &Source) -> Self {
-        let (before, mut there) = (sched_getaffinity(None).ok(), CpuSet::new());
-        for cpu in pmu.cpus().filter(|cpu| *cpu < CpuSet::MAX_CPU) {
-            there.set(cpu);
-        }
-        if before.is_none() || pmu.covers(sched_getcpu()) || sched_setaffinity(None, &there).is_err() {
-            return Self(None);
-        }
-        Self(before)
-    }
-}
-
-impl Drop for Visit {
-    fn drop(&mut self) {
-        if let Some(before) = &self.0 {
-            let _ = sched_setaffinity(None, before);
+            opened => Ok(opened.map_err(|errno| why_refused(self.host, request[0].1, Some(subject), errno).into())),
         }
     }
 }

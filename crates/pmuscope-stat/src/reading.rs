@@ -1,7 +1,7 @@
 //! Reading every unit of a run, and what has happened to their subjects.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Instant;
 
 use pmuscope_counter::{PerfTarget, WatchReading};
@@ -13,15 +13,6 @@ use crate::run::StatRun;
 use crate::tracker::History;
 use crate::unit::Unit;
 use crate::{descriptors, idle};
-
-static WENT_OFFLINE: LazyLock<Arc<Problem>> = LazyLock::new(|| {
-    Problem::new("a CPU went offline, and the kernel does not resume its counts").fix("start again").into()
-});
-static CAME_ONLINE: LazyLock<Arc<Problem>> = LazyLock::new(|| {
-    Problem::new("a CPU came online after counting began, and is not counted")
-        .fix("start again, or name the CPUs with -C")
-        .into()
-});
 
 pub(crate) type Tallies = Result<Vec<WatchReading>, Arc<Problem>>;
 
@@ -43,15 +34,14 @@ pub(crate) struct UnitReading {
     /// The thread without what it has started, read just before `tallies` and just after.
     pub(crate) alone: Option<[Tallies; 2]>,
     pub(crate) history: History,
-    /// Whether the unit is of a CPU that has been offline throughout, and so is no part of any sum.
-    pub(crate) is_offline: bool,
 }
 
 impl StatRun {
     /// Starts counting, and takes the first reading.
     pub fn start(&mut self) -> Reading {
         // There must be descriptors left to start a command with, and to serve.
-        if self.descriptors() > 512 {
+        let of_units: usize = self.attached.units.iter().map(Unit::descriptors).sum();
+        if of_units + self.attached.tracker.get_mut().open_events() > 512 {
             descriptors::raise_limit();
         }
         for unit in &mut self.attached.units {
@@ -61,20 +51,23 @@ impl StatRun {
         self.read()
     }
 
-    fn descriptors(&self) -> usize {
-        let of_tracker = self.attached.tracker.as_ref().map_or(0, |tracker| tracker.borrow().open_events());
-        of_tracker + self.attached.units.iter().map(Unit::descriptors).sum::<usize>()
-    }
-
     pub fn read(&self) -> Reading {
         let has_idle_time = self.target.is_of_cpus() && (0..self.encodings.len()).any(|event| self.is_ticks(event));
         let idle = if has_idle_time { idle::read() } else { HashMap::new() };
         let (packets, began) = (self.interface.as_ref().map(Interface::read), Instant::now());
         let mut units: Vec<UnitReading> = self.attached.units.iter().map(|unit| self.read_unit(unit)).collect();
         let time = began + began.elapsed() / 2;
-        // Both of these come after the counts, so that they cover all that happened before.
-        self.add_histories(&mut units);
-        self.mark_new_cpus(&mut units);
+        // The histories and the new CPUs are asked for after the counts, so that they cover all that happened before.
+        let mut tracker = self.attached.tracker.borrow_mut();
+        tracker.catch_up();
+        let new_cpus = self.attached.hotplug.have_come_online();
+        for (unit, reading) in self.attached.units.iter().zip(&mut units) {
+            reading.history = tracker.history(unit.subject);
+            if unit.was_offline && new_cpus.iter().any(|cpu| unit.subject == PerfTarget::Cpu(*cpu)) {
+                let problem = Problem::new("a CPU came online after counting began, and is not counted");
+                reading.tallies = Err(problem.fix("start again, or name the CPUs with -C").into());
+            }
+        }
         Reading { time, units, packets, idle }
     }
 
@@ -83,13 +76,15 @@ impl StatRun {
         let tallies = self.tallies(unit);
         let after = unit.alone.as_deref().map(|alone| self.tallies(alone));
         let alone = before.zip(after).map(<[Tallies; 2]>::from);
-        UnitReading { tallies, alone, history: History::default(), is_offline: unit.was_offline }
+        UnitReading { tallies, alone, history: History::default() }
     }
 
     fn tallies(&self, unit: &Unit) -> Tallies {
         let cannot_read = |errno: Errno| match errno {
-            Errno::NODEV => Arc::clone(&WENT_OFFLINE),
-            _ => Arc::new(Problem::new(format!("the kernel did not give its count: {errno}"))),
+            Errno::NODEV => {
+                Problem::new("a CPU went offline, and the kernel does not resume its counts").fix("start again")
+            }
+            _ => Problem::new(format!("the kernel did not give its count: {errno}")),
         };
         let elapsed = self.started.map_or(0, |started| started.elapsed().as_nanos() as u64);
         let mut tallies = Vec::new();
@@ -101,35 +96,10 @@ impl StatRun {
                 && tally.enabled < elapsed
                 && group.watch.read().map_err(cannot_read)?.enabled == tally.enabled
             {
-                return Err(Arc::clone(&WENT_OFFLINE));
+                return Err(cannot_read(Errno::NODEV).into());
             }
             tallies.push(tally);
         }
         Ok(tallies)
-    }
-
-    fn add_histories(&self, readings: &mut [UnitReading]) {
-        let Some(tracker) = &self.attached.tracker else { return };
-        let mut tracker = tracker.borrow_mut();
-        tracker.catch_up();
-        for (unit, reading) in self.attached.units.iter().zip(readings) {
-            reading.history = tracker.history(unit.subject);
-        }
-    }
-
-    fn mark_new_cpus(&self, readings: &mut [UnitReading]) {
-        let Some(hotplug) = &self.attached.hotplug else { return };
-        let offline_cpu = |unit: &Unit| match unit.subject {
-            PerfTarget::Cpu(cpu) if unit.was_offline => Some(cpu),
-            _ => None,
-        };
-        let were_offline: Vec<usize> = self.attached.units.iter().filter_map(offline_cpu).collect();
-        let new = hotplug.have_come_online(&were_offline);
-        for (unit, reading) in self.attached.units.iter().zip(readings) {
-            if offline_cpu(unit).is_some_and(|cpu| new.contains(&cpu)) {
-                reading.is_offline = false;
-                reading.tallies = Err(Arc::clone(&CAME_ONLINE));
-            }
-        }
     }
 }

@@ -5,14 +5,14 @@
 
 #![allow(unsafe_code)]
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use perf_event_open_sys::bindings::{self, perf_event_attr, perf_event_mmap_page};
 use perf_event_open_sys::ioctls;
-use pmuscope_counter::{PerfTarget, RiskyCall, checked};
+use pmuscope_counter::{PerfTarget, checked, perf_event_open};
 use rustix::io::Errno;
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::param::page_size;
@@ -72,7 +72,7 @@ impl PerfRing {
         attr.set_disabled(1);
         attr.set_watermark(1);
         attr.__bindgen_anon_2.wakeup_watermark = (data_bytes / 8) as u32;
-        let owner = open(attr, 0, cpu)?;
+        let owner = perf_event_open(attr, 0, Some(cpu), None)?;
         // A writable mapping tells the kernel not to overwrite what has not been read.
         let (bytes, access) = (page_size() + data_bytes, ProtFlags::READ | ProtFlags::WRITE);
         // SAFETY: this is a new mapping, at an address that the kernel chooses.
@@ -95,7 +95,7 @@ impl PerfRing {
             attr.set_enable_on_exec(1);
             0
         };
-        let (event, mut id) = (open(attr, tid, self.cpu)?, 0);
+        let (event, mut id) = (perf_event_open(attr, tid, Some(self.cpu), None)?, 0);
         // SAFETY: both descriptors are open, and the second request writes one u64 to `id`.
         unsafe {
             checked(ioctls::SET_OUTPUT(event.as_raw_fd(), self.owner.as_raw_fd()))?;
@@ -143,7 +143,7 @@ impl Drop for PerfRing {
 pub(crate) fn is_possible(cpu: usize) -> bool {
     let mut attr = dummy();
     attr.set_disabled(1);
-    open(attr, 0, cpu).is_ok()
+    perf_event_open(attr, 0, Some(cpu), None).is_ok()
 }
 
 /// Returns `None` at a record that is damaged, or says that others were lost.
@@ -185,7 +185,6 @@ fn field<const BYTES: usize>(bytes: &[u8], offset: usize) -> Option<[u8; BYTES]>
 fn dummy() -> perf_event_attr {
     let mut attr = perf_event_attr {
         type_: bindings::PERF_TYPE_SOFTWARE,
-        size: size_of::<perf_event_attr>() as u32,
         config: bindings::PERF_COUNT_SW_DUMMY.into(),
         sample_type: (bindings::PERF_SAMPLE_TID | bindings::PERF_SAMPLE_TIME | bindings::PERF_SAMPLE_ID).into(),
         clockid: libc::CLOCK_MONOTONIC,
@@ -196,13 +195,4 @@ fn dummy() -> perf_event_attr {
     attr.set_sample_id_all(1);
     attr.set_use_clockid(1);
     attr
-}
-
-fn open(mut attr: perf_event_attr, tid: i32, cpu: usize) -> Result<OwnedFd, Errno> {
-    RiskyCall::PerfEventOpen.check()?;
-    let (cpu, flags) = (i32::try_from(cpu).map_err(|_| Errno::INVAL)?, bindings::PERF_FLAG_FD_CLOEXEC.into());
-    // SAFETY: `attr` is initialised and states its own size.
-    let fd = checked(unsafe { perf_event_open_sys::perf_event_open(&raw mut attr, tid, cpu, -1, flags) })?;
-    // SAFETY: the kernel has just returned this descriptor, so nothing else owns it.
-    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }

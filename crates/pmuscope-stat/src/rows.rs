@@ -14,12 +14,6 @@ use crate::idle::busy_part;
 use crate::later::started_later;
 use crate::run::StatRun;
 
-static APART: LazyLock<Arc<Problem>> = LazyLock::new(|| {
-    Problem::new("its events are in different rows: a thread's and the system's, or two core types'")
-        .fix("count the whole system with -a, or one core type with -C")
-        .into()
-});
-
 pub(crate) static NO_PACKETS: LazyLock<Arc<Problem>> =
     LazyLock::new(|| Problem::new("the interface had no packets").fix("read the events, which are totals").into());
 
@@ -47,24 +41,20 @@ pub(crate) struct RowMaker<'a> {
     formulas: Formulas,
     ticks_per_second: f64,
     packets: Value<u64>,
-    /// Why each event that no unit counts is absent.
-    unresolved: IndexMap<usize, Arc<Problem>>,
+    /// The events that no unit counts.
+    uncounted: EventSet,
 }
 
 impl<'a> RowMaker<'a> {
     pub(crate) fn new(run: &'a StatRun, seconds: f64, ticks_per_second: f64, packets: Option<&Packets>) -> Self {
         let keys: Vec<Arc<str>> = run.plan.events.keys().map(|key| key.as_str().into()).collect();
         let counted = run.attached.units.iter().filter(|unit| !unit.was_offline).fold(0, |set, unit| set | unit.events);
-        let nowhere = || Problem::new("none of these CPUs has it, or its source lists no CPU to reach it through");
-        let uncounted = run.plan.events.values().enumerate().filter(|(event, _)| counted >> event & 1 == 0);
         Self {
             run,
             formulas: Formulas::new(&keys, &run.plan.metrics, ticks_per_second, seconds),
             ticks_per_second,
             packets: packets.map_or_else(|| Value::absent(&NO_INTERFACE), |packets| packets.count.clone()),
-            unresolved: uncounted
-                .map(|(position, event)| (position, event.clone().err().unwrap_or_else(nowhere).into()))
-                .collect(),
+            uncounted: ((1 << keys.len()) - 1) & !counted,
         }
     }
 
@@ -168,12 +158,20 @@ impl<'a> RowMaker<'a> {
         let is_whole = scope == RowScope::Whole;
         let mut own: EventSet = units.iter().fold(0, |set, unit| set | unit.unit.events);
         if is_whole {
-            own = self.unresolved.keys().fold(own, |set, event| set | 1 << event);
+            own |= self.uncounted;
         }
-        let count = |place: &Use| match self.unresolved.get(&place.event) {
-            Some(problem) => Value::absent(problem),
-            None if own >> place.event & 1 == 0 => Value::absent(&APART),
-            None => self.count(units, place, scope),
+        let count = |place: &Use| match &self.run.plan.events[place.event] {
+            Err(problem) => Value::Absent(problem.clone().into()),
+            Ok(_) if self.uncounted >> place.event & 1 == 1 => {
+                let problem = Problem::new("none of these CPUs has it, or its source lists no CPU to reach it through");
+                Value::Absent(problem.into())
+            }
+            Ok(_) if own >> place.event & 1 == 0 => {
+                let problem =
+                    Problem::new("its events are in different rows: a thread's and the system's, or two core types'");
+                Value::Absent(problem.fix("count the whole system with -a, or one core type with -C").into())
+            }
+            Ok(_) => self.count(units, place, scope),
         };
         let event = |event: usize| {
             let key = Key { unit: self.run.unit_of(event).map(Arc::from), ..self.formulas.event_keys()[event].clone() };

@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use pmuscope_counter::Stopwatch;
+use pmuscope_counter::{Stopwatch, keep_in_use};
 use pmuscope_events::{Encoding, Event, EventSet, Host, Plan, Problem, SourceKind};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -57,7 +57,9 @@ impl StatRun {
         let mut encodings = encodings::of_plan(&host, &plan, target.is_of_cpus());
         let mut notes: Vec<Problem> = plan.unsupported.iter().cloned().collect();
         let modes = encodings::set_modes(&host, &plan, &mut encodings, modes, &mut notes);
-        let attached = Attached::to(&host, &target, UnitOpener::new(&host, &plan, &encodings))?;
+        let _in_use = keep_in_use(encodings.iter().flatten());
+        let per_thread = matches!(&target, Target::Tasks(tasks) if tasks.per_thread);
+        let attached = Attached::to(&host, &target, UnitOpener::new(&host, &plan, &encodings, per_thread))?;
         let units = &attached.units;
         let has_own_events = units.iter().any(|unit| unit.uncore.is_none());
         if let Some(interface) = &interface {
@@ -110,17 +112,15 @@ impl StatRun {
     /// A caller that counts a command or threads must wait here and nowhere else, because this also keeps up with the
     /// kernel's records of what they start.
     pub fn wait(&self, wake: BorrowedFd<'_>, timeout: Option<Duration>) -> Result<(), Errno> {
-        let mut tracker = self.attached.tracker.as_ref().map(RefCell::borrow_mut);
-        let descriptors = tracker.iter().flat_map(|tracker| tracker.descriptors()).chain([wake]);
+        let mut tracker = self.attached.tracker.borrow_mut();
+        let descriptors = tracker.descriptors().chain([wake]);
         let mut polled: Vec<PollFd<'_>> = descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         match poll(&mut polled, timeout.as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(errno) => return Err(errno),
         }
-        if let Some(tracker) = &mut tracker {
-            tracker.catch_up();
-        }
+        tracker.catch_up();
         Ok(())
     }
 

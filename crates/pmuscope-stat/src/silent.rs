@@ -1,112 +1,70 @@
 //! Hardware events that open and never count, as some do under a hypervisor or an emulator. Their 0 is no measurement.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
 
 use pmuscope_counter::{PerfTarget, Watch, known_loop};
-use pmuscope_events::{Encoding, EventSet, Host, Problem, Source, SourceKind, members};
+use pmuscope_events::{Encoding, EventSet, Problem, Source, SourceKind, members};
 use rustix::thread::gettid;
 
-use crate::open::Visit;
+use crate::cpus::on_core_type;
 use crate::reading::Reading;
 use crate::run::StatRun;
 use crate::unit::Unit;
 
-static CORE: LazyLock<Arc<Problem>> = LazyLock::new(|| {
-    Problem::new(
-        "the event opened and has never moved, so it may not count on this CPU, as happens in virtual machines",
-    )
-    .fix("if the event is only rare, measure for longer; otherwise choose another, or use bare metal")
-    .into()
-});
-static UNCORE: LazyLock<Arc<Problem>> = LazyLock::new(|| {
-    Problem::new("no event of this uncore source has moved on any instance, so it is idle or does not count here")
-        .fix("measure under load, or add an event of the same source that always moves, such as its clockticks")
-        .into()
-});
-
 /// The length of the loop on which an event is tried, in instructions.
 const TRIAL: u64 = 10_000;
 
-pub(crate) struct Evidence<'a> {
-    run: &'a StatRun,
-    /// The events that have moved on each core type. One type's count says nothing of another's.
-    cores: HashMap<Option<&'a str>, EventSet>,
-    /// The events that have moved on any uncore instance.
-    uncore: EventSet,
-}
+/// The events that have moved on each [`Unit::family`]. One core type's count says nothing of another's.
+type Evidence<'a> = HashMap<&'a str, EventSet>;
 
-impl<'a> Evidence<'a> {
+impl StatRun {
     /// A reading has the totals since the start, so it speaks for the intervals before it too.
-    pub(crate) fn of(run: &'a StatRun, readings: &[&Reading]) -> Self {
-        let (mut cores, mut uncore) = (HashMap::new(), 0);
+    pub(crate) fn evidence(&self, readings: &[&Reading]) -> Evidence<'_> {
+        let mut evidence = Evidence::new();
         for reading in readings {
-            for (unit, read) in run.attached.units.iter().zip(&reading.units) {
-                let Ok(tallies) = &read.tallies else { continue };
-                let moved = if unit.uncore.is_some() {
-                    &mut uncore
-                } else {
-                    cores.entry(unit.core_type.as_deref()).or_default()
-                };
-                for (group, tally) in unit.groups.iter().zip(tallies) {
-                    for (event, count) in group.watch.slots.iter().zip(&tally.counts) {
-                        if *count != 0 {
-                            *moved |= group.events & 1 << event;
-                        }
-                    }
+            for (unit, read) in self.attached.units.iter().zip(&reading.units) {
+                let counts = read.tallies.iter().flatten().flat_map(|tally| &tally.counts);
+                for (event, _) in counts.filter(|(_, count)| **count != 0) {
+                    *evidence.entry(&unit.family).or_default() |= 1 << event;
                 }
             }
         }
-        Self { run, cores, uncore }
+        evidence
     }
 
-    /// The events of a unit whose 0 cannot be believed, and why.
-    pub(crate) fn silent_in(&self, unit: &Unit) -> (EventSet, &'static Arc<Problem>) {
+    /// The events of a unit whose 0 cannot be believed.
+    pub(crate) fn silent_in(&self, unit: &Unit, evidence: &Evidence<'_>) -> EventSet {
+        let moved = evidence.get(unit.family.as_str()).copied().unwrap_or(0);
         if unit.uncore.is_some() {
-            let is_alive = self.run.uncore_peers(unit) & self.uncore != 0;
-            return (if is_alive { 0 } else { unit.events & self.run.doubted_uncore }, &UNCORE);
+            // HiSilicon's instances are a family each, so only an event that they share relates them.
+            let is_alive = moved != 0 || evidence.values().any(|elsewhere| elsewhere & unit.events != 0);
+            return if is_alive { 0 } else { unit.events & self.doubted_uncore };
         }
-        let moved = self.cores.get(&unit.core_type.as_deref()).copied().unwrap_or(0);
         let mut silent = 0;
         for event in members(unit.events & !moved) {
-            if let Some(encoding) = self.run.core_encoding(event, unit)
-                && !self.run.passes_trial(event, encoding, unit)
+            if let Some(encoding) = self.core_encoding(event, unit)
+                && !self.passes_trial(event, encoding, unit)
             {
                 silent |= 1 << event;
             }
         }
-        (silent, &CORE)
+        silent
     }
-}
 
-impl StatRun {
     /// Makes an uncore event absent while no event of its source has moved on any instance.
     ///
     /// Without this call every uncore 0 is believed, which suits a caller that filters for one device's traffic. An event
     /// that names some of a source's instances is believed in any case, as those may well be idle.
     pub fn doubt_silent_uncore(&mut self) {
         for (event, encodings) in self.encodings.iter().enumerate() {
-            let Some(family) = encodings.first().and_then(|first| uncore_family(&self.host, &first.instance)) else {
-                continue;
-            };
-            let mut instances = self.host.sources().iter().filter(|source| source.family() == family);
             let is_counted = |source: &Source| encodings.iter().any(|encoding| encoding.instance == source.name);
+            let uncore = || self.host.sources().iter().filter(|source| source.kind == SourceKind::Uncore);
+            let Some(first) = uncore().find(|source| is_counted(source)) else { continue };
+            let mut instances = uncore().filter(|source| source.family() == first.family());
             if !self.is_gauge(event) && instances.all(is_counted) {
                 self.doubted_uncore |= 1 << event;
             }
         }
-    }
-
-    /// The events that are counted on a unit's uncore source, on this instance or on another.
-    fn uncore_peers(&self, unit: &Unit) -> EventSet {
-        let family = uncore_family(&self.host, unit.instance());
-        let mut peers = unit.events;
-        for (event, encodings) in self.encodings.iter().enumerate() {
-            if encodings.first().is_some_and(|first| uncore_family(&self.host, &first.instance) == family) {
-                peers |= 1 << event;
-            }
-        }
-        peers
     }
 
     fn core_encoding(&self, event: usize, unit: &Unit) -> Option<&Encoding> {
@@ -121,22 +79,30 @@ impl StatRun {
             return false;
         }
         let mut trials = self.trials.borrow_mut();
-        *trials.entry((event, unit.core_type.clone())).or_insert_with(|| moves_on_caller(&self.host, encoding))
+        let trial = || on_core_type(&self.host, &encoding.instance, || moves_on_caller(encoding));
+        *trials.entry((event, unit.core_type.clone())).or_insert_with(trial)
     }
 }
 
-fn uncore_family<'a>(host: &'a Host, instance: &str) -> Option<&'a str> {
-    let is_it = |source: &&Source| source.kind == SourceKind::Uncore && source.name == instance;
-    host.sources().iter().find(is_it).map(Source::family)
+/// Why a silent event of a unit is absent.
+pub(crate) fn why_silent(unit: &Unit) -> Problem {
+    if unit.uncore.is_some() {
+        Problem::new("no event of this uncore source has moved on any instance, so it is idle or does not count here")
+            .fix("measure under load, or add an event of the same source that always moves, such as its clockticks")
+    } else {
+        let reason =
+            "the event opened and has never moved, so it may not count on this CPU, as happens in virtual machines";
+        Problem::new(reason)
+            .fix("if the event is only rare, measure for longer; otherwise choose another, or use bare metal")
+    }
 }
 
-fn moves_on_caller(host: &Host, encoding: &Encoding) -> bool {
-    let _moved = host.core_pmus().find(|pmu| pmu.name == encoding.instance).map(Visit::to);
+fn moves_on_caller(encoding: &Encoding) -> bool {
     let caller = PerfTarget::ThreadAlone(gettid().as_raw_nonzero().get().cast_unsigned());
     let Ok(watch) = Watch::open(caller, vec![(0, encoding)]) else { return false };
     if watch.start().is_err() {
         return false;
     }
     known_loop(TRIAL);
-    watch.read().is_ok_and(|tally| tally.counts[0] != 0)
+    watch.read().is_ok_and(|tally| tally.counts[&0] != 0)
 }

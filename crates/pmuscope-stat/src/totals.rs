@@ -5,7 +5,6 @@ use pmuscope_snapshot::Subject;
 
 use crate::reading::Reading;
 use crate::run::StatRun;
-use crate::silent::Evidence;
 
 /// What one CPU or uncore instance has measured of one event.
 #[derive(Clone, Debug)]
@@ -23,21 +22,20 @@ pub struct Total<'a> {
 impl StatRun {
     /// The totals in a reading. Gauges are left out, and so are events that may not count.
     pub fn totals<'a>(&'a self, reading: &'a Reading) -> Vec<Total<'a>> {
-        let (evidence, mut totals) = (Evidence::of(self, &[reading]), Vec::new());
+        let (evidence, mut totals) = (self.evidence(&[reading]), Vec::new());
         for (unit, read) in self.attached.units.iter().zip(&reading.units) {
-            let (Some(subject), Ok(tallies), false) = (unit.as_pmu(), &read.tallies, read.is_offline) else { continue };
-            let (silent, _) = evidence.silent_in(unit);
-            for event in members(unit.events & !silent) {
+            let (Some(subject), Ok(tallies), false) = (unit.as_pmu(), &read.tallies, unit.was_offline) else {
+                continue;
+            };
+            for event in members(unit.events & !self.silent_in(unit, &evidence)) {
                 let Some((key, _)) = self.plan.events.get_index(event) else { continue };
                 if unit.absent.contains_key(&event) || self.is_gauge(event) || self.is_ticks(event) {
                     continue;
                 }
                 let (mut count, mut running) = (0.0, 0.0);
-                for (group, tally) in unit.groups.iter().zip(tallies) {
-                    if let Some(slot) = group.watch.slots.iter().position(|slot| *slot == event) {
-                        count += tally.counts[slot] as f64;
-                        running += tally.running as f64;
-                    }
+                for tally in tallies.iter().filter(|tally| tally.counts.contains_key(&event)) {
+                    count += tally.counts[&event] as f64;
+                    running += tally.running as f64;
                 }
                 totals.push(Total {
                     subject: subject.clone(),

@@ -23,8 +23,8 @@ const SMALLEST_RING: usize = 16 << 10;
 /// About how long the kernel takes to give a new task one of our events, and to take it down again.
 const NANOSECONDS_PER_FEED: u64 = 3000;
 
-/// The families of a run's threads, or of its command.
-#[derive(Debug)]
+/// The families of a run's threads, or of its command. The default follows nothing.
+#[derive(Debug, Default)]
 pub(crate) struct Tracker {
     rings: Vec<PerfRing>,
     families: HashMap<PerfTarget, Lineage>,
@@ -65,11 +65,10 @@ pub(crate) struct History {
 impl Tracker {
     /// A tracker that cannot open its rings gives the reason in every history.
     pub(crate) fn open() -> Self {
-        let (rings, failure) = match open_rings() {
-            Ok(rings) => (rings, None),
-            Err(errno) => (Vec::new(), Some(cannot_follow(errno))),
-        };
-        Self { rings, families: HashMap::new(), subject_of_feed: HashMap::new(), pending: Vec::new(), failure }
+        match open_rings() {
+            Ok(rings) => Self { rings, ..Self::default() },
+            Err(errno) => Self { failure: Some(cannot_follow(errno)), ..Self::default() },
+        }
     }
 
     /// Starts following a subject, and forgets what was known of it.

@@ -16,6 +16,8 @@ pub(crate) struct Unit {
     /// The unit's PMU, if the host has several core types and the plan has events of the cores.
     pub(crate) core_type: Option<Arc<str>>,
     pub(crate) uncore: Option<Arc<str>>,
+    /// What the units with the same kind of counters share: the uncore source without its number, or the core type.
+    pub(crate) family: String,
     pub(crate) socket: Option<u32>,
     /// The events that the unit is meant to count.
     pub(crate) events: EventSet,
@@ -54,13 +56,10 @@ impl Unit {
         own + self.alone.as_deref().map_or(0, Self::descriptors)
     }
 
-    pub(crate) fn instance(&self) -> &str {
-        self.uncore.as_deref().or(self.core_type.as_deref()).unwrap_or("cpu")
-    }
-
     /// The subject of the unit's own row, if the unit is a CPU or an uncore instance.
     pub(crate) fn as_pmu(&self) -> Option<Subject> {
         let PerfTarget::Cpu(cpu) = self.subject else { return None };
-        Some(Subject::Pmu { instance: self.instance().into(), cpu, socket: self.socket })
+        let instance = self.uncore.as_deref().or(self.core_type.as_deref()).unwrap_or("cpu");
+        Some(Subject::Pmu { instance: instance.into(), cpu, socket: self.socket })
     }
 }

@@ -4,8 +4,8 @@ use std::fs;
 use std::hint::black_box;
 
 use pmuscope::Counters;
-use pmuscope_counter::{Census, PerfTarget, Watch, known_loop, ticks, ticks_per_second, user_access};
-use pmuscope_events::{Host, resolve};
+use pmuscope_counter::{Census, PerfTarget, Watch, known_loop, ticks, ticks_per_second, user_access, why_refused};
+use pmuscope_events::{Encoding, Host};
 use pmuscope_segment::segment_dir;
 use rustix::fs::{Access, access, statfs};
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
@@ -25,10 +25,12 @@ pub(super) fn all(host: &Host) -> Vec<Check> {
         only.set(cpu);
         let _ = sched_setaffinity(None, &only);
     }
-    let targets =
-        [("dummy:u", PerfTarget::Command), ("dummy:uk", PerfTarget::Command), ("dummy:u", PerfTarget::Cpu(cpu))];
-    let mut checks: Vec<Check> =
-        ACCESS.into_iter().zip(targets).filter_map(|(kind, trial)| access_to(host, kind, trial)).collect();
+    let [user, kernel, cpus] = ACCESS;
+    let mut checks = vec![
+        access_to(host, user, PerfTarget::Command, false),
+        access_to(host, kernel, PerfTarget::Command, true),
+        access_to(host, cpus, PerfTarget::Cpu(cpu), false),
+    ];
     checks.push(counters(host, cpu));
     match Counters::open(&["instructions"]) {
         Ok(mut counters) => {
@@ -44,21 +46,14 @@ pub(super) fn all(host: &Host) -> Vec<Check> {
     checks
 }
 
-fn access_to(
-    host: &Host,
-    (name, what, highest): (&'static str, &str, i32),
-    (event, target): (&str, PerfTarget),
-) -> Option<Check> {
-    let event = resolve(host, event).ok()?;
-    let encoding = event.encodings().first()?;
-    let Err(errno) = Watch::open(target, vec![(0, encoding)]) else {
-        return Some(Check::new(name, Outcome::Ok, what));
-    };
-    let problem = Watch::diagnose(host, target, encoding, errno);
+fn access_to(host: &Host, (name, what, highest): (&'static str, &str, i32), target: PerfTarget, kernel: bool) -> Check {
+    let encoding = Encoding::dummy(kernel);
+    let Err(errno) = Watch::open(target, vec![(0, &encoding)]) else { return Check::new(name, Outcome::Ok, what) };
+    let problem = why_refused(host, &encoding, Some(target), errno);
     let status = if highest == ACCESS[0].2 { Outcome::Failed } else { Outcome::Limited };
     let check = Check::new(name, status, format!("not for {what}: {}", problem.reason));
     let is_by_sysctl = errno == rustix::io::Errno::ACCESS && host.paranoid() > Some(highest);
-    Some(if is_by_sysctl { check.command(lower_paranoid(highest)) } else { check.fix(problem.fix) })
+    if is_by_sysctl { check.command(lower_paranoid(highest)) } else { check.fix(problem.fix) }
 }
 
 fn counters(host: &Host, cpu: usize) -> Check {
