@@ -1,6 +1,6 @@
 //! A metric's arithmetic: numbers, names, `+ - * /`, parentheses, `min` and `max`.
 
-use std::ops::Range;
+use std::ops::{Add, Div, Mul, Range, Sub};
 
 use serde::{Deserialize, Serialize};
 use winnow::ascii::{float, multispace0};
@@ -43,7 +43,7 @@ impl RowVariable {
 }
 
 /// A parsed formula, which is stored as its text.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Formula {
     text: String,
@@ -51,7 +51,7 @@ pub struct Formula {
     steps: Vec<Postfix>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 enum Postfix {
     Number(f64),
     /// A name, by its place in the text.
@@ -59,15 +59,7 @@ enum Postfix {
     Apply(Operator),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Operator {
-    Add,
-    Subtract,
-    Multiply,
-    Divide,
-    Min,
-    Max,
-}
+type Operator = fn(f64, f64) -> f64;
 
 impl Formula {
     /// The names that the formula reads, with repeats.
@@ -128,15 +120,7 @@ impl Formula {
                 Postfix::Name(span) => value_of(&self.text[span.clone()])?,
                 Postfix::Apply(operator) => {
                     depth = depth.checked_sub(2)?;
-                    let (left, right) = (stack[depth], stack[depth + 1]);
-                    match operator {
-                        Operator::Add => left + right,
-                        Operator::Subtract => left - right,
-                        Operator::Multiply => left * right,
-                        Operator::Divide => left / right,
-                        Operator::Min => left.min(right),
-                        Operator::Max => left.max(right),
-                    }
+                    operator(stack[depth], stack[depth + 1])
                 }
             };
             // Every step is checked, or `min` and a second division would turn an infinity back into a number.
@@ -168,6 +152,12 @@ impl TryFrom<String> for Formula {
     }
 }
 
+impl PartialEq for Formula {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
 impl From<Formula> for String {
     fn from(formula: Formula) -> Self {
         formula.text
@@ -195,7 +185,7 @@ impl<'a> FormulaParser<'a> {
         self.product(depth)?;
         while let Some(sign) = self.token(one_of(['+', '-'])) {
             self.product(depth)?;
-            self.steps.push(Postfix::Apply(if sign == '+' { Operator::Add } else { Operator::Subtract }));
+            self.steps.push(Postfix::Apply(if sign == '+' { f64::add } else { f64::sub }));
         }
         Ok(())
     }
@@ -204,7 +194,7 @@ impl<'a> FormulaParser<'a> {
         self.operand(depth)?;
         while let Some(sign) = self.token(one_of(['*', '/'])) {
             self.operand(depth)?;
-            self.steps.push(Postfix::Apply(if sign == '*' { Operator::Multiply } else { Operator::Divide }));
+            self.steps.push(Postfix::Apply(if sign == '*' { f64::mul } else { f64::div }));
         }
         Ok(())
     }
@@ -216,14 +206,14 @@ impl<'a> FormulaParser<'a> {
         if self.token('-').is_some() {
             self.steps.push(Postfix::Number(0.0));
             self.operand(depth + 1)?;
-            self.steps.push(Postfix::Apply(Operator::Subtract));
+            self.steps.push(Postfix::Apply(f64::sub));
         } else if self.token('(').is_some() {
             self.sum(depth + 1)?;
             self.expect(')')?;
         } else if let Some(name) = self.token(name) {
             match name {
-                "min" => self.call(Operator::Min, depth)?,
-                "max" => self.call(Operator::Max, depth)?,
+                "min" => self.call(f64::min, depth)?,
+                "max" => self.call(f64::max, depth)?,
                 _ => {
                     let start = name.offset_from(&self.text);
                     self.steps.push(Postfix::Name(start..start + name.len()));
