@@ -22,7 +22,7 @@ pub(crate) struct Alias {
 pub(crate) struct Name<'a> {
     host: &'a Host,
     name: String,
-    given: &'a [TableEntry],
+    given: Vec<&'a TableEntry>,
     /// The name's entries in the built-in table of each of the host's core types.
     built_in: Vec<Vec<TableEntry>>,
 }
@@ -45,12 +45,12 @@ impl<'a> Name<'a> {
         let entries =
             |cpu| tables(cpu).map(|table| TableEntry::named(table, &name)).find(|entries| !entries.is_empty());
         let built_in = host.cpus().iter().map(|cpu| entries(cpu).unwrap_or_default()).collect();
-        Self { host, given: host.events_dir.named(&name), name, built_in }
+        Self { host, given: host.events_dir.iter().filter(|entry| entry.name == name).collect(), name, built_in }
     }
 
     /// The name's entry in any table, whether or not the host has that source.
     pub(crate) fn entry(&self) -> Option<&TableEntry> {
-        self.given.iter().chain(self.built_in.iter().flatten()).next()
+        self.given.iter().copied().chain(self.built_in.iter().flatten()).next()
     }
 
     pub(crate) fn is_in_table_for(&self, source: &Source) -> bool {
@@ -103,8 +103,7 @@ impl<'a> Name<'a> {
             }
             format!("{} does not list the event in sysfs, so it would count 0", source.name)
         } else {
-            if !self.given.is_empty()
-                || cpu.table().is_some_and(|table| !TableEntry::named(table, &self.name).is_empty())
+            if !self.given.is_empty() || cpu.table.is_some_and(|table| !TableEntry::named(table, &self.name).is_empty())
             {
                 return None;
             }
@@ -131,7 +130,7 @@ fn in_sysfs(source: &Source, alias: &str) -> Result<Alias, Problem> {
 
 fn tables(cpu: &Cpu) -> impl Iterator<Item = &'static str> {
     let common = if cpu.is("arm") { Some(ARM_COMMON) } else { None };
-    [cpu.table(), common].into_iter().flatten()
+    [cpu.table, common].into_iter().flatten()
 }
 
 /// Whether a core type's table speaks for a source.
@@ -149,7 +148,7 @@ impl Host {
         let mut families: Vec<&Source> = self.sources().iter().collect();
         families.dedup_by_key(|source| (source.family().to_owned(), source.aliases().to_vec()));
         for source in &families {
-            for entry in self.events_dir.entries.iter().filter(|entry| entry.is_for(source)) {
+            for entry in self.events_dir.iter().filter(|entry| entry.is_for(source)) {
                 add(source.family(), &entry.name, "events-dir", &entry.terms);
             }
             for name in source.aliases() {

@@ -41,6 +41,8 @@ pub struct Cpu {
     pub model: Option<&'static str>,
     /// The issue slots that the core has in a cycle.
     pub width: Option<u32>,
+    /// The name of the core type's built-in table.
+    pub(crate) table: Option<&'static str>,
     names: Vec<&'static str>,
 }
 
@@ -71,7 +73,8 @@ impl Cpu {
             names.extend(if slots.is_some() { &ARM[..] } else { &ARM[..1] });
         }
         let width = slots.or_else(|| model?.1.width);
-        Self { pmu: pmu.map(|pmu| pmu.name.clone()), id, model: model.map(|(name, _)| name), width, names }
+        let table = model.map(|(_, model)| model.table_name());
+        Self { pmu: pmu.map(|pmu| pmu.name.clone()), id, model: model.map(|(name, _)| name), width, table, names }
     }
 
     /// Whether a bundle's `cpu` can call this core type by `name`.
@@ -85,10 +88,6 @@ impl Cpu {
             (None, "") => "an unknown CPU".to_owned(),
             (None, id) => format!("the unknown CPU {id}"),
         }
-    }
-
-    pub(crate) fn table(&self) -> Option<&'static str> {
-        MODELS.iter().find(|(name, _)| Some(name.as_str()) == self.model).map(|(_, model)| model.table_name())
     }
 
     /// Every name that any CPU goes by, with repeats.

@@ -13,7 +13,7 @@ use crate::list::cpus_in;
 use crate::problem::Problem;
 use crate::source::{Source, SourceKind, file_names, read_trimmed};
 use crate::syntax;
-use crate::table::EventsDir;
+use crate::table::{TableEntry, load_events_dir};
 
 /// A host's sources and settings. Whatever cannot be read is missing, never an error.
 #[derive(Clone, Debug)]
@@ -21,7 +21,8 @@ pub struct Host {
     root: PathBuf,
     sources: Result<Arc<[Source]>, Problem>,
     cpus: OnceLock<Vec<Cpu>>,
-    pub(crate) events_dir: Arc<EventsDir>,
+    /// The events of `--events-dir`.
+    pub(crate) events_dir: Arc<[TableEntry]>,
 }
 
 /// What a snapshot says about where it was taken.
@@ -63,7 +64,7 @@ impl Host {
 
     /// A copy of the host that has the events of `--events-dir`, in place of any that it was given before.
     pub fn with_events_dir(&self, dir: &Path) -> Result<Self, Problem> {
-        let events_dir = EventsDir::load(dir, self.cpus()).map_err(|problem| problem.context("--events-dir"))?;
+        let events_dir = load_events_dir(dir, self.cpus()).map_err(|problem| problem.context("--events-dir"))?;
         Ok(Self { events_dir: events_dir.into(), ..self.clone() })
     }
 

@@ -41,5 +41,5 @@ pub use resolve::{Unresolved, resolve};
 pub use source::{Source, SourceKind, read_trimmed};
 pub use split::{EventSet, Use, members, split};
 pub use syntax::split_list;
-pub use table::{ARM_COMMON, ARM_RECOMMENDED, EventsDir, TableEntry, read_json};
+pub use table::{ARM_COMMON, ARM_RECOMMENDED, TableEntry, read_json, read_json_dir};
 pub use text_file::{read_bytes, read_text};

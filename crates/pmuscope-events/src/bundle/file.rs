@@ -76,13 +76,13 @@ impl Bundle {
             .map_err(|error| parser.at(&error.span().unwrap_or_default(), explain(text, &error)))?;
         let mut bundle = match &file.extends {
             Some(base) => Bundle::built_in(base.get_ref()).map_err(|problem| parser.at(&base.span(), problem))?,
-            None => Bundle { sections: Vec::new(), ..Bundle::of_events::<&str>(&[]) },
+            None => Bundle::default(),
         };
         bundle.name = Path::new(path).file_stem().map(|stem| stem.to_string_lossy().into_owned());
         bundle.summary = file.summary;
 
-        let (mut formulas, mut names) = (file.formulas, Vec::new());
-        for (name, metric) in file.metrics {
+        let mut formulas = file.formulas;
+        for (name, metric) in &file.metrics {
             let at = |problem| parser.at(&name.span(), problem);
             check_name(name.get_ref()).map_err(at)?;
             if bundle.metrics.len() == MAX_METRICS {
@@ -93,22 +93,15 @@ impl Bundle {
             }
             let (unit, hint) = (metric.unit.as_str().into(), metric.hint().map_err(at)?);
             bundle.metrics.insert(name.get_ref().clone(), Metric { unit, hint, ..Metric::default() });
-            if let Some(formula) = metric.formula
-                && formulas.insert(name.get_ref().clone(), formula).is_some()
+            if let Some(formula) = &metric.formula
+                && formulas.insert(name.get_ref().clone(), formula.clone()).is_some()
             {
                 return Err(at(Problem::new(format!("`{name}` has a formula both here and in [formulas]"))));
             }
-            names.push(name);
         }
-        let definitions = parser.definitions(&bundle, file.events, formulas)?;
+        let definitions = parser.definitions(&bundle, &file.events, &formulas)?;
         bundle.sections.push(Section { is_kept_whole: true, definitions, ..Section::default() });
-        let varying: Vec<(String, Range<usize>)> = file
-            .on
-            .iter()
-            .flat_map(|on| &on.get_ref().events)
-            .map(|(key, event)| (key.clone(), event.span()))
-            .collect();
-        for section in file.on {
+        for section in &file.on {
             bundle.sections.push(parser.section(&bundle, section)?);
         }
 
@@ -117,11 +110,12 @@ impl Bundle {
         }
         check_uses(&bundle)?;
         // A misspelt name would otherwise leave the event that it was meant to replace.
-        if let Some((key, span)) = varying.iter().find(|(key, _)| !bundle.has_use_for(key)) {
+        let mut varying = file.on.iter().flat_map(|on| &on.get_ref().events);
+        if let Some((key, event)) = varying.find(|(key, _)| !bundle.has_use_for(key)) {
             let problem = Problem::new(format!("no formula uses `{key}`, so it would not be counted"));
-            return Err(parser.at(span, problem.suggest(key, bundle.sections[0].definitions.keys())));
+            return Err(parser.at(&event.span(), problem.suggest(key, bundle.sections[0].definitions.keys())));
         }
-        if let Some(name) = names.iter().find(|name| !bundle.defines(name.get_ref())) {
+        if let Some(name) = file.metrics.keys().find(|name| !bundle.defines(name.get_ref())) {
             return Err(parser.at(&name.span(), Problem::new(format!("the metric `{name}` has no `formula`"))));
         }
         if let Some(only) = file.only {
@@ -156,8 +150,8 @@ impl BundleParser<'_> {
         problem.context(self.place(span))
     }
 
-    fn section(&self, bundle: &Bundle, entry: Spanned<SectionEntry>) -> Result<Section, Problem> {
-        let (span, SectionEntry { cpu, smt, has, lacks, events, formulas }) = (entry.span(), entry.into_inner());
+    fn section(&self, bundle: &Bundle, entry: &Spanned<SectionEntry>) -> Result<Section, Problem> {
+        let (span, SectionEntry { cpu, smt, has, lacks, events, formulas }) = (entry.span(), entry.get_ref());
         if cpu.is_empty() && smt.is_none() && has.is_none() {
             return Err(self.at(&span, Problem::new("[[on]] has no condition").fix("add `cpu`, `smt` or `has`")));
         }
@@ -167,7 +161,7 @@ impl BundleParser<'_> {
                 .fix(format!("use {}", Vec::from_iter(known.iter().copied()).join(", ")));
             return Err(self.at(&name.span(), problem.suggest(name.get_ref(), known)));
         }
-        if let Some(event) = &has {
+        if let Some(event) = has {
             syntax::check(event.get_ref()).map_err(|problem| self.at(&event.span(), problem))?;
         }
         let mut definitions = self.definitions(bundle, events, formulas)?;
@@ -175,12 +169,12 @@ impl BundleParser<'_> {
             if !bundle.defines(name.get_ref()) {
                 return Err(self.at(&name.span(), Problem::new(format!("nothing before this defines `{name}`"))));
             }
-            definitions.insert(name.into_inner(), Definition::Lacking);
+            definitions.insert(name.to_string(), Definition::Lacking);
         }
         Ok(Section {
-            cpus: cpu.into_iter().map(Spanned::into_inner).collect(),
-            smt,
-            has: has.map(Spanned::into_inner),
+            cpus: cpu.iter().map(SpannedText::to_string).collect(),
+            smt: *smt,
+            has: has.as_ref().map(SpannedText::to_string),
             is_kept_whole: bundle.metrics.is_empty(),
             definitions,
         })
@@ -189,24 +183,24 @@ impl BundleParser<'_> {
     fn definitions(
         &self,
         bundle: &Bundle,
-        events: SpannedTexts,
-        formulas: SpannedTexts,
+        events: &SpannedTexts,
+        formulas: &SpannedTexts,
     ) -> Result<IndexMap<String, Definition>, Problem> {
         let mut definitions = IndexMap::new();
         for (key, event) in events {
             let at = |problem| self.at(&event.span(), problem);
-            check_name(&key).map_err(at)?;
+            check_name(key).map_err(at)?;
             syntax::check(event.get_ref()).map_err(|problem| at(problem.context(format!("event `{key}`"))))?;
-            if bundle.metrics.contains_key(&key) || formulas.contains_key(&key) {
-                let other = if bundle.metrics.contains_key(&key) { "metric" } else { "formula" };
+            if bundle.metrics.contains_key(key) || formulas.contains_key(key) {
+                let other = if bundle.metrics.contains_key(key) { "metric" } else { "formula" };
                 return Err(at(Problem::new(format!("`{key}` names both an event and a {other}"))));
             }
-            definitions.insert(key, Definition::Event(event.into_inner()));
+            definitions.insert(key.clone(), Definition::Event(event.to_string()));
         }
         for (name, text) in formulas {
             let place = self.place(&text.span());
-            let formula = check_name(&name).and_then(|()| Formula::try_from(text.into_inner()));
-            definitions.insert(name, Definition::Formula(formula.map_err(|problem| problem.context(&place))?, place));
+            let formula = check_name(name).and_then(|()| Formula::try_from(text.to_string()));
+            definitions.insert(name.clone(), Definition::Formula(formula.map_err(|p| p.context(&place))?, place));
         }
         Ok(definitions)
     }

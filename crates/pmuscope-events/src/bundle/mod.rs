@@ -21,7 +21,7 @@ const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/bundles.rs
 const MAX_FILE_BYTES: u64 = 64 * 1024;
 
 /// What to count and what to compute, for any host.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Bundle {
     /// The built-in name or the file's stem. A plain list of events has no name.
     pub name: Option<String>,
@@ -110,8 +110,7 @@ impl Bundle {
     pub fn of_events<S: AsRef<str>>(events: &[S]) -> Self {
         let definition = |event: &S| (event.as_ref().to_owned(), Definition::Event(event.as_ref().to_owned()));
         let definitions = events.iter().map(definition).collect();
-        let sections = vec![Section { is_kept_whole: true, definitions, ..Section::default() }];
-        Self { name: None, summary: String::new(), metrics: IndexMap::new(), sections }
+        Self { sections: vec![Section { is_kept_whole: true, definitions, ..Section::default() }], ..Self::default() }
     }
 
     /// The CPUs that the bundle has sections for, and the events that its other sections depend on.

@@ -12,59 +12,47 @@ const MAPFILE: &str = "mapfile.csv";
 const MAX_MAPFILE_BYTES: u64 = 1 << 20;
 const MAX_FILES: usize = 256;
 
-/// The events that a directory has for a host.
-#[derive(Clone, Debug, Default)]
-pub struct EventsDir {
-    pub(crate) entries: Vec<TableEntry>,
+/// The events that a directory has for a host, in order.
+pub(crate) fn load_events_dir(dir: &Path, cpus: &[Cpu]) -> Result<Vec<TableEntry>, Problem> {
+    let arch = if cpus.iter().any(|cpu| cpu.id.contains('-')) { "x86" } else { "arm64" };
+    let tree = [dir.to_owned(), dir.join(arch), dir.join("arch").join(arch)];
+    let tree = tree.iter().find(|tree| tree.join(MAPFILE).is_file());
+    let mut entries = Vec::new();
+    if let Some(tree) = tree {
+        for cpu in cpus {
+            for mut entry in read_all(&mapped_files(tree, cpu)?, tree)? {
+                // The core types of an Arm host have a table each, none of which names a PMU.
+                if entry.source == ANY_CORE
+                    && let Some(pmu) = &cpu.pmu
+                {
+                    entry.source = pmu.clone().into();
+                }
+                entries.push(entry);
+            }
+        }
+    } else {
+        let tree = dir.ancestors().find(|tree| tree.join(MAPFILE).is_file());
+        entries = read_json_dir(dir, tree.unwrap_or(dir))?;
+        if cpus.len() > 1 && entries.iter().any(|entry| entry.source == ANY_CORE) {
+            let reason = format!("{} does not say which core type its events are for", dir.display());
+            return Err(Problem::new(reason).fix(format!("give the directory that has the {MAPFILE}")));
+        }
+    }
+    if entries.is_empty() {
+        let reason = match (tree, cpus.first()) {
+            (Some(tree), Some(cpu)) => format!("{} has no events for `{}`", tree.join(MAPFILE).display(), cpu.id),
+            _ => format!("{} has no JSON file with events in it", dir.display()),
+        };
+        return Err(Problem::new(reason).fix("give the directory of this CPU's files, from perf or from Intel"));
+    }
+    entries.sort();
+    entries.dedup();
+    Ok(entries)
 }
 
-impl EventsDir {
-    pub(crate) fn load(dir: &Path, cpus: &[Cpu]) -> Result<Self, Problem> {
-        let arch = if cpus.iter().any(|cpu| cpu.id.contains('-')) { "x86" } else { "arm64" };
-        let tree = [dir.to_owned(), dir.join(arch), dir.join("arch").join(arch)];
-        let tree = tree.iter().find(|tree| tree.join(MAPFILE).is_file());
-        let mut entries = Vec::new();
-        if let Some(tree) = tree {
-            for cpu in cpus {
-                for mut entry in read_all(&mapped_files(tree, cpu)?, tree)? {
-                    // The core types of an Arm host have a table each, none of which names a PMU.
-                    if entry.source == ANY_CORE
-                        && let Some(pmu) = &cpu.pmu
-                    {
-                        entry.source = pmu.clone().into();
-                    }
-                    entries.push(entry);
-                }
-            }
-        } else {
-            let tree = dir.ancestors().find(|tree| tree.join(MAPFILE).is_file());
-            entries = read_all(&json_files(dir)?, tree.unwrap_or(dir))?;
-            if cpus.len() > 1 && entries.iter().any(|entry| entry.source == ANY_CORE) {
-                let reason = format!("{} does not say which core type its events are for", dir.display());
-                return Err(Problem::new(reason).fix(format!("give the directory that has the {MAPFILE}")));
-            }
-        }
-        if entries.is_empty() {
-            let reason = match (tree, cpus.first()) {
-                (Some(tree), Some(cpu)) => format!("{} has no events for `{}`", tree.join(MAPFILE).display(), cpu.id),
-                _ => format!("{} has no JSON file with events in it", dir.display()),
-            };
-            return Err(Problem::new(reason).fix("give the directory of this CPU's files, from perf or from Intel"));
-        }
-        entries.sort();
-        entries.dedup();
-        Ok(Self { entries })
-    }
-
-    pub(crate) fn named(&self, name: &str) -> &[TableEntry] {
-        let rest = &self.entries[self.entries.partition_point(|entry| *entry.name < *name)..];
-        &rest[..rest.partition_point(|entry| entry.name == name)]
-    }
-
-    /// The events in the files of one of perf's directories. `tree` is the one that has its mapfile.
-    pub fn read(dir: &Path, tree: &Path) -> Result<Vec<TableEntry>, Problem> {
-        read_all(&json_files(dir)?, tree)
-    }
+/// The events in the files of one of perf's directories. `tree` is the one that has its mapfile.
+pub fn read_json_dir(dir: &Path, tree: &Path) -> Result<Vec<TableEntry>, Problem> {
+    read_all(&json_files(dir)?, tree)
 }
 
 /// The files that a mapfile has for a CPU. perf's rows name a directory, and the first wins. Intel's name a file each,

@@ -6,7 +6,8 @@ mod json;
 use std::borrow::Cow;
 use std::fmt;
 
-pub use self::dir::EventsDir;
+pub(crate) use self::dir::load_events_dir;
+pub use self::dir::read_json_dir;
 pub use self::json::read_json;
 use crate::source::{Source, SourceKind};
 
