@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use pmuscope_events::{ARM_COMMON, ARM_RECOMMENDED, Bundle, CpuModel, EventsDir, TableEntry, read_json};
+use pmuscope_events::{ARM_COMMON, ARM_RECOMMENDED, Bundle, CpuModel, TableEntry, read_json, read_json_dir};
 use xshell::{Shell, cmd};
 
 use crate::prerequisites;
@@ -28,7 +28,7 @@ pub(crate) fn run(shell: &Shell) -> Result<()> {
     shell.read_dir(DIR)?.iter().try_for_each(|stale| shell.remove_path(stale))?;
     for (_, model) in CpuModel::all() {
         let tree = Path::new(&model.table).iter().next().unwrap_or_default();
-        let mut entries = EventsDir::read(&arch.join(&model.table), &arch.join(tree))?;
+        let mut entries = read_json_dir(&arch.join(&model.table), &arch.join(tree))?;
         entries.retain(|entry| entry.is_core() || named.contains(&*entry.name));
         write(shell, model.table_name(), entries)?;
     }
