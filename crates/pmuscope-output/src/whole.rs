@@ -18,7 +18,6 @@ use crate::location::Location;
 pub struct WholeFile {
     destination: Destination,
     file: File,
-    length: u64,
     draft: Draft,
 }
 
@@ -42,7 +41,7 @@ impl Destination {
             Endpoint::Stream(location) => (location.open(OFlags::WRONLY | OFlags::APPEND)?, Draft::None),
             Endpoint::File(location) => create_draft(self.mode_at(&location), location)?,
         };
-        Ok(WholeFile { destination: self.clone(), file, length: 0, draft })
+        Ok(WholeFile { destination: self.clone(), file, draft })
     }
 }
 
@@ -73,7 +72,7 @@ impl WholeFile {
     fn copy_over(&self, location: &Location) -> io::Result<()> {
         let (mut draft, mut old) = (&self.file, location.open(OFlags::WRONLY)?);
         lock(&old)?;
-        make_room(&old, self.length)?;
+        make_room(&old, draft.metadata()?.len())?;
         draft.rewind()?;
         io::copy(&mut draft, &mut old).map(drop)
     }
@@ -82,9 +81,7 @@ impl WholeFile {
 impl Write for WholeFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         check_growth(&self.file, bytes.len())?;
-        let written = self.file.write(bytes)?;
-        self.length += written as u64;
-        Ok(written)
+        self.file.write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -5,34 +5,16 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use indexmap::IndexMap;
 use pmuscope_analysis::App;
 use pmuscope_events::{Problem, printable};
 use pmuscope_segment::{CrashedRun, Foreign, remove_memory_without_file, segment_dir};
-use pmuscope_snapshot::{ABSENT, State, aligned, json};
-use serde::Serialize;
+use pmuscope_snapshot::{ABSENT, aligned, json};
+use serde_json::{Value, json as value};
 use wildmatch::WildMatch;
 
 use crate::csv;
 use crate::print::{self, Format};
-
-#[derive(Serialize)]
-struct ListedApp {
-    app: String,
-    /// The pid in the application's own namespace.
-    pid: u32,
-    /// The pid in the caller's namespace.
-    pid_here: Option<u32>,
-    session: String,
-    state: State,
-    uid: u32,
-    counting: bool,
-    bundle: Option<String>,
-    epoch: u64,
-    threads: usize,
-    missing_threads: u32,
-    labels: BTreeMap<String, String>,
-    path: String,
-}
 
 pub(super) fn clean(glob: Option<&str>, force: bool) -> Result<()> {
     let (dir, pattern) = (segment_dir(), glob.map(WildMatch::new));
@@ -72,63 +54,65 @@ fn reason_to_keep(run: &CrashedRun, is_readable: bool) -> Option<Problem> {
 pub(super) fn run(glob: Option<&str>, format: &Format) -> Result<()> {
     let dir = segment_dir();
     let pattern = WildMatch::new(glob.unwrap_or("*"));
-    let (mut apps, mut has_others) = (Vec::new(), false);
+    let (mut objects, mut lines, mut has_others) = (Vec::new(), Vec::new(), false);
     for app in App::all(&dir)? {
         has_others = true;
         match app {
-            Ok(app) if pattern.matches(&app.description.app) => apps.push(ListedApp::new(app)),
-            Ok(_) => {}
+            Ok(app) if !pattern.matches(&app.description.app) => {}
+            Ok(app) if format.json => objects.push(object(&app)),
+            Ok(app) if format.csv => lines.push(cells(&app, csv::text, "")),
+            Ok(app) => lines.push(cells(&app, printable, ABSENT)),
             Err(unreadable) => writeln!(io::stderr(), "warning: {}", Problem::from(unreadable))?,
         }
     }
 
     let titles = "app,state,session,counting,labels,pid,own pid,uid,threads";
-    let lines = |text, absent| print::titled(titles, apps.iter().map(|app| app.cells(text, absent)));
     if format.json {
-        print::line(&json(&BTreeMap::from([("apps", &apps)])))?;
+        print::line(&json(&BTreeMap::from([("apps", objects)])))?;
     } else if format.csv {
-        print::csv(lines(csv::text, ""))?;
-    } else if apps.is_empty() {
+        print::csv(print::titled(titles, lines))?;
+    } else if lines.is_empty() {
         let what = if has_others { "none to list" } else { "no applications" };
         let dir_is = if dir.exists() { "" } else { ", which does not exist" };
         writeln!(io::stderr(), "{what} in {}{dir_is}", print::shown(&dir))?;
     } else {
-        print::line(&aligned(&lines(printable, ABSENT), 5))?;
+        print::line(&aligned(&print::titled(titles, lines), 5))?;
     }
     Ok(())
 }
 
-impl ListedApp {
-    fn new(app: App) -> Self {
-        let (state, pid_here, path) = (app.state(), app.pid_here(), app.path.to_string_lossy().into_owned());
-        let App { description: session, uid, threads, missing_threads, .. } = app;
-        Self {
-            app: session.app,
-            pid: session.pid,
-            pid_here,
-            session: session.session,
-            state,
-            uid,
-            counting: session.counting,
-            bundle: session.bundle,
-            epoch: session.epoch,
-            threads,
-            missing_threads,
-            labels: session.labels.into_iter().collect(),
-            path,
-        }
-    }
+/// An application in JSON, with its keys in this order. `pid` is in its own namespace, and `pid_here` in the caller's.
+fn object(app: &App) -> IndexMap<&'static str, Value> {
+    let session = &app.description;
+    IndexMap::from([
+        ("app", value!(session.app)),
+        ("pid", value!(session.pid)),
+        ("pid_here", value!(app.pid_here())),
+        ("session", value!(session.session)),
+        ("state", value!(app.state())),
+        ("uid", value!(app.uid)),
+        ("counting", value!(session.counting)),
+        ("bundle", value!(session.bundle)),
+        ("epoch", value!(session.epoch)),
+        ("threads", value!(app.threads)),
+        ("missing_threads", value!(app.missing_threads)),
+        ("labels", value!(BTreeMap::from_iter(&session.labels))),
+        ("path", value!(app.path.to_string_lossy())),
+    ])
+}
 
-    fn cells(&self, text: fn(&str) -> String, absent: &str) -> Vec<String> {
-        let counting = if self.counting { self.bundle.as_deref().unwrap_or("events") } else { "off" };
-        let labels: Vec<String> = self.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        let mut cells = [&self.app, self.state.name(), &self.session, counting, &labels.join(",")].map(text).to_vec();
-        cells.push(self.pid_here.map_or_else(|| absent.to_owned(), |pid| pid.to_string()));
-        let threads = match self.missing_threads {
-            0 => self.threads.to_string(),
-            missing => format!("{} and {missing} missing", self.threads),
-        };
-        cells.extend([self.pid.to_string(), self.uid.to_string(), threads]);
-        cells
-    }
+fn cells(app: &App, text: fn(&str) -> String, absent: &str) -> Vec<String> {
+    let session = &app.description;
+    let counting = if session.counting { session.bundle.as_deref().unwrap_or("events") } else { "off" };
+    let labels = BTreeMap::from_iter(&session.labels);
+    let labels: Vec<String> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let mut cells =
+        [&session.app, app.state().name(), &session.session, counting, &labels.join(",")].map(text).to_vec();
+    cells.push(app.pid_here().map_or_else(|| absent.to_owned(), |pid| pid.to_string()));
+    let threads = match app.missing_threads {
+        0 => app.threads.to_string(),
+        missing => format!("{} and {missing} missing", app.threads),
+    };
+    cells.extend([session.pid.to_string(), app.uid.to_string(), threads]);
+    cells
 }

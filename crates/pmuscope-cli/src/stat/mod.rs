@@ -52,7 +52,7 @@ pub(crate) struct Args {
     tid: Vec<u32>,
     /// These CPUs, such as 2-5,8.
     #[arg(short = 'C', long, value_name = "LIST", value_parser = cpus, conflicts_with = "tasks", help_heading = TARGET)]
-    cpu: Option<CpuList>,
+    cpu: Option<Box<[usize]>>,
     /// Every CPU.
     #[arg(short, long, conflicts_with = "tasks", help_heading = TARGET)]
     all_cpus: bool,
@@ -86,9 +86,6 @@ pub(crate) struct Args {
 
 const TARGET: &str = "Whose events (default: the command's, or else every CPU's)";
 const TIME: &str = "For how long (default: until the command or the processes end, or Ctrl-C)";
-
-#[derive(Clone)]
-struct CpuList(Vec<usize>);
 
 pub(crate) fn run(host: Host, args: &Args) -> Result<ExitCode> {
     let host = args.events_dir.apply(host)?;
@@ -174,7 +171,7 @@ impl Args {
         let ids = if are_processes { &self.pid } else { &self.tid };
         Ok(match (&self.cpu, self.command.first()) {
             _ if !ids.is_empty() => Target::tasks(ids, are_processes, self.has_row_each())?,
-            (Some(CpuList(cpus)), _) => Target::Cpus(cpus.clone()),
+            (Some(cpus), _) => Target::Cpus(cpus.to_vec()),
             (None, Some(program)) if !self.all_cpus => Target::Command(program.to_string_lossy().into_owned()),
             (None, _) => Target::System,
         })
@@ -195,8 +192,8 @@ impl Args {
     }
 }
 
-fn cpus(text: &str) -> Result<CpuList, String> {
+fn cpus(text: &str) -> Result<Box<[usize]>, String> {
     let ranges = ranges(text).filter(|ranges| !ranges.is_empty() && ranges.iter().all(|range| *range.end() < MAX_CPUS));
     let ranges = ranges.ok_or_else(|| format!("it must list CPUs below {MAX_CPUS}, such as 0-3,8"))?;
-    Ok(CpuList((0..MAX_CPUS).filter(|cpu| ranges.iter().any(|range| range.contains(cpu))).collect()))
+    Ok((0..MAX_CPUS).filter(|cpu| ranges.iter().any(|range| range.contains(cpu))).collect())
 }

@@ -37,20 +37,20 @@ pub(super) struct StatOutput<'a> {
     columns: Option<CsvColumns>,
     /// The notes so far. Each is said once, and not at every interval.
     said: Vec<Note>,
-    is_first: bool,
 }
 
 impl<'a> StatOutput<'a> {
     /// `inputs` are the files that the run may read.
     pub(super) fn open(flags: &'a OutputFlags, inputs: Vec<PathBuf>, has_intervals: bool) -> Result<Self> {
         let file = flags.output.as_ref().map(|path| StatFile::open(path, inputs, has_intervals)).transpose()?;
-        Ok(Self { flags, file, columns: None, said: Vec::new(), is_first: true })
+        Ok(Self { flags, file, columns: None, said: Vec::new() })
     }
 
+    /// Prints the next snapshot, whose `epoch` is the number of its interval, from 1.
     pub(super) fn print(&mut self, snapshot: &Snapshot) -> Result<()> {
         let notes: Vec<Note> = snapshot.notes.iter().filter(|note| !self.said.contains(note)).cloned().collect();
         self.said.extend(notes.iter().cloned());
-        let is_first = std::mem::take(&mut self.is_first);
+        let is_first = snapshot.epoch == 1;
         let gap = if is_first { "" } else { "\n" };
         let text = match self.flags {
             OutputFlags { json: true, .. } => return self.write((snapshot.to_json() + "\n").as_bytes()),
