@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod api;
+mod apt;
 mod bench;
 mod cargo;
 mod deb;

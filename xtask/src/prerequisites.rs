@@ -5,6 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
+use crate::apt;
+
 /// Installs the Debian package of each file that is missing.
 pub(crate) fn packages(shell: &Shell, needs: &[(&str, &str)]) -> Result<()> {
     let missing: Vec<&str> =
@@ -54,22 +56,11 @@ pub(crate) fn peers(shell: &Shell) -> Result<()> {
         pip.arg("perfetto==0.59.1").run().context("cannot download Perfetto's Python package")?;
     }
     // Prometheus is only unpacked, as installing it would start a server.
-    let (program, package) = ("promtool", "prometheus");
-    if dir.join("usr/bin").join(program).exists() {
-        return Ok(());
+    if !dir.join("usr/bin/promtool").exists() {
+        let architecture = cmd!(shell, "dpkg --print-architecture").quiet().read()?;
+        apt::update(shell, &architecture, "prometheus")?;
+        apt::unpack(shell, &architecture, &["download", "prometheus"], &dir)?;
     }
-    eprintln!("xtask: downloading {package} into {}", dir.display());
-    let scratch = shell.create_temp_dir()?;
-    let _in_scratch = shell.push_dir(scratch.path());
-    let lists = shell.create_dir("lists/partial").map(|_| scratch.path().join("lists"))?;
-    let (state, cache) =
-        (format!("-oDir::State::Lists={}", lists.display()), format!("-oDir::Cache={}", lists.display()));
-    let apt = || cmd!(shell, "apt-get -qq {state} {cache} -oAPT::Sandbox::User=root").quiet();
-    apt().arg("update").ignore_status().run()?;
-    apt().args(["download", package]).run().with_context(|| format!("cannot download {package}"))?;
-    let deb = crate::cargo::files_with_extension(shell, ".", "deb")?.pop();
-    shell.create_dir(&dir)?;
-    cmd!(shell, "dpkg-deb -x").arg(deb.context("apt-get left no package")?).arg(&dir).quiet().run()?;
     Ok(())
 }
 
