@@ -6,7 +6,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use syn::{Attribute, Fields, ImplItem, Item, ItemImpl, Type, Visibility, parse_quote};
+use syn::visit_mut::VisitMut;
+use syn::{Attribute, Block, Fields, ImplItem, Item, ItemImpl, Type, Visibility, parse_quote};
 
 pub(crate) const LISTING: &str = "crates/pmuscope/public-api.txt";
 
@@ -53,27 +54,16 @@ fn public_type(item: &Item) -> Option<String> {
 
 /// An item without its documentation, bodies and private parts. `None` if nothing of it is public.
 fn outline(mut item: Item, types: &[String]) -> Option<Item> {
+    Stripper.visit_item_mut(&mut item);
     let public = match &mut item {
         Item::Struct(item) => {
-            keep_api(&mut item.attrs);
             if !item.fields.iter().any(|field| is_public(&field.vis)) {
                 item.fields = Fields::Unnamed(parse_quote!((_)));
             }
             is_public(&item.vis)
         }
-        Item::Enum(item) => {
-            keep_api(&mut item.attrs);
-            for variant in &mut item.variants {
-                keep_api(&mut variant.attrs);
-                variant.fields.iter_mut().for_each(|field| keep_api(&mut field.attrs));
-            }
-            is_public(&item.vis)
-        }
-        Item::Fn(item) => {
-            keep_api(&mut item.attrs);
-            item.block.stmts.clear();
-            is_public(&item.vis)
-        }
+        Item::Enum(item) => is_public(&item.vis),
+        Item::Fn(item) => is_public(&item.vis),
         Item::Impl(item) => outline_impl(item, types),
         Item::Const(item) => is_public(&item.vis),
         Item::Mod(item) => is_public(&item.vis) && item.ident != "plugin" && item.ident != "flags",
@@ -88,13 +78,8 @@ fn outline(mut item: Item, types: &[String]) -> Option<Item> {
 
 fn outline_impl(item: &mut ItemImpl, types: &[String]) -> bool {
     let is_trait = item.trait_.is_some();
-    keep_api(&mut item.attrs);
-    item.items.retain_mut(|member| match member {
-        ImplItem::Fn(function) => {
-            keep_api(&mut function.attrs);
-            function.block.stmts.clear();
-            is_public(&function.vis)
-        }
+    item.items.retain(|member| match member {
+        ImplItem::Fn(function) => is_public(&function.vis),
         ImplItem::Const(constant) => is_public(&constant.vis),
         _ => true,
     });
@@ -103,8 +88,17 @@ fn outline_impl(item: &mut ItemImpl, types: &[String]) -> bool {
         && (is_trait || !item.items.is_empty())
 }
 
-fn keep_api(attributes: &mut Vec<Attribute>) {
-    attributes.retain(|attribute| ["derive", "non_exhaustive"].iter().any(|name| attribute.path().is_ident(name)));
+/// Removes the bodies of functions, and the attributes that promise nothing.
+struct Stripper;
+
+impl VisitMut for Stripper {
+    fn visit_attributes_mut(&mut self, attributes: &mut Vec<Attribute>) {
+        attributes.retain(|attribute| ["derive", "non_exhaustive"].iter().any(|name| attribute.path().is_ident(name)));
+    }
+
+    fn visit_block_mut(&mut self, block: &mut Block) {
+        block.stmts.clear();
+    }
 }
 
 fn print(item: Item) -> String {
