@@ -3,55 +3,80 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, Metadata};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use pmuscope_counter::Held;
 use pmuscope_events::Problem;
-use pmuscope_output::{check_file_size, create_output_dir};
+use pmuscope_output::{check_file_size, create_output_dir, identity};
 use pmuscope_segment::directory::open_for_writing;
 use pmuscope_segment::now;
 
 /// A file to which a part is added whole or not at all.
 #[derive(Debug)]
 pub(crate) struct Appended {
-    file: Held,
-    path: PathBuf,
+    /// The descriptor, until the file is closed.
+    held: Option<Held>,
+    pub(crate) path: PathBuf,
     pub(crate) length: u64,
+    identity: (u64, u64),
+    created: Option<SystemTime>,
 }
 
 impl Appended {
-    pub(crate) fn create(path: &Path) -> io::Result<Self> {
-        Ok(Self { file: Held::new(File::create_new(path)?)?, path: path.to_owned(), length: 0 })
+    pub(crate) fn create(path: PathBuf) -> io::Result<Self> {
+        let file = File::create_new(&path)?;
+        let made = file.metadata()?;
+        let held = Some(Held::new(file)?);
+        Ok(Self { held, path, length: 0, identity: identity(&made), created: made.created().ok() })
+    }
+
+    /// Gives up the descriptor, so that a session's earlier files take none. The file can still be overwritten.
+    pub(crate) fn close(&mut self) {
+        self.held = None;
+    }
+
+    /// Tells this file from one that has taken its name, which may have been given its inode too.
+    pub(crate) fn is(&self, found: &Metadata) -> bool {
+        identity(found) == self.identity && found.created().ok() == self.created
     }
 
     /// Replaces some of the file's bytes, which on most file systems works on a full disk.
     pub(crate) fn overwrite(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.file.get()?.write_all_at(bytes, offset)
+        check_file_size(offset + bytes.len() as u64)?;
+        match self.file() {
+            Ok(file) => file.write_all_at(bytes, offset),
+            Err(_) => self.reopen()?.write_all_at(bytes, offset),
+        }
     }
 
     pub(crate) fn append(&mut self, part: &[u8]) -> io::Result<()> {
         let length = self.length + part.len() as u64;
         check_file_size(length)?;
-        let length_before = self.length;
+        // The application may have closed the descriptor.
+        if self.file().is_err() {
+            self.held = Some(Held::new(self.reopen()?)?);
+        }
         let file = self.file()?;
-        file.write_all_at(part, length_before).inspect_err(|_| drop(file.set_len(length_before)))?;
+        file.write_all_at(part, self.length).inspect_err(|_| drop(file.set_len(self.length)))?;
         self.length = length;
         Ok(())
     }
 
-    /// The open file. If the application has closed that, it is opened again.
-    fn file(&mut self) -> io::Result<&File> {
-        if self.file.get().is_err() {
-            let file = open_for_writing(&self.path)?;
-            if file.metadata()?.len() != self.length {
-                return Err(io::Error::other("another file has taken its place"));
-            }
-            self.file = Held::new(file)?;
+    fn file(&self) -> io::Result<&File> {
+        Ok(self.held.as_ref().ok_or(io::ErrorKind::NotFound)?.get()?)
+    }
+
+    fn reopen(&self) -> io::Result<File> {
+        let file = open_for_writing(&self.path)?;
+        let found = file.metadata()?;
+        if !self.is(&found) || found.len() != self.length {
+            return Err(io::Error::other("another file has taken its place"));
         }
-        Ok(self.file.get()?)
+        Ok(file)
     }
 }
 

@@ -131,7 +131,7 @@ impl Drain {
         // Records are longer on disk than in a ring, and one save must always fit.
         let max_bytes =
             self.max_bytes.max(saturating_sum(threads.iter().map(|(.., shape)| 2 * 8 * shape.words() as u64)));
-        if saturating_sum(self.open_files().map(|file| file.bytes)) >= max_bytes / PARTS {
+        if saturating_sum(self.open_files().map(|stream| stream.file.length)) >= max_bytes / PARTS {
             self.finish_streams();
         }
 
@@ -181,7 +181,7 @@ impl Drain {
         // Rewriting the hidden files on every drain would take longer than the drain.
         if portion != Portion::Triggered || now.nanoseconds.abs_diff(trace.described.nanoseconds) > 1_000_000_000 {
             let line = ClockFit::between(trace.started, now, ticks_per_second);
-            trace.files.write_hidden_files(line, streams().filter_map(Stream::file));
+            trace.files.write_hidden_files(line, streams().filter_map(|stream| stream.file.as_ref()));
             trace.described = now;
         }
         if portion == Portion::Last {
@@ -196,7 +196,7 @@ impl Drain {
     /// Removes the oldest files until the rest are within the limits. Those that are being written are never removed.
     fn drop_oldest(&mut self, max_bytes: u64) {
         let open_files = self.open_files().count();
-        let open_bytes = saturating_sum(self.open_files().map(|file| file.bytes + HIDDEN_BYTES_PER_STREAM));
+        let open_bytes = saturating_sum(self.open_files().map(|stream| stream.file.length + HIDDEN_BYTES_PER_STREAM));
         let Some(trace) = &mut self.trace else { return };
         loop {
             let all = || self.ended.iter().chain([&trace.files]);
@@ -223,8 +223,8 @@ impl Drain {
         }
     }
 
-    fn open_files(&self) -> impl Iterator<Item = StreamFile> {
-        self.cursors.values().filter_map(|cursor| cursor.stream.file())
+    fn open_files(&self) -> impl Iterator<Item = &StreamFile> {
+        self.cursors.values().filter_map(|cursor| cursor.stream.file.as_ref())
     }
 
     fn finish_streams(&mut self) {
@@ -247,7 +247,7 @@ impl Drain {
     fn end_trace(&mut self) {
         self.finish_streams();
         let Some(TraceWriter { mut files, .. }) = self.trace.take() else { return };
-        files.metadata = None;
+        files.metadata.close();
         self.ended.push_back(files);
         for cursor in self.cursors.values_mut() {
             cursor.leave_trace();

@@ -5,7 +5,6 @@ use std::io;
 use pmuscope_output::CTF_MAGIC;
 use pmuscope_segment::MAX_NAME_BYTES;
 
-use crate::directory::Appended;
 use crate::files::{RecordCounts, StreamFile, TraceFiles};
 
 /// The packet's header and context, as the metadata declares them.
@@ -17,7 +16,7 @@ const PACKET_BYTES: usize = 56 << 10;
 #[derive(Debug, Default)]
 pub(crate) struct Stream {
     /// The file is made when there is something to put in it.
-    file: Option<(Appended, StreamFile)>,
+    pub(crate) file: Option<StreamFile>,
     thread: String,
     pub(crate) tid: u32,
     /// The packet under way, with room for its head.
@@ -27,11 +26,8 @@ pub(crate) struct Stream {
     started: u64,
     begins: u64,
     ends: u64,
-    /// The records since the stream was last finished.
-    saved: u64,
+    /// The records that have been lost since the stream was last finished.
     lost: u64,
-    /// How many of the lost records the file tells of.
-    lost_in_file: u64,
     /// Where the file's last packet starts.
     last_packet: u64,
 }
@@ -44,25 +40,22 @@ impl Stream {
     }
 
     pub(crate) fn counts(&self) -> RecordCounts {
-        RecordCounts { records: self.saved, lost: self.lost, ..RecordCounts::default() }
+        let records = self.file.as_ref().map_or(0, |file| file.records);
+        RecordCounts { records, lost: self.lost, ..RecordCounts::default() }
     }
 
     /// The losses that could not be written to the file.
     pub(crate) fn untold(&self) -> u64 {
-        self.lost - self.lost_in_file
-    }
-
-    /// The file as it is now.
-    pub(crate) fn file(&self) -> Option<StreamFile> {
-        let (file, mut summary) = self.file.as_ref().map(|(file, summary)| (file, *summary))?;
-        (summary.bytes, summary.records, summary.lost) = (file.length, self.saved, self.lost_in_file);
-        Some(summary)
+        self.lost - self.file.as_ref().map_or(0, |file| file.lost)
     }
 
     /// Closes the file, and hands it and its counts to the trace. Later records go to a new one.
     pub(crate) fn finish(&mut self, files: &mut TraceFiles) {
         files.counts += self.counts();
-        files.finished.extend(self.file());
+        if let Some(mut finished) = self.file.take() {
+            finished.file.close();
+            files.finished.push_back(finished);
+        }
         *self = Self { tid: self.tid, ..Self::new(&self.thread, self.ends) };
     }
 
@@ -96,19 +89,16 @@ impl Stream {
     pub(crate) fn end_packet(&mut self, files: &mut TraceFiles, described: io::Result<()>) -> io::Result<()> {
         let written = described.and_then(|()| self.write(files));
         let records = std::mem::take(&mut self.records_in_packet);
-        if written.is_ok() {
-            self.saved += records;
-        } else {
-            self.lost += records;
-        }
         self.packet.truncate(PACKET_HEAD_BYTES);
-        if written.is_err() && self.write(files).is_err() {
+        if written.is_err() {
+            self.lost += records;
             // There may never be room for another packet, so the last one tells of the loss.
-            if let Some((file, _)) = &self.file
+            if self.write(files).is_err()
+                && let Some(StreamFile { file, lost: told, .. }) = &mut self.file
                 && file.length > 0
                 && file.overwrite(self.last_packet + LOST_AT, &self.lost.to_le_bytes()).is_ok()
             {
-                self.lost_in_file = self.lost;
+                *told = self.lost;
             }
         }
         written
@@ -116,7 +106,7 @@ impl Stream {
 
     /// A loss goes in an empty packet, so that readers place it before the records that follow it.
     fn write(&mut self, files: &mut TraceFiles) -> io::Result<()> {
-        if self.records_in_packet == 0 && self.lost == self.lost_in_file {
+        if self.records_in_packet == 0 && self.untold() == 0 {
             return Ok(());
         }
         let resumes = if self.records_in_packet == 0 { self.ends } else { self.begins };
@@ -125,7 +115,7 @@ impl Stream {
             self.head(resumes, resumes, PACKET_HEAD_BYTES, self.lost),
             self.head(self.begins, self.ends, self.packet.len(), self.lost),
         ];
-        let (file, _) = match &mut self.file {
+        let StreamFile { file, records, lost: told, .. } = match &mut self.file {
             Some(file) => file,
             none => none.insert(files.create_stream()?),
         };
@@ -136,12 +126,16 @@ impl Stream {
         }
         let mut append =
             |packet: &[u8]| file.append(packet).map(|()| self.last_packet = file.length - packet.len() as u64);
-        if self.lost != self.lost_in_file {
+        if self.lost != *told {
             append(&loss)?;
-            self.lost_in_file = self.lost;
+            *told = self.lost;
         }
-        self.packet[..PACKET_HEAD_BYTES].copy_from_slice(&head);
-        if self.records_in_packet == 0 { Ok(()) } else { append(&self.packet) }
+        if self.records_in_packet > 0 {
+            self.packet[..PACKET_HEAD_BYTES].copy_from_slice(&head);
+            append(&self.packet)?;
+            *records += self.records_in_packet;
+        }
+        Ok(())
     }
 
     fn head(&self, begins: u64, ends: u64, bytes: usize, lost: u64) -> [u8; PACKET_HEAD_BYTES] {

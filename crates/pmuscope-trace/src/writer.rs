@@ -46,7 +46,7 @@ impl TraceWriter {
     pub(crate) fn end_packet(&mut self, stream: &mut Stream) {
         let mut declared = Ok(());
         if !self.undeclared.is_empty() {
-            declared = self.files.declare(&self.undeclared).map(|()| self.undeclared.clear());
+            declared = self.files.metadata.append(self.undeclared.as_bytes()).map(|()| self.undeclared.clear());
         }
         if let Err(error) = stream.end_packet(&mut self.files, declared) {
             self.error = Some(error);

@@ -277,6 +277,22 @@ fn a_full_disk_is_counted_and_reported_and_what_was_written_stays_readable() {
 }
 
 #[test]
+fn a_file_size_limit_below_what_is_already_saved_does_not_kill_the_application() {
+    let Some(host) = host() else { return };
+    isolated(|| {
+        let session = open(&host.path("t"), "--trace mark");
+        let (mark, mut probe) = (session.mark("m").unwrap(), session.probe("w").unwrap());
+        (0..50_000).for_each(|value| probe.mark(mark, value));
+        session.trace_save().unwrap();
+        (50_000..50_010).for_each(|value| probe.mark(mark, value));
+        with_limit(Resource::Fsize, 200_000, || assert_mentions(session.trace_save().unwrap_err(), &["too large"]));
+        session.close().unwrap();
+        let trace = Trace::read(host.path("t"));
+        assert_eq!((trace.events.len(), trace.lost), (50_000, 10));
+    });
+}
+
+#[test]
 fn full_shared_memory_is_reported_and_the_trace_is_saved_all_the_same() {
     let Some(_) = host() else { return };
     isolated(|| {
