@@ -3,13 +3,13 @@
 
 use std::cell::RefCell;
 use std::io::{self, Write};
-use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use hyper::body::{Body, Bytes, Frame, SizeHint};
+use futures_util::stream::{self, LocalBoxStream};
+use http_body_util::StreamBody;
+use hyper::body::{Bytes, Frame};
 
 use super::text::{CHUNK_BYTES, Page};
 
@@ -25,11 +25,7 @@ pub(super) struct EncodedPage {
     pub(super) bytes: usize,
 }
 
-pub(super) struct PageBody {
-    page: Rc<EncodedPage>,
-    next_chunk: usize,
-    bytes_left: usize,
-}
+pub(super) type PageBody = StreamBody<LocalBoxStream<'static, io::Result<Frame<Bytes>>>>;
 
 impl EncodedPage {
     pub(super) fn new(page: Page, encoding: ContentEncoding) -> io::Result<Self> {
@@ -38,6 +34,16 @@ impl EncodedPage {
             ContentEncoding::Gzip => compress(page.finish())?,
         };
         Ok(Self { bytes: chunks.iter().map(Bytes::len).sum(), chunks: chunks.into() })
+    }
+
+    /// The page's pieces, each of which is looked up only when the client is ready for it.
+    pub(super) fn body(self: Rc<Self>) -> PageBody {
+        let count = self.chunks.borrow().len();
+        let frames = (0..count).map(move |index| match self.chunks.borrow().get(index) {
+            Some(chunk) => Ok(Frame::data(chunk.clone())),
+            None => Err(io::Error::other("the page was withdrawn")),
+        });
+        StreamBody::new(Box::pin(stream::iter(frames)))
     }
 
     /// Frees the text. A reply that is still under way ends short of its Content-Length, which a client takes as an
@@ -58,35 +64,4 @@ fn compress(text: Vec<String>) -> io::Result<Vec<Bytes>> {
     }
     chunks.push(encoder.finish()?.into());
     Ok(chunks)
-}
-
-impl PageBody {
-    pub(super) fn new(page: Rc<EncodedPage>) -> Self {
-        Self { bytes_left: page.bytes, next_chunk: 0, page }
-    }
-}
-
-impl Body for PageBody {
-    type Data = Bytes;
-    type Error = io::Error;
-
-    fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        if self.is_end_stream() {
-            return Poll::Ready(None);
-        }
-        let Some(chunk) = self.page.chunks.borrow().get(self.next_chunk).cloned() else {
-            return Poll::Ready(Some(Err(io::Error::other("the page was withdrawn"))));
-        };
-        self.next_chunk += 1;
-        self.bytes_left -= chunk.len();
-        Poll::Ready(Some(Ok(Frame::data(chunk))))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.bytes_left == 0
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact(self.bytes_left as u64)
-    }
 }

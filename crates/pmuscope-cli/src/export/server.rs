@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use http_body_util::{Either, Full};
 use hyper::body::{Bytes, Incoming};
-use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, HeaderValue, VARY};
+use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, VARY};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{HeaderMap, Method, Request, Response, StatusCode};
@@ -106,7 +106,8 @@ async fn respond(exporter: &Exporter, client: &HttpClient, request: Request<Inco
         Ok(page) => page,
         Err(problem) => return message(StatusCode::INTERNAL_SERVER_ERROR, problem),
     };
-    let mut reply = reply(StatusCode::OK, Either::Left(PageBody::new(page)));
+    let mut reply = reply(StatusCode::OK, Either::Left(Rc::clone(&page).body()));
+    reply.headers_mut().insert(CONTENT_LENGTH, page.bytes.into());
     reply.headers_mut().insert(VARY, HeaderValue::from_static("Accept-Encoding"));
     if encoding == ContentEncoding::Gzip {
         reply.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
