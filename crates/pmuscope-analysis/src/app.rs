@@ -11,10 +11,7 @@ use std::time::SystemTime;
 use pmuscope_events::Problem;
 use pmuscope_output::identity;
 use pmuscope_segment::file::is_closed;
-use pmuscope_segment::{
-    Access, Contents, Patience, Position, Process, SessionDescription, Viewpoint, directory, has_restarted,
-    monotonic_offset, read_parts,
-};
+use pmuscope_segment::{Access, Position, Process, SessionDescription, directory, has_restarted, monotonic_offset};
 use pmuscope_snapshot::{Snapshot, State};
 use pmuscope_trace::{Drain, Portion};
 
@@ -37,8 +34,6 @@ pub struct App {
     pub has_restarted: bool,
     is_closed: bool,
     segment: AttachedSegment,
-    /// The offset of the caller's own time namespace.
-    monotonic_offset: i64,
 }
 
 /// What came of [`App::drain`].
@@ -114,29 +109,22 @@ impl App {
     }
 
     fn new(path: &Path, file: File, monotonic_offset: i64) -> Result<Self, Problem> {
-        let segment = AttachedSegment::open(path, file, Access::Read)?;
+        let segment = AttachedSegment::open(path, file, Access::Read, monotonic_offset)?;
         let metadata = segment.metadata()?;
-        let app = Self {
+        let (description, threads, missing_threads, is_closed) = segment.read(&unseen(), State::Running, |found| {
+            Ok((found.description.clone(), found.thread_count(), found.missing_threads(), found.is_closed()))
+        })?;
+        Ok(Self {
             path: path.to_owned(),
             uid: metadata.uid(),
-            description: SessionDescription::default(),
-            threads: 0,
-            missing_threads: 0,
+            description,
+            threads,
+            missing_threads,
             created: metadata.created().or_else(|_| metadata.modified()).ok(),
             has_restarted: has_restarted(&metadata),
-            is_closed: false,
+            is_closed,
             segment,
-            monotonic_offset,
-        };
-        let (description, threads, missing_threads, is_closed) = app.read(&unseen(), State::Running, |contents| {
-            Ok((
-                contents.description.clone(),
-                contents.thread_count(),
-                contents.missing_threads(),
-                contents.is_closed(),
-            ))
-        })?;
-        Ok(Self { description, threads, missing_threads, is_closed, ..app })
+        })
     }
 
     /// The application's pid in the caller's pid namespace, if it is alive and visible there.
@@ -151,7 +139,7 @@ impl App {
     /// The totals so far.
     pub fn snapshot(&self) -> Result<Snapshot, Problem> {
         let (state, process) = self.observe();
-        let mut snapshot = self.read(&process, state, |contents| contents.snapshot())?;
+        let mut snapshot = self.segment.read(&process, state, |contents| contents.snapshot())?;
         let problem = match state {
             _ if snapshot.state == Some(State::Closed) => return Ok(snapshot),
             State::Running | State::Closed => return Ok(snapshot),
@@ -180,7 +168,7 @@ impl App {
         add: impl Fn(&mut T, &mut Snapshot),
     ) -> Result<T, Problem> {
         let (state, process) = self.observe();
-        self.read(&process, state, |contents| {
+        self.segment.read(&process, state, |contents| {
             let positions: Vec<Position> = contents.positions().collect();
             let nodes_per_part = (max_rows / contents.thread_count().max(1)).max(1);
             let end = positions.get(nodes_per_part).copied().unwrap_or(Position(Position::COUNT));
@@ -212,7 +200,7 @@ impl App {
     pub fn drain(&self, drain: &mut Drain, portion: Portion) -> Result<DrainPass, Problem> {
         let state = if self.segment.is_alive() { State::Running } else { State::Crashed };
         let mut written = Ok(());
-        let (session, state, hidden) = self.read(&unseen(), state, |contents| {
+        let (session, state, hidden) = self.segment.read(&unseen(), state, |contents| {
             let state = if contents.is_closed() { State::Closed } else { state };
             let portion = if state.has_ended() { Portion::Last } else { portion };
             let frees_pages = self.segment.is_writable() && !state.has_ended();
@@ -225,7 +213,7 @@ impl App {
     /// Records that a crashed run's trace has been saved, so that `--clean` may remove it.
     pub fn mark_recovered(&mut self) -> Result<(), Problem> {
         self.open_for_draining()?;
-        self.read(&unseen(), State::Crashed, |contents| {
+        self.segment.read(&unseen(), State::Crashed, |contents| {
             contents.mark_recovered();
             Ok(())
         })
@@ -238,20 +226,6 @@ impl App {
         }
         let process = self.pid_here().and_then(|pid| Process::other(pid, self.description.pid)).unwrap_or_else(unseen);
         (if process.is_frozen() { State::Frozen } else { State::Running }, process)
-    }
-
-    fn read<T>(
-        &self,
-        process: &Process,
-        state: State,
-        mut read: impl FnMut(&Contents<'_>) -> Result<T, Problem>,
-    ) -> Result<T, Problem> {
-        let viewpoint =
-            if state == State::Crashed { Viewpoint::Ended } else { Viewpoint::Outside(self.monotonic_offset) };
-        self.segment.read(|parts| {
-            let patience = if state == State::Running { Patience::for_running() } else { Patience::none() };
-            read_parts(parts, process, patience, viewpoint, &mut read)
-        })
     }
 }
 

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use pmuscope_events::Problem;
 use pmuscope_segment::chunks::{self, Header};
 use pmuscope_segment::layout::{Part, damaged};
-use pmuscope_segment::{Access, Mapping, Shm, directory, file};
+use pmuscope_segment::{Access, Contents, Mapping, Patience, Process, Shm, Viewpoint, directory, file, read_parts};
+use pmuscope_snapshot::State;
 use rustix::io::Errno;
 
 use crate::bus_error::guarded;
@@ -24,10 +25,12 @@ pub(crate) struct AttachedSegment {
     /// The first chunk, unless the segment is in the file.
     first: Option<(Shm, Mapping)>,
     later: RefCell<Vec<Mapping>>,
+    /// The offset of the caller's own time namespace.
+    monotonic_offset: i64,
 }
 
 impl AttachedSegment {
-    pub(crate) fn open(path: &Path, file: File, access: Access) -> Result<Self, Problem> {
+    pub(crate) fn open(path: &Path, file: File, access: Access, monotonic_offset: i64) -> Result<Self, Problem> {
         let mut first = None;
         if let Some(name) = chunks::named_in(&file) {
             let uid = file.metadata().map_err(|error| refusal(&error))?.uid();
@@ -40,7 +43,14 @@ impl AttachedSegment {
             }
             first = Some((shm, Mapping::of_shm(&shm, access).map_err(|errno| unmapped(&file, errno))?));
         }
-        Ok(Self { path: path.to_owned(), file: file.into(), access, first, later: RefCell::default() })
+        Ok(Self {
+            path: path.to_owned(),
+            file: file.into(),
+            access,
+            first,
+            later: RefCell::default(),
+            monotonic_offset,
+        })
     }
 
     /// Opens the segment again, for a reader that also writes to it. That takes the application's user, or root.
@@ -48,7 +58,7 @@ impl AttachedSegment {
         let file = directory::reopen_for_writing(&self.file.borrow());
         let file =
             file.map_err(|error| Problem::new(error.to_string()).fix("run as the application's user, or as root"));
-        Self::open(&self.path, file?, Access::Write)
+        Self::open(&self.path, file?, Access::Write, self.monotonic_offset)
     }
 
     pub(crate) fn is_writable(&self) -> bool {
@@ -82,7 +92,18 @@ impl AttachedSegment {
     }
 
     /// Lends the segment to `read`, and again if that fails while the segment grows.
-    pub(crate) fn read<T>(&self, mut read: impl FnMut(&[Part<'_>]) -> Result<T, Problem>) -> Result<T, Problem> {
+    pub(crate) fn read<T>(
+        &self,
+        process: &Process,
+        state: State,
+        mut read: impl FnMut(&Contents<'_>) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        let viewpoint =
+            if state == State::Crashed { Viewpoint::Ended } else { Viewpoint::Outside(self.monotonic_offset) };
+        let mut read = |parts: &[Part<'_>]| {
+            let patience = if state == State::Running { Patience::for_running() } else { Patience::none() };
+            read_parts(parts, process, patience, viewpoint, &mut read)
+        };
         let mut size = self.grow()?;
         for _ in 0..100 {
             let result = self.read_once(size.1, &mut read);
