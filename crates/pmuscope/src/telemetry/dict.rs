@@ -4,6 +4,8 @@ use std::fmt::{Display, Write};
 
 use pmuscope_events::Problem;
 use pmuscope_snapshot::json;
+use serde::Serialize;
+use serde_json::Value;
 
 /// DPDK's strings hold this much, and a NUL.
 const MAX_STRING_BYTES: usize = 127;
@@ -21,54 +23,32 @@ pub(super) fn write<T>(out: &mut String, entries: impl FnOnce(&mut Dict<'_>) -> 
 }
 
 impl Dict<'_> {
-    pub(super) fn int(&mut self, key: impl Display, value: impl TryInto<u64>) {
-        self.key(key);
-        let _ = write!(self.0, "{}", value.try_into().unwrap_or(u64::MAX));
-    }
-
-    /// A fraction goes as a decimal string.
-    pub(super) fn decimal(&mut self, key: impl Display, value: f64) {
-        let plain = value.to_string();
-        self.text(key, &if plain.len() <= MAX_STRING_BYTES { plain } else { format!("{value:e}") });
-    }
-
-    /// A long text goes on under `KEY_2`, `KEY_3` and so on.
-    pub(super) fn text(&mut self, key: impl Display, mut text: &str) {
-        for part in 1.. {
-            let (head, rest) = text.split_at(text.floor_char_boundary(MAX_STRING_BYTES));
-            if part == 1 {
-                self.key(&key)
-            } else {
-                self.key(format_args!("{key}_{part}"))
-            }
-            self.0.push_str(&json(head));
-            text = rest;
-            if rest.is_empty() {
-                break;
-            }
-        }
+    /// Writes a number, a flag, a text or a list of those, in the shape that DPDK can carry. `None` writes nothing.
+    pub(super) fn put(&mut self, key: impl Display, value: impl Serialize) {
+        self.put_value(&key, serde_json::to_value(value).unwrap_or_default());
     }
 
     /// Writes a problem's reason under `key`, and its fix under `fix`.
     pub(super) fn problem(&mut self, key: &str, problem: &Problem) {
-        self.text(key, &problem.reason);
+        self.put(key, &problem.reason);
         if !problem.fix.is_empty() {
-            self.text("fix", &problem.fix);
+            self.put("fix", &problem.fix);
         }
     }
 
-    pub(super) fn dict<T>(&mut self, key: impl Display, entries: impl FnOnce(&mut Dict<'_>) -> T) -> T {
-        self.key(key);
-        write(self.0, entries)
+    pub(super) fn dict(&mut self, key: impl Display, entries: impl FnOnce(&mut Self)) {
+        self.open(key);
+        entries(self);
+        self.close();
     }
 
-    /// Writes texts as a dict whose keys count from 0.
-    pub(super) fn list(&mut self, key: &str, texts: &[impl AsRef<str>]) {
-        self.dict(key, |list| {
-            for (index, text) in texts.iter().enumerate() {
-                list.text(index, text.as_ref());
-            }
-        });
+    /// Starts a dict, which gets the entries from here to [`Dict::close`].
+    pub(super) fn open(&mut self, key: impl Display) {
+        self.entry(key, '{');
+    }
+
+    pub(super) fn close(&mut self) {
+        self.0.push('}');
     }
 
     /// Writes a dict as [`Dict::dict`] does, unless the whole reply would then be longer than `limit`.
@@ -82,8 +62,44 @@ impl Dict<'_> {
         fits
     }
 
-    fn key(&mut self, key: impl Display) {
+    fn put_value(&mut self, key: &dyn Display, value: Value) {
+        match value {
+            // An object has lost the order of its keys by now, so those are written with `dict`.
+            Value::Null | Value::Object(_) => {}
+            Value::Bool(flag) => self.entry(key, u8::from(flag)),
+            // A fraction goes as a decimal string.
+            Value::Number(number) if number.is_f64() => {
+                let fraction = number.as_f64().unwrap_or_default();
+                let plain = fraction.to_string();
+                self.text(key, &if plain.len() <= MAX_STRING_BYTES { plain } else { format!("{fraction:e}") });
+            }
+            Value::Number(integer) => self.entry(key, integer),
+            Value::String(text) => self.text(key, &text),
+            // A list goes as a dict whose keys count from 0.
+            Value::Array(items) => self.dict(key, |list| {
+                for (index, item) in items.into_iter().enumerate() {
+                    list.put_value(&index, item);
+                }
+            }),
+        }
+    }
+
+    /// A long text goes on under `KEY_2`, `KEY_3` and so on.
+    fn text(&mut self, key: &dyn Display, mut text: &str) {
+        for part in 1.. {
+            let (head, rest) = text.split_at(text.floor_char_boundary(MAX_STRING_BYTES));
+            let suffix = if part == 1 { String::new() } else { format!("_{part}") };
+            self.entry(format_args!("{key}{suffix}"), json(head));
+            text = rest;
+            if rest.is_empty() {
+                break;
+            }
+        }
+    }
+
+    /// Writes a key, and then `json` as it is.
+    fn entry(&mut self, key: impl Display, json: impl Display) {
         let comma = if self.0.ends_with('{') { "" } else { "," };
-        let _ = write!(self.0, "{comma}\"{key}\":");
+        let _ = write!(self.0, "{comma}\"{key}\":{json}");
     }
 }

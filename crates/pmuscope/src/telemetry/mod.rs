@@ -10,8 +10,8 @@ use pmuscope_snapshot::json;
 use pmuscope_trace::Portion;
 
 use self::TelemetryAction::{Greet, Help, List, Read, SaveTrace, Steer};
-use self::dict::Dict;
 pub(crate) use self::page::MAX_REPLY_BYTES;
+use self::page::{Reply, ReplyPage};
 pub use self::replies::plain_counts;
 use crate::steering::{Steered, SteeringCommand, Workers};
 
@@ -23,8 +23,7 @@ enum TelemetryAction {
     List,
     Help,
     Greet,
-    /// The function takes the position that the cursor stands for.
-    Read(fn(&Contents<'_>, u32, &mut Dict<'_>) -> Result<(), Problem>),
+    Read(fn(&Contents<'_>, &mut ReplyPage<'_, '_>) -> Reply),
     Steer(SteeringCommand),
     SaveTrace,
 }
@@ -88,14 +87,14 @@ pub fn commands() -> impl Iterator<Item = (&'static str, &'static str)> {
     COMMANDS.iter().filter(|(name, ..)| name.starts_with("/pmu/")).map(|(name, help, _)| (*name, *help))
 }
 
-fn perform(workers: &Workers, action: &TelemetryAction, parameters: &str, reply: &mut String) -> Result<(), Problem> {
+fn perform(workers: &Workers, action: &TelemetryAction, parameters: &str, reply: &mut String) -> Reply {
     let help = |name: &str| COMMANDS.iter().find(|(known, ..)| *known == name).map(|(_, help, _)| *help);
     match action {
         List => reply.push_str(&json(&COMMANDS.map(|(name, ..)| name))),
         Greet => greet(reply),
         Help => match help(if parameters.is_empty() { "/help" } else { parameters }) {
             Some(help) if parameters.is_empty() => reply.push_str(&json(help)),
-            Some(help) => dict::write(reply, |reply| reply.text(parameters, help)),
+            Some(help) => dict::write(reply, |reply| reply.put(parameters, help)),
             None => reply.push_str("null"),
         },
         Read(read) => {
@@ -104,9 +103,9 @@ fn perform(workers: &Workers, action: &TelemetryAction, parameters: &str, reply:
                 let epoch = contents.description.epoch;
                 reply.truncate(start);
                 dict::write(reply, |reply| {
-                    reply.int("epoch", epoch);
-                    reply.decimal("seconds", contents.seconds);
-                    read(contents, page::position(parameters, epoch)?, reply)
+                    reply.put("epoch", epoch);
+                    reply.put("seconds", contents.seconds);
+                    read(contents, &mut ReplyPage::new(reply, parameters, epoch)?)
                 })
             })?;
         }
@@ -116,10 +115,10 @@ fn perform(workers: &Workers, action: &TelemetryAction, parameters: &str, reply:
         Steer(command) => {
             let Steered { epoch, is_counting, threads, pending } = workers.steer(*command, parameters)?;
             dict::write(reply, |reply| {
-                reply.int("epoch", epoch);
-                reply.int("counting", is_counting);
-                reply.int("threads", threads);
-                reply.int("pending", pending);
+                reply.put("epoch", epoch);
+                reply.put("counting", is_counting);
+                reply.put("threads", threads);
+                reply.put("pending", pending);
             });
         }
         SaveTrace if !parameters.is_empty() => {
@@ -129,11 +128,11 @@ fn perform(workers: &Workers, action: &TelemetryAction, parameters: &str, reply:
             let drained = workers.save_trace(Portion::Written)?;
             let total = workers.trace_total();
             dict::write(reply, |reply| {
-                reply.text("dir", &drained.dir.unwrap_or_default().to_string_lossy());
-                reply.int("records", drained.counts.records);
-                reply.int("lost", drained.counts.lost);
-                reply.int("dropped", total.dropped);
-                reply.int("dropped_files", total.dropped_files);
+                reply.put("dir", &drained.dir.unwrap_or_default().to_string_lossy());
+                reply.put("records", drained.counts.records);
+                reply.put("lost", drained.counts.lost);
+                reply.put("dropped", total.dropped);
+                reply.put("dropped_files", total.dropped_files);
             });
         }
     }
@@ -143,8 +142,8 @@ fn perform(workers: &Workers, action: &TelemetryAction, parameters: &str, reply:
 /// Writes what a new client is sent.
 pub(crate) fn greet(reply: &mut String) {
     dict::write(reply, |greeting| {
-        greeting.text("version", concat!("pmuscope ", env!("CARGO_PKG_VERSION")));
-        greeting.int("pid", std::process::id());
-        greeting.int("max_output_len", MAX_REPLY_BYTES);
+        greeting.put("version", concat!("pmuscope ", env!("CARGO_PKG_VERSION")));
+        greeting.put("pid", std::process::id());
+        greeting.put("max_output_len", MAX_REPLY_BYTES);
     });
 }
