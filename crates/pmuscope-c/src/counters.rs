@@ -8,12 +8,11 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use pmuscope::plugin::thread_pointer;
+use pmuscope::plugin::{AtThreadExit, thread_pointer};
 use pmuscope_events::split_list;
 
-use crate::boundary::{Out, Text, c_string, guarded, place_for, refuse};
+use crate::boundary::{Out, Text, c_string, guarded, place_for, refuse, register_destructor};
 use crate::locks::lock;
-use crate::thread::AtThreadExit;
 
 /// `struct pmuscope_counters`.
 struct CCounters {
@@ -56,7 +55,7 @@ impl CCounters {
     }
 }
 
-/// Makes the calling thread's counters nobody's.
+/// Makes the calling thread's counters nobody's as it ends, since the C library gives its thread pointer to a later one.
 fn disown_all() {
     for ListedCounters(counters) in lock(&OPEN).iter() {
         // SAFETY: counters are taken off the list before they are freed, and the list is locked.
@@ -76,6 +75,7 @@ extern "C" fn pmuscope_counters_open(events: Text<'_>, out: Out<'_, CCounters>) 
         *out =
             Box::into_raw(Box::new(CCounters { thread: thread_pointer().into(), len: events.len(), own: own.into() }));
         lock(&OPEN).push(ListedCounters(*out));
+        register_destructor();
         DISOWN.register();
         Ok(0)
     })

@@ -15,5 +15,4 @@ mod plugin;
 mod pmu;
 mod probe;
 mod session;
-mod thread;
 mod trace;

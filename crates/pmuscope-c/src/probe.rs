@@ -10,13 +10,12 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
 use pmuscope::Probe;
-use pmuscope::plugin::{CProbe, Caller, Mistake, RawProbe, Rehearsal};
+use pmuscope::plugin::{AtThreadExit, CProbe, Caller, Mistake, RawProbe, Rehearsal};
 
-use crate::boundary::{Failure, Text, attempt, guarded, refuse};
+use crate::boundary::{Failure, Text, attempt, guarded, refuse, register_destructor};
 use crate::hooks::Plugin;
 use crate::locks::lock;
 use crate::session::{self, CHANGES, Handle};
-use crate::thread::AtThreadExit;
 
 struct OpenProbe {
     _probe: Probe,
@@ -78,7 +77,7 @@ pub(crate) fn open_implicit(handle: Handle) -> RawProbe {
     attempt(|| open(handle, c"rte_pmu".into(), rehearse_calls, ProbeUser::Library)).unwrap_or(RawProbe::NULL)
 }
 
-/// Makes the calling thread's probes nobody's.
+/// Makes the calling thread's probes nobody's as it ends, since the C library gives its thread pointer to a later one.
 fn disown_all() {
     for open in lock(&PROBES).values().filter(|open| open.number != 0) {
         // SAFETY: a probe stays open for as long as it is in the map, which is locked.
@@ -102,6 +101,7 @@ pub(crate) fn open(handle: Handle, name: Text<'_>, rehearse: Rehearsal, owner: P
     if may_be_borrowed {
         number = CHANGES.fetch_add(1, Relaxed) + 1;
         LAST.set(Some(number));
+        register_destructor();
         DISOWN.register();
     }
     let open = OpenProbe { _probe: probe, raw, session: handle, number, borrowers: Vec::new(), holders: 1 };

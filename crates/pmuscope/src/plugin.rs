@@ -4,7 +4,7 @@
 
 use std::ops::Deref;
 
-pub use pmuscope_counter::{is_library_thread, thread_pointer};
+pub use pmuscope_counter::{AtThreadExit, is_library_thread, thread_pointer};
 use pmuscope_events::Problem;
 
 use crate::control::Request;

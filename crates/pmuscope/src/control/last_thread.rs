@@ -4,16 +4,16 @@
 //! have gone, so the control thread has to look from time to time. It need not while a thread lives that has opened the
 //! session or a probe, because those say when they end.
 
-#![allow(unsafe_code)]
-
-use std::ffi::{CStr, c_void};
+use std::cell::RefCell;
+use std::ffi::CStr;
 use std::fs;
+use std::mem::ManuallyDrop;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use pmuscope_counter::{Owner, SignalMask};
+use pmuscope_counter::{AtThreadExit, Owner, SignalMask};
 use pmuscope_segment::stat_field;
 use rustix::fs::{CWD, readlinkat_raw};
 use rustix::process::{Resource, getrlimit};
@@ -42,8 +42,12 @@ struct Token {
     owner: Owner,
 }
 
-/// A thread has one for each session that knows it.
-type Tokens = Vec<Arc<Token>>;
+thread_local! {
+    /// A token for each session that knows this thread. [`DROP_TOKENS`] stands in for the destructor.
+    static TOKENS: RefCell<ManuallyDrop<Vec<Arc<Token>>>> = RefCell::default();
+}
+
+static DROP_TOKENS: AtThreadExit = AtThreadExit::new(|| drop(ManuallyDrop::into_inner(TOKENS.take())));
 
 impl KnownThreads {
     pub(super) fn new(waker: &Arc<Waker>) -> Self {
@@ -51,23 +55,17 @@ impl KnownThreads {
     }
 
     pub(crate) fn add_caller(&self) {
-        let Some(key) = key() else { return };
+        if !DROP_TOKENS.register() {
+            return;
+        }
         let mut shared = self.token.lock().unwrap_or_else(PoisonError::into_inner);
         let token =
             shared.upgrade().unwrap_or_else(|| Token { waker: self.waker.clone(), owner: Owner::current() }.into());
         *shared = Arc::downgrade(&token);
-        // SAFETY: the key's value is null, or the calling thread's own tokens, which were boxed below.
-        unsafe {
-            let mut tokens = libc::pthread_getspecific(key).cast::<Tokens>();
-            if tokens.is_null() {
-                tokens = Box::into_raw(Box::default());
-                if libc::pthread_setspecific(key, tokens.cast()) != 0 {
-                    return drop(Box::from_raw(tokens));
-                }
-            }
-            (*tokens).retain(|held| held.waker.strong_count() > 0 && !Arc::ptr_eq(held, &token));
-            (*tokens).push(token);
-        }
+        TOKENS.with_borrow_mut(|tokens| {
+            tokens.retain(|held| held.waker.strong_count() > 0 && !Arc::ptr_eq(held, &token));
+            tokens.push(token);
+        });
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -83,25 +81,6 @@ impl Drop for Token {
             waker.wake();
         }
     }
-}
-
-/// A key's destructor runs when the main thread calls `pthread_exit`, and a `thread_local!`'s does not.
-fn key() -> Option<libc::pthread_key_t> {
-    unsafe extern "C" fn drop_tokens(tokens: *mut c_void) {
-        // SAFETY: the C library passes the key's value, which `add_caller` boxed, and has forgotten it.
-        drop(unsafe { Box::from_raw(tokens.cast::<Tokens>()) });
-    }
-    thread_local! {
-        /// The C library does not unload code for which a thread has a destructor of this kind.
-        static KEEPS_LOADED: Vec<u8> = const { Vec::new() };
-    }
-    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
-    let _ = KEEPS_LOADED.try_with(|_| ());
-    *KEY.get_or_init(|| {
-        let mut key = 0;
-        // SAFETY: `key` can be written, and the destructor stays loaded while a thread that has set the key lives.
-        (unsafe { libc::pthread_key_create(&raw mut key, Some(drop_tokens)) } == 0).then_some(key)
-    })
 }
 
 /// Whether any of the application's own threads is left. `None` if /proc does not say.

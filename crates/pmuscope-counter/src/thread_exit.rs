@@ -1,7 +1,6 @@
-//! Telling which thread a probe or a set of counters belongs to, also once that thread has ended.
+//! Having a function called as one of the application's threads ends.
 //!
-//! A thread is known by its thread pointer, which costs one instruction to read. The C library gives the pointer of a
-//! thread that has ended to a later one, so a thread lets go of what it owns as it ends.
+//! This takes a key's destructor, which runs when the main thread calls `pthread_exit`. A `thread_local!`'s does not.
 
 #![allow(unsafe_code)]
 
@@ -9,10 +8,9 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::OnceLock;
 
-use crate::boundary;
-
 /// A function that threads can ask to have called as they end.
-pub(crate) struct AtThreadExit {
+#[derive(Debug)]
+pub struct AtThreadExit {
     call: fn(),
     key: OnceLock<Option<libc::pthread_key_t>>,
 }
@@ -21,27 +19,29 @@ pub(crate) struct AtThreadExit {
 const FIRST_ROUND: usize = 1;
 
 impl AtThreadExit {
-    pub(crate) const fn new(call: fn()) -> Self {
+    pub const fn new(call: fn()) -> Self {
         Self { call, key: OnceLock::new() }
     }
 
-    /// Has the function called when the calling thread ends.
-    pub(crate) fn register(&'static self) {
-        // The C library does not unload code for which a thread has a destructor of this kind.
-        boundary::register_destructor();
-        self.set_key(FIRST_ROUND);
+    /// Has the function called when the calling thread ends. The result is false if the C library has no key left.
+    pub fn register(&'static self) -> bool {
+        thread_local! {
+            /// The C library does not unload code for which a thread has a destructor of this kind.
+            static KEEPS_LOADED: Vec<u8> = const { Vec::new() };
+        }
+        let _ = KEEPS_LOADED.try_with(|_| ());
+        self.set_key(FIRST_ROUND)
     }
 
-    fn set_key(&'static self, round: usize) {
+    fn set_key(&'static self, round: usize) -> bool {
         let key = self.key.get_or_init(|| {
             let mut key = 0;
             // SAFETY: `key` can be written, and the library stays loaded while a thread that has set the key lives.
             (unsafe { libc::pthread_key_create(&raw mut key, Some(destructor)) } == 0).then_some(key)
         });
-        if let Some(key) = key {
-            // SAFETY: the key was created above.
-            unsafe { libc::pthread_setspecific(*key, ptr::from_ref(self).map_addr(|address| address | round).cast()) };
-        }
+        let value = ptr::from_ref(self).map_addr(|address| address | round);
+        // SAFETY: the key was created above.
+        key.is_some_and(|key| unsafe { libc::pthread_setspecific(key, value.cast()) } == 0)
     }
 }
 
@@ -49,5 +49,5 @@ impl AtThreadExit {
 extern "C" fn destructor(value: *mut c_void) {
     // SAFETY: `set_key` has made the value from the address of a static.
     let at_exit = unsafe { &*value.map_addr(|address| address & !FIRST_ROUND).cast::<AtThreadExit>() };
-    if value.addr() & FIRST_ROUND == 0 { (at_exit.call)() } else { at_exit.set_key(0) }
+    if value.addr() & FIRST_ROUND == 0 { (at_exit.call)() } else { _ = at_exit.set_key(0) }
 }
