@@ -1,5 +1,7 @@
 //! The telemetry clients, none of which is ever waited for.
 
+use std::time::Instant;
+
 use pmuscope_counter::Held;
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
@@ -12,7 +14,7 @@ use crate::telemetry::{self, MAX_REPLY_BYTES, MAX_REQUEST_BYTES};
 pub(super) const MAX_CLIENTS: usize = 64;
 
 pub(super) struct Clients {
-    /// The client that has been quiet for longest comes first.
+    /// The clients, in the order in which they connected.
     clients: Vec<ControlClient>,
     /// The buffer is kept, since freeing memory can interrupt the workers.
     reply: String,
@@ -20,7 +22,8 @@ pub(super) struct Clients {
 
 struct ControlClient {
     socket: Held,
-    has_asked: bool,
+    /// When the last request came, if any has.
+    asked: Option<Instant>,
     /// A request is read only once there is room for its reply, so none is ever queued here.
     has_room: bool,
 }
@@ -30,14 +33,17 @@ impl Clients {
         Self { clients: Vec::with_capacity(MAX_CLIENTS), reply: String::with_capacity(2 * MAX_REPLY_BYTES) }
     }
 
-    /// Greets a new client.
+    /// Greets a new client. It may displace the oldest that has never asked, or else the one that asked longest ago.
     pub(super) fn add(&mut self, socket: Held) {
         if self.clients.len() == MAX_CLIENTS {
-            self.clients.remove(self.clients.iter().position(|client| !client.has_asked).unwrap_or(0));
+            let quietest = (0..MAX_CLIENTS).min_by_key(|position| self.clients[*position].asked);
+            self.clients.remove(quietest.unwrap_or(0));
         }
         self.reply.clear();
         telemetry::greet(&mut self.reply);
-        self.send(ControlClient { socket, has_asked: false, has_room: false });
+        if send(&socket, &self.reply) {
+            self.clients.push(ControlClient { socket, asked: None, has_room: false });
+        }
     }
 
     /// What to poll for each client, in order. A client whose socket the application has closed gives an error.
@@ -56,44 +62,33 @@ impl Clients {
         self.clients.retain(|client| client.socket.get().is_ok());
     }
 
-    /// Gives one turn to each client that is ready, and says whether any has steered the session.
+    /// Gives one turn to each client that is ready, and drops those that have gone. Says whether any has steered.
     pub(super) fn serve(&mut self, workers: &Workers, are_ready: &[bool]) -> bool {
-        let (mut position, mut has_steered) = (0, false);
-        for is_ready in &are_ready[..self.clients.len()] {
-            if *is_ready {
-                let client = self.clients.remove(position);
-                has_steered |= self.serve_one(workers, client);
-            } else {
-                position += 1;
+        let (mut are_ready, mut has_steered) = (are_ready.iter(), false);
+        self.clients.retain_mut(|client| {
+            let is_ready = are_ready.next() == Some(&true);
+            if !is_ready || !client.has_room {
+                client.has_room |= is_ready;
+                return true;
             }
-        }
+            // One byte more shows that a request is too long. The kernel drops the rest of it.
+            let mut request = [0; MAX_REQUEST_BYTES + 1];
+            match client.socket.get().and_then(|socket| net::recv(socket, &mut request, RecvFlags::DONTWAIT)) {
+                Ok((length @ 1.., _)) => {
+                    has_steered |= telemetry::answer(workers, &request[..length], &mut self.reply);
+                    (client.asked, client.has_room) = (Some(Instant::now()), false);
+                    send(&client.socket, &self.reply)
+                }
+                Err(Errno::AGAIN | Errno::INTR) => true,
+                _ => false,
+            }
+        });
         has_steered
     }
+}
 
-    /// Puts the client at the end of the list, unless it has gone.
-    fn serve_one(&mut self, workers: &Workers, client: ControlClient) -> bool {
-        if !client.has_room {
-            self.clients.push(ControlClient { has_room: true, ..client });
-            return false;
-        }
-        // One byte more shows that a request is too long. The kernel drops the rest of it.
-        let mut request = [0; MAX_REQUEST_BYTES + 1];
-        match client.socket.get().and_then(|socket| net::recv(socket, &mut request, RecvFlags::DONTWAIT)) {
-            Ok((length @ 1.., _)) => {
-                let has_steered = telemetry::answer(workers, &request[..length], &mut self.reply);
-                self.send(ControlClient { has_asked: true, has_room: false, ..client });
-                return has_steered;
-            }
-            Err(Errno::AGAIN | Errno::INTR) => self.clients.push(client),
-            _ => {}
-        }
-        false
-    }
-
-    fn send(&mut self, client: ControlClient) {
-        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-        if client.socket.get().and_then(|socket| net::send(socket, self.reply.as_bytes(), flags)).is_ok() {
-            self.clients.push(client);
-        }
-    }
+/// Says whether the client is still there.
+fn send(socket: &Held, reply: &str) -> bool {
+    let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+    socket.get().and_then(|socket| net::send(socket, reply.as_bytes(), flags)).is_ok()
 }
