@@ -7,12 +7,11 @@ mod clients;
 mod files;
 mod last_thread;
 mod listener;
-mod requests;
 mod server;
 mod watch;
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 use std::time::Duration;
 
 use pmuscope_counter::{LibraryThread, SignalMask};
@@ -22,8 +21,7 @@ use rustix::thread::{Pid, gettid, set_name};
 use self::files::{Files, listen_beside_segment};
 use self::last_thread::{KnownThreads, THREAD_NAME, leave_exit_to_another};
 use self::listener::Listener;
-pub(crate) use self::requests::Request;
-use self::requests::Requests;
+pub(crate) use self::server::Request;
 use self::server::{ControlLink, Server, Stopped};
 use crate::placement::{Placement, summon};
 use crate::posix;
@@ -91,9 +89,10 @@ impl Control {
 
     /// Leaves a request for the thread, or returns false if the thread has ended.
     pub(crate) fn post(&self, request: Request) -> bool {
-        let is_added = self.link.requests.add(request);
+        let sender = self.link.requests.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_sent = sender.as_ref().is_some_and(|sender| sender.send(request).is_ok());
         self.link.waker.wake();
-        is_added
+        is_sent
     }
 
     /// Ends the thread, and removes its socket.
@@ -134,10 +133,12 @@ impl Control {
 
     fn spawn(workers: Arc<Workers>, listener: Listener, close: impl Fn() + Send + 'static) -> io::Result<Self> {
         let waker = Arc::new(Waker::new()?);
-        let link = Arc::new(ControlLink { known_threads: KnownThreads::new(&waker), requests: Requests::new(), waker });
-        link.known_threads.add_caller();
-        let mut server = Server::new(Arc::clone(&workers), Arc::clone(&link), Files::new(listener));
-        // A channel would leave the caller's thread with a block that valgrind takes for a leak.
+        let known_threads = KnownThreads::new(&waker);
+        known_threads.add_caller();
+        let (sender, requests) = mpsc::channel();
+        let link = Arc::new(ControlLink { known_threads, requests: Some(sender).into(), waker });
+        let mut server = Server::new(Arc::clone(&workers), Arc::clone(&link), requests, Files::new(listener));
+        // Waiting on a channel would leave the caller's thread with a block that valgrind takes for a leak.
         let its_tid = Arc::new(OnceLock::new());
         let (its_waker, ready, signals) = (Arc::clone(&link.waker), Arc::clone(&its_tid), SignalMask::of_caller());
         let thread = LibraryThread::spawn(STACK_BYTES, move || {

@@ -2,7 +2,8 @@
 //!
 //! The loop allocates nothing until there is work, for the reason that [`pmuscope_counter::LibraryThread`] gives.
 
-use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use pmuscope_events::Problem;
@@ -12,8 +13,7 @@ use rustix::io::Errno;
 use super::clients::{Clients, MAX_CLIENTS};
 use super::files::Files;
 use super::last_thread::{KnownThreads, is_application_alive};
-use super::requests::Requests;
-use crate::steering::{Lasts, Workers};
+use crate::steering::{Lasts, SteeringCommand, Workers};
 use crate::waker::{Stage, Waker};
 
 /// How long to wait when the application has run out of descriptors or memory.
@@ -40,12 +40,21 @@ const PLACES: usize = CLIENTS + MAX_CLIENTS;
 pub(crate) struct ControlLink {
     pub(super) waker: Arc<Waker>,
     pub(crate) known_threads: KnownThreads,
-    pub(super) requests: Requests,
+    /// The sender is `None` once the control thread has stopped serving.
+    pub(super) requests: Mutex<Option<Sender<Request>>>,
+}
+
+/// A command that another thread leaves for the control thread, so that it need not wait for the workers.
+pub(crate) struct Request {
+    pub(crate) command: SteeringCommand,
+    pub(crate) options: String,
+    pub(crate) done: Box<dyn FnOnce(Result<(), Problem>) + Send>,
 }
 
 pub(super) struct Server {
     workers: Arc<Workers>,
     link: Arc<ControlLink>,
+    requests: Receiver<Request>,
     files: Files,
     clients: Clients,
     timers: Timers,
@@ -79,8 +88,13 @@ impl Timers {
 }
 
 impl Server {
-    pub(super) fn new(workers: Arc<Workers>, link: Arc<ControlLink>, files: Files) -> Self {
-        Self { workers, link, files, clients: Clients::new(), timers: Timers::default() }
+    pub(super) fn new(
+        workers: Arc<Workers>,
+        link: Arc<ControlLink>,
+        requests: Receiver<Request>,
+        files: Files,
+    ) -> Self {
+        Self { workers, link, requests, files, clients: Clients::new(), timers: Timers::default() }
     }
 
     /// Serves until it is told to quit, or the application has no thread left.
@@ -105,7 +119,10 @@ impl Server {
                 break reason;
             }
         };
-        self.link.requests.close();
+        *self.link.requests.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        for request in self.requests.try_iter() {
+            (request.done)(Err(Problem::new("the session is closed")));
+        }
         reason
     }
 
@@ -167,7 +184,10 @@ impl Server {
 
     /// Another thread has changed something, and does not say what.
     fn look_for_work(&mut self) {
-        self.link.requests.carry_out(&self.workers);
+        // A request that a `done` makes waits for the next wake-up, so that clients and timers get their turn.
+        for Request { command, options, done } in Vec::from_iter(self.requests.try_iter()) {
+            done(self.workers.steer(command, &options).map(drop));
+        }
         let now = Instant::now();
         (self.timers.rotate, self.timers.save) = (Some(now), Some(now));
         self.timers.reclaim = Some((now, FIRST_RECLAIM / 2));
