@@ -15,7 +15,7 @@ use pmuscope_events::Problem;
 use crate::control::Control;
 use crate::output::Output;
 use crate::snapshot::Snapshot;
-use crate::steering::Workers;
+use crate::steering::{Lasts, Workers};
 
 /// How long an exit waits for a session's locks, and for a control thread that makes no progress.
 const EXIT_WAIT: Duration = Duration::from_secs(5);
@@ -43,7 +43,8 @@ pub(crate) struct Ending {
 }
 
 impl Ending {
-    /// Starts the control thread of the application `app`, on `cpus` if those are given.
+    /// Starts the control thread of the application `app`, on `cpus` if those are given. Whatever stands in the way
+    /// becomes a note, and the session runs on without the thread.
     pub(crate) fn new(workers: Arc<Workers>, app: &str, cpus: Option<&[usize]>, output: Option<Output>) -> Arc<Self> {
         let ending = Arc::new_cyclic(|ending: &Weak<Self>| {
             let ending = Weak::clone(ending);
@@ -52,7 +53,13 @@ impl Ending {
                     ending.close_if_open();
                 }
             });
-            Self { workers, control, output: output.into(), last: OnceLock::new() }
+            if let Err(error) = &control {
+                let reason =
+                    format!("the session has no telemetry, and can neither be steered nor rotate groups: {error}");
+                let fix = "let the application start a thread and create a Unix socket";
+                workers.add_note(Lasts::Session, Problem::new(reason).fix(fix));
+            }
+            Self { workers, control: control.ok(), output: output.into(), last: OnceLock::new() }
         });
         let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
         open.retain(|other| other.strong_count() > 0);

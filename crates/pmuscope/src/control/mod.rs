@@ -15,7 +15,6 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 use std::time::Duration;
 
 use pmuscope_counter::{LibraryThread, SignalMask};
-use pmuscope_events::Problem;
 use rustix::thread::{Pid, gettid, set_name};
 
 use self::files::{Files, listen_beside_segment};
@@ -25,7 +24,7 @@ pub(crate) use self::server::Request;
 use self::server::{ControlLink, Server, Stopped};
 use crate::placement::{Placement, summon};
 use crate::posix;
-use crate::steering::Workers;
+use crate::steering::{Lasts, Workers};
 use crate::waker::{Stage, Waker};
 
 const STACK_BYTES: usize = 1 << 20;
@@ -41,42 +40,27 @@ pub(crate) struct Control {
 }
 
 impl Control {
-    /// Starts the thread. Whatever stands in the way becomes a note, and the session runs on without it.
-    ///
-    /// The thread calls `close` if it is told to by [`Control::close_for_exit`].
+    /// Starts the thread, which calls `close` if it is told to by [`Control::close_for_exit`].
     pub(crate) fn start(
         workers: &Arc<Workers>,
         app: &str,
         cpus: Option<&[usize]>,
         close: impl Fn() + Send + 'static,
-    ) -> Option<Self> {
-        let mut notes = Vec::new();
+    ) -> io::Result<Self> {
         let listener = Listener::for_dpdk(app).or_else(|problem| {
             let fix = "set RUNTIME_DIRECTORY to a short path that only this user can write";
-            notes.push(problem.context("dpdk-telemetry.py will not find this session").fix(fix));
+            workers.add_note(Lasts::Session, problem.context("dpdk-telemetry.py will not find this session").fix(fix));
             listen_beside_segment(workers)
-        });
-        let started = listener.and_then(|listener| {
-            // `/var/run` is a link, which would lead out of a container when followed from outside it.
-            let socket = listener.path.canonicalize()?.to_string_lossy().into_owned();
-            Ok((Self::spawn(Arc::clone(workers), listener, close)?, socket))
-        });
-        match started {
-            Ok((control, socket)) => {
-                let (placement, problem) = Placement::new(control.tid, cpus);
-                notes.extend(problem);
-                workers.set_control(Some((placement, socket, Arc::clone(&control.link.waker))), notes);
-                Some(control)
-            }
-            Err(error) => {
-                let problem = Problem::new(format!(
-                    "the session has no telemetry, and can neither be steered nor rotate groups: {error}"
-                ));
-                notes.push(problem.fix("let the application start a thread and create a Unix socket"));
-                workers.set_control(None, notes);
-                None
-            }
+        })?;
+        // `/var/run` is a link, which would lead out of a container when followed from outside it.
+        let socket = listener.path.canonicalize()?.to_string_lossy().into_owned();
+        let control = Self::spawn(Arc::clone(workers), listener, close)?;
+        let (placement, problem) = Placement::new(control.tid, cpus);
+        if let Some(problem) = problem {
+            workers.add_note(Lasts::Session, problem);
         }
+        workers.set_control(placement, socket, Arc::clone(&control.link.waker));
+        Ok(control)
     }
 
     /// Has the thread watch the session's files and look for triggers, once the segment has been revealed.

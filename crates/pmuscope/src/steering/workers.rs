@@ -113,16 +113,11 @@ impl Workers {
         Self { segment, owner, host, first_node, followers, retired, drain, state: state.into() }
     }
 
-    /// Records what came of starting the control thread.
-    pub(crate) fn set_control(&self, control: Option<(Placement, String, Arc<Waker>)>, notes: Vec<Problem>) {
+    /// Records that the control thread has started, and listens at `socket`.
+    pub(crate) fn set_control(&self, placement: Placement, socket: String, waker: Arc<Waker>) {
         let mut state = self.lock();
-        for note in notes {
-            state.notes.add(Lasts::Session, note);
-        }
-        if let Some((placement, socket, waker)) = control {
-            state.description.control = Some(ControlAddress { cpus: String::new(), socket });
-            (state.placement, state.waker) = (Some(placement), Some(waker));
-        }
+        state.description.control = Some(ControlAddress { cpus: String::new(), socket });
+        (state.placement, state.waker) = (Some(placement), Some(waker));
         state.place();
         self.publish(&state);
     }
