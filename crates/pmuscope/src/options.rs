@@ -56,7 +56,7 @@ pub(crate) enum What {
 impl Options {
     /// Parses flags that are already split into words, without a program name in front.
     pub fn from_args(args: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Self, Error> {
-        Self::parse(args, |_| true).map_err(Error::invalid)
+        Self::default().with_flags(args, |_| true).map_err(Error::invalid)
     }
 
     pub(crate) fn overridden_by_environment(mut self) -> Result<Self, Problem> {
@@ -64,33 +64,23 @@ impl Options {
         self.counting.tracing.forgives_events |= flags::is_under_run();
         for (variable, known_as) in VARIABLES {
             if let Some(text) = std::env::var_os(variable) {
-                let parsed = flags::utf8(text).and_then(|text| Self::parse(split(&text)?, |_| true));
-                self = self.overridden_by(parsed.map_err(|problem| problem.context(known_as))?);
+                // The flags for counting add up or conflict within one text, so they are parsed on their own.
+                let earlier = std::mem::take(&mut self.counting);
+                let parsed = flags::utf8(text).and_then(|text| self.with_flags(split(&text)?, |_| true));
+                self = parsed.map_err(|problem| problem.context(known_as))?;
+                self.counting = earlier.overridden_by(self.counting);
             }
         }
         Ok(self)
     }
 
-    fn overridden_by(mut self, other: Self) -> Self {
-        self.labels.extend(other.labels);
-        Self {
-            name: other.name.or(self.name),
-            labels: self.labels,
-            counting: self.counting.overridden_by(other.counting),
-            off: other.off.or(self.off),
-            output: other.output.or(self.output),
-            control_cpus: other.control_cpus.or(self.control_cpus),
-            read_group: other.read_group.or(self.read_group),
-            is_from_c: self.is_from_c,
-        }
-    }
-
-    /// Parses words into options, and refuses a flag that `is_allowed` does not hold for.
-    fn parse(
+    /// Parses words on top of these options, and refuses a flag that `is_allowed` does not hold for.
+    fn with_flags(
+        mut self,
         words: impl IntoIterator<Item = impl Into<OsString>>,
         is_allowed: fn(&Flag) -> bool,
     ) -> Result<Self, Problem> {
-        let (mut options, mut parser) = (Self::default(), lexopt::Parser::from_args(words));
+        let mut parser = lexopt::Parser::from_args(words);
         let allowed = || FLAGS.iter().filter(|flag| is_allowed(flag)).map(Flag::long).collect::<Vec<_>>().join(", ");
         while let Some(arg) = parser.next().map_err(usage)? {
             let (typed, flag) = match arg {
@@ -109,16 +99,16 @@ impl Options {
                 let problem = Problem::new(format!("`{typed}` is fixed when the session opens"));
                 return Err(problem.fix(format!("give only {}", allowed())));
             }
-            flag.apply(&mut options, || value(&mut parser))?;
+            flag.apply(&mut self, || value(&mut parser))?;
         }
-        Ok(options)
+        Ok(self)
     }
 }
 
 impl Counting {
     /// Parses the options of a start.
     pub(crate) fn parse(text: &str) -> Result<Self, Problem> {
-        Ok(Options::parse(split(text)?, |flag| flag.used_in != FlagUse::Open)?.counting)
+        Ok(Options::default().with_flags(split(text)?, |flag| flag.used_in != FlagUse::Open)?.counting)
     }
 
     pub(crate) fn overridden_by(self, other: Self) -> Self {
