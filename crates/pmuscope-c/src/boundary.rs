@@ -115,12 +115,12 @@ impl<'call> From<&'call CStr> for Text<'call> {
     }
 }
 
-/// A `T **` as an argument: null, or the place for a new object.
-pub(crate) type Out<'call, T> = Option<&'call mut MaybeUninit<*mut T>>;
+/// An argument that is null, or the place for a new object's pointer or handle.
+pub(crate) type Out<'call, T> = Option<&'call mut MaybeUninit<T>>;
 
 /// The place for a new object, which holds null until the object is there.
-pub(crate) fn place_for<T>(out: Out<'_, T>) -> Result<&mut *mut T, Failure> {
-    Ok(out.ok_or_else(|| null("the place for the result"))?.write(std::ptr::null_mut()))
+pub(crate) fn place_for<T: Default>(out: Out<'_, T>) -> Result<&mut T, Failure> {
+    Ok(out.ok_or_else(|| null("the place for the result"))?.write(T::default()))
 }
 
 /// Gives the caller a copy of a text, which it frees with `free`.

@@ -67,7 +67,7 @@ fn disown_all() {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn pmuscope_counters_open(events: Text<'_>, out: Out<'_, CCounters>) -> c_int {
+extern "C" fn pmuscope_counters_open(events: Text<'_>, out: Out<'_, *mut CCounters>) -> c_int {
     guarded(|| {
         let (out, events) = (place_for(out)?, events.to_str("the list of events")?);
         let events: Vec<&str> = split_list(events).collect();

@@ -188,7 +188,7 @@ extern "C" fn pmuscope_plugin_check(handle: Handle) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn pmuscope_plugin_table(handle: Handle, out: Out<'_, c_char>) -> c_int {
+extern "C" fn pmuscope_plugin_table(handle: Handle, out: Out<'_, *mut c_char>) -> c_int {
     guarded(|| give_text(place_for(out)?, session::find(handle)?.snapshot()))
 }
 
@@ -266,7 +266,7 @@ extern "C" fn pmuscope_plugin_trace_matches(regex: Text<'_>, name: Text<'_>) -> 
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn pmuscope_plugin_trace_dir(handle: Handle, out: Out<'_, c_char>) -> c_int {
+extern "C" fn pmuscope_plugin_trace_dir(handle: Handle, out: Out<'_, *mut c_char>) -> c_int {
     guarded(|| {
         let out = place_for(out)?;
         let dir = session::find(handle)?.workers().ok().and_then(Workers::trace_dir);

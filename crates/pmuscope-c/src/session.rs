@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_char, c_int};
 use std::ptr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,8 +17,8 @@ use crate::boundary::{Failure, Out, Text, give_text, guarded, null, place_for};
 use crate::hooks::{self, Plugin};
 use crate::locks::lock;
 
-/// A `struct pmuscope_session *`.
-pub(crate) type Handle = *mut c_void;
+/// What C takes for a `struct pmuscope_session *`. NULL is 0.
+pub(crate) type Handle = usize;
 
 /// `PMUSCOPE_REPLY_SIZE`.
 const REPLY_SIZE: usize = 16_385;
@@ -26,17 +26,17 @@ const REPLY_SIZE: usize = 16_385;
 const CLOSED: Failure = Failure::fixed(libc::EBADF, c"the session has been closed");
 
 struct Sessions {
-    open: BTreeMap<usize, Arc<HostSession>>,
-    last_handle: usize,
+    open: BTreeMap<Handle, Arc<HostSession>>,
+    last_handle: Handle,
     /// The plug-ins that have attached. Every open joins their session, and only they close it.
     attached: Vec<Attachment>,
     /// The session that `rte_pmu_trace_read` has opened for want of another, or 0 if that has failed.
-    implicit: Option<usize>,
+    implicit: Option<Handle>,
 }
 
 struct Attachment {
     plugin: &'static Plugin,
-    handle: usize,
+    handle: Handle,
     has_detached: bool,
 }
 
@@ -47,7 +47,7 @@ static SESSIONS: Mutex<Sessions> =
 pub(crate) static CHANGES: AtomicU64 = AtomicU64::new(0);
 
 impl Sessions {
-    fn add(&mut self, options: Options, opener: Opener) -> Result<usize, Failure> {
+    fn add(&mut self, options: Options, opener: Opener) -> Result<Handle, Failure> {
         let session = HostSession::open(options, opener)?;
         self.last_handle += 1;
         CHANGES.fetch_add(1, Relaxed);
@@ -55,7 +55,7 @@ impl Sessions {
         Ok(self.last_handle)
     }
 
-    fn first(&self) -> Option<usize> {
+    fn first(&self) -> Option<Handle> {
         self.open.iter().find(|(_, session)| session.is_own()).map(|(handle, _)| *handle)
     }
 
@@ -66,10 +66,10 @@ impl Sessions {
 }
 
 pub(crate) fn find(handle: Handle) -> Result<Arc<HostSession>, Failure> {
-    if handle.is_null() {
+    if handle == 0 {
         return Err(null("the session"));
     }
-    lock(&SESSIONS).open.get(&handle.addr()).cloned().ok_or(CLOSED)
+    lock(&SESSIONS).open.get(&handle).cloned().ok_or(CLOSED)
 }
 
 /// Runs a call on a session's workers, and returns 0 or a negative errno. A forked child is refused.
@@ -79,13 +79,13 @@ pub(crate) fn on_workers(handle: Handle, call: impl FnOnce(&Workers) -> Result<(
 
 pub(crate) fn plugins(handle: Handle) -> Vec<&'static Plugin> {
     let sessions = lock(&SESSIONS);
-    sessions.own_plugins().filter(|it| it.handle == handle.addr()).map(|attachment| attachment.plugin).collect()
+    sessions.own_plugins().filter(|it| it.handle == handle).map(|attachment| attachment.plugin).collect()
 }
 
 /// The plug-in at an address, and the session to which it last attached.
 pub(crate) fn of_plugin(plugin: *const Plugin) -> Result<(&'static Plugin, Handle), Failure> {
     match lock(&SESSIONS).attached.iter().rfind(|attachment| ptr::eq(attachment.plugin, plugin)) {
-        Some(attachment) => Ok((attachment.plugin, ptr::without_provenance_mut(attachment.handle))),
+        Some(attachment) => Ok((attachment.plugin, attachment.handle)),
         None => Err(Failure::fixed(libc::EINVAL, c"the plug-in has not attached")),
     }
 }
@@ -121,8 +121,7 @@ pub(crate) fn detach(plugin: *const Plugin) -> bool {
 }
 
 /// Gives the handle of a session that is open already. If the caller has options for it, they get a note.
-fn join(handle: usize, options: &Options, typed: &str) -> Result<Handle, Failure> {
-    let handle = ptr::without_provenance_mut(handle);
+fn join(handle: Handle, options: &Options, typed: &str) -> Result<Handle, Failure> {
     if *options != Options::default() {
         let unused = Problem::new(format!("`{typed:.200}` has no effect: the shared session was open already"))
             .fix("open it before a plug-in attaches, or give these options to `pmuscope run`");
@@ -144,14 +143,14 @@ pub(crate) fn first_or_implicit(has_added_events: bool) -> Result<Option<Handle>
         let options = if needs_counters { Options::default() } else { "--events ticks".parse()? };
         sessions.implicit = Some(sessions.add(options, Opener::Plugin)?);
     }
-    Ok(sessions.first().map(ptr::without_provenance_mut))
+    Ok(sessions.first())
 }
 
 /// Closes the session that `rte_pmu_trace_read` has opened, which saves its trace. A later call may open another.
 pub(crate) fn close_implicit() {
     let implicit = lock(&SESSIONS).implicit.take();
     if let Some(handle @ 1..) = implicit {
-        pmuscope_session_close(ptr::without_provenance_mut(handle));
+        pmuscope_session_close(handle);
     }
 }
 
@@ -160,7 +159,7 @@ pub(crate) fn close(session: &HostSession) -> Result<c_int, Failure> {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn pmuscope_session_open(typed: Text<'_>, out: Out<'_, c_void>) -> c_int {
+extern "C" fn pmuscope_session_open(typed: Text<'_>, out: Out<'_, Handle>) -> c_int {
     guarded(|| {
         let (out, typed) = (place_for(out)?, typed.or_empty("the string of options")?);
         let (options, mut sessions) = (typed.parse::<Options>()?, lock(&SESSIONS));
@@ -170,7 +169,7 @@ extern "C" fn pmuscope_session_open(typed: Text<'_>, out: Out<'_, c_void>) -> c_
                 drop(sessions);
                 join(shared, &options, typed)?
             }
-            None => ptr::without_provenance_mut(sessions.add(options, Opener::Application)?),
+            None => sessions.add(options, Opener::Application)?,
         };
         Ok(0)
     })
@@ -181,10 +180,10 @@ extern "C" fn pmuscope_session_close(handle: Handle) -> c_int {
     guarded(|| {
         let session = find(handle)?;
         let mut sessions = lock(&SESSIONS);
-        if sessions.attached.iter().any(|attachment| attachment.handle == handle.addr()) {
+        if sessions.attached.iter().any(|attachment| attachment.handle == handle) {
             return Ok(0);
         }
-        sessions.open.remove(&handle.addr());
+        sessions.open.remove(&handle);
         CHANGES.fetch_add(1, Relaxed);
         drop(sessions);
         close(&session)
@@ -197,7 +196,7 @@ extern "C" fn pmuscope_node(handle: Handle, name: Text<'_>) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn pmuscope_snapshot_json(handle: Handle, out: Out<'_, c_char>) -> c_int {
+extern "C" fn pmuscope_snapshot_json(handle: Handle, out: Out<'_, *mut c_char>) -> c_int {
     guarded(|| give_text(place_for(out)?, find(handle)?.snapshot().to_json()))
 }
 

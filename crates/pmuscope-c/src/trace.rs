@@ -35,7 +35,7 @@ impl TraceTarget {
 
 thread_local! {
     static TARGET: Cell<TraceTarget> = const { Cell::new(TraceTarget::NOTHING) };
-    static IMPLICIT: ImplicitProbe = const { ImplicitProbe(Cell::new((RawProbe::NULL, std::ptr::null_mut()))) };
+    static IMPLICIT: ImplicitProbe = const { ImplicitProbe(Cell::new((RawProbe::NULL, 0))) };
 }
 
 impl Drop for ImplicitProbe {
@@ -143,7 +143,7 @@ fn find() -> Result<TraceTarget, Failure> {
     if !needs_own || its_session != handle {
         probe::pmuscope_probe_close(own);
         own = if needs_own { probe::open_implicit(handle) } else { RawProbe::NULL };
-        let its_session = if own == RawProbe::NULL { std::ptr::null_mut() } else { handle };
+        let its_session = if own == RawProbe::NULL { 0 } else { handle };
         IMPLICIT.with(|implicit| implicit.0.set((own, its_session)));
     }
     if needs_own {
