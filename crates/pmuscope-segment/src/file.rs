@@ -30,7 +30,8 @@ pub(crate) struct SegmentFile {
     /// The device and the inode.
     identity: (u64, u64),
     path: PathBuf,
-    is_revealed: bool,
+    /// Where the file is now, which is `path` once it has been revealed.
+    current_path: PathBuf,
     /// Holds the lock, which would otherwise go when the application closed its descriptors, or stay with a forked
     /// child after its parent had died.
     anchor: Option<Anchor>,
@@ -45,7 +46,7 @@ impl SegmentFile {
         let locked = || {
             let (identity, file) = (identity(&file.metadata()?), Held::new(file)?);
             let anchor = lock(file.get()?, &hidden)?;
-            Ok(Self { file, identity, path: path.to_owned(), is_revealed: false, anchor })
+            Ok(Self { file, identity, path: path.to_owned(), current_path: hidden.clone(), anchor })
         };
         locked().inspect_err(|_| drop(fs::remove_file(&hidden)))
     }
@@ -53,7 +54,7 @@ impl SegmentFile {
     /// The open file. If the application has closed that, it is opened again.
     pub(crate) fn get(&mut self) -> io::Result<&File> {
         if self.file.get().is_err() {
-            let found = directory::open(&self.current_path())?;
+            let found = directory::open(&self.current_path)?;
             if identity(&found.metadata()?) != self.identity {
                 return Err(io::ErrorKind::NotFound.into());
             }
@@ -112,14 +113,14 @@ impl SegmentFile {
 
     /// Gives the file the name under which readers find it.
     pub(crate) fn reveal(&mut self) -> io::Result<()> {
-        fs::rename(self.current_path(), &self.path)?;
-        self.is_revealed = true;
+        fs::rename(&self.current_path, &self.path)?;
+        self.current_path = self.path.clone();
         Ok(())
     }
 
     /// What the file's name leads to, if that is still this file.
     pub(crate) fn found(&self) -> Option<Metadata> {
-        self.current_path().symlink_metadata().ok().filter(|found| identity(found) == self.identity)
+        self.current_path.symlink_metadata().ok().filter(|found| identity(found) == self.identity)
     }
 
     /// Tells readers that the session has been closed, for when the file cannot be removed.
@@ -129,17 +130,13 @@ impl SegmentFile {
 
     pub(crate) fn unlink(&self) {
         if self.found().is_some() {
-            let _ = fs::remove_file(self.current_path());
+            let _ = fs::remove_file(&self.current_path);
         }
     }
 
     pub(crate) fn is_on_disk(&mut self) -> bool {
         const TMPFS_MAGIC: u32 = 0x0102_1994;
         self.get().is_ok_and(|file| fstatfs(file).is_ok_and(|found| found.f_type as u32 != TMPFS_MAGIC))
-    }
-
-    fn current_path(&self) -> PathBuf {
-        if self.is_revealed { self.path.clone() } else { directory::hidden(&self.path) }
     }
 }
 
