@@ -7,6 +7,7 @@
  * ours, so the session follows each pattern that concerns it.
  */
 
+#include <argz.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +20,10 @@ static const char *const our_tracepoints[] = { "lib.pmu.read", "node.app", "node
 static const char *const our_starts[] = { "e=", "node", "mark" };
 /* The flags that say where and how a trace is kept. */
 static const char *const settings[] = { "--trace-dir", "--trace-bufsz", "--trace-mode" };
+
+/* The command line during the attach, as words that each end in a NUL. */
+static char *words;
+static size_t words_size;
 
 static bool starts_with(const char *text, const char *start)
 {
@@ -48,14 +53,12 @@ static bool concerns_us(const char *pattern)
 	return false;
 }
 
-/* The value of the next such flag from `*position` on, or NULL if there is none before a `--`. */
-static const char *next_value(int argc, char **argv, int *position, const char *flag)
+/* The value of the next such flag, or NULL if there is none before a `--`. `last` is its last value, or NULL at first. */
+static const char *next_value(const char *flag, const char *last)
 {
-	while (*position < argc && strcmp(argv[*position], "--") != 0) {
-		const char *word = argv[(*position)++];
-
-		if (strcmp(word, flag) == 0 && *position < argc)
-			return argv[(*position)++];
+	for (const char *word = last; (word = argz_next(words, words_size, word)) && strcmp(word, "--") != 0;) {
+		if (strcmp(word, flag) == 0)
+			return argz_next(words, words_size, word);
 		if (starts_with(word, flag) && word[strlen(flag)] == '=')
 			return word + strlen(flag) + 1;
 	}
@@ -80,16 +83,35 @@ static void follow_pattern(const char *pattern)
 	}
 }
 
-static int attach_with(int argc, char **argv)
+/* The EAL reorders `argv` and overwrites its `--`, and the kernel's copy stays as it was typed. */
+static void read_own_command_line(void)
 {
-	const char *options[2 * RTE_DIM(settings) + 1] = { NULL }, **option = options, *value;
+	FILE *file = fopen("/proc/self/cmdline", "re");
+	char *word = NULL;
+	size_t size = 0;
+
+	if (!file)
+		return;
+	while (getdelim(&word, &size, '\0', file) > 0)
+		argz_add(&words, &words_size, word);
+	free(word);
+	fclose(file);
+}
+
+int attach_with_trace_flags(int argc, char **argv)
+{
+	const char *options[2 * RTE_DIM(settings) + 1] = { NULL }, **option = options;
 	bool has_pattern = false;
 	int result;
 
-	for (int position = 0; (value = next_value(argc, argv, &position, "--trace"));)
+	if (!argv)
+		read_own_command_line();
+	for (int index = 0; argv && index < argc && argv[index]; index++)
+		argz_add(&words, &words_size, argv[index]);
+	for (const char *value = NULL; (value = next_value("--trace", value));)
 		has_pattern |= concerns_us(value);
 	for (size_t index = 0; has_pattern && index < RTE_DIM(settings); index++) {
-		for (int position = 0; (value = next_value(argc, argv, &position, settings[index]));) {
+		for (const char *value = NULL; (value = next_value(settings[index], value));) {
 			option[0] = settings[index];
 			option[1] = value;
 		}
@@ -100,36 +122,9 @@ static int attach_with(int argc, char **argv)
 	/* DPDK itself refuses a setting that is not valid. */
 	if (result == -EINVAL && options[0])
 		result = pmuscope_plugin_attach(PMUSCOPE_PLUGIN_VERSION, &plugin, NULL, &session);
-	for (int position = 0; result == 0 && (value = next_value(argc, argv, &position, "--trace"));)
+	for (const char *value = NULL; result == 0 && (value = next_value("--trace", value));)
 		if (concerns_us(value))
 			follow_pattern(value);
+	free(words);
 	return result;
-}
-
-/* The EAL reorders `argv` and overwrites its `--`, and the kernel's copy stays as it was typed. */
-static int attach_with_own_command_line(void)
-{
-	FILE *file = fopen("/proc/self/cmdline", "re");
-	char **argv = NULL, **longer, *word = NULL;
-	int argc = 0, result;
-	size_t size = 0;
-
-	while (file && getdelim(&word, &size, '\0', file) > 0 && (longer = reallocarray(argv, argc + 1, sizeof(*argv)))) {
-		argv = longer;
-		argv[argc++] = word;
-		word = NULL;
-	}
-	if (file)
-		fclose(file);
-	result = attach_with(argc, argv);
-	while (argc > 0)
-		free(argv[--argc]);
-	free(argv);
-	free(word);
-	return result;
-}
-
-int attach_with_trace_flags(int argc, char **argv)
-{
-	return argv ? attach_with(argc, argv) : attach_with_own_command_line();
 }
