@@ -7,10 +7,9 @@ use pmuscope_analysis::App;
 use pmuscope_events::{Bundle, printable};
 use pmuscope_snapshot::json;
 
-use crate::client::SteeringClient;
 use crate::find::AppName;
 use crate::options::{BadUsage, CountingFlags};
-use crate::print;
+use crate::{client, print};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -31,7 +30,7 @@ pub(crate) struct StartArgs {
 
 pub(crate) fn run(args: &Args, request: &str) -> Result<()> {
     let app = args.app.find()?;
-    let reply = SteeringClient::connect(&app)?.ask(request)?;
+    let reply = client::ask(&app, request)?;
     print::line(&if args.json { json(&reply) } else { outcome(&app, &reply) })?;
     // The notes say which of the new events cannot be counted.
     if let Ok(snapshot) = app.snapshot()

@@ -8,7 +8,7 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::screen::{Prompt, Top};
 use super::watch::FollowedApp;
-use crate::client::SteeringClient;
+use crate::client;
 use crate::options::CountingFlags;
 use crate::steer::{outcome, start_request};
 
@@ -105,7 +105,7 @@ impl Top {
     /// Says whether the application did as it was asked.
     fn steer(&mut self, request: Result<String>) -> bool {
         let Some(FollowedApp { app, .. }) = &self.watch else { return false };
-        let reply = request.and_then(|request| SteeringClient::connect(app)?.ask(&request));
+        let reply = request.and_then(|request| client::ask(app, &request));
         // The screen shows what came of it, unless that is an error or a worker has yet to switch.
         match &reply {
             Ok(reply) if reply["pending"] == 0 => {}
