@@ -128,7 +128,7 @@ fn perform(workers: &Workers, action: &TelemetryAction, parameters: &str, reply:
             let drained = workers.save_trace(Portion::Written)?;
             let total = workers.trace_total();
             dict::write(reply, |reply| {
-                reply.put("dir", &drained.dir.unwrap_or_default().to_string_lossy());
+                reply.put("dir", drained.dir.unwrap_or_default().to_string_lossy());
                 reply.put("records", drained.counts.records);
                 reply.put("lost", drained.counts.lost);
                 reply.put("dropped", total.dropped);

@@ -52,7 +52,7 @@ pub(super) fn info(contents: &Contents<'_>, page: &mut ReplyPage<'_, '_>) -> Rep
 pub(super) fn bundles(_: &Contents<'_>, page: &mut ReplyPage<'_, '_>) -> Reply {
     let bundles = Bundle::names().into_iter().filter_map(|name| Bundle::load(&name).ok());
     page.list_of("bundles", bundles, |item, bundle| {
-        item.put("name", &bundle.name.unwrap_or_default());
+        item.put("name", bundle.name.unwrap_or_default());
         item.put("summary", &bundle.summary);
     })
 }
