@@ -3,10 +3,11 @@
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_int, c_uint};
-use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use pmuscope::plugin::{AtThreadExit, thread_pointer};
 use pmuscope_events::split_list;
@@ -29,13 +30,13 @@ struct ThreadState {
     status: CString,
 }
 
-/// The address of a set of counters that is open.
-struct ListedCounters(*const CCounters);
+// SAFETY: other threads only use `thread`, which is atomic, and the header lets any of them close the counters.
+unsafe impl Send for CCounters {}
+// SAFETY: only the thread that opened the counters looks inside `own`.
+unsafe impl Sync for CCounters {}
 
-// SAFETY: other threads read only its `thread`, which is atomic, and only until it is taken off the list.
-unsafe impl Send for ListedCounters {}
-
-static OPEN: Mutex<Vec<ListedCounters>> = Mutex::new(Vec::new());
+/// The counters that are open, by the address that C has.
+static OPEN: Mutex<BTreeMap<usize, Arc<CCounters>>> = Mutex::new(BTreeMap::new());
 static DISOWN: AtThreadExit = AtThreadExit::new(disown_all);
 
 const NULL: &CStr = c"the counters or the place for their values is NULL";
@@ -57,24 +58,22 @@ impl CCounters {
 
 /// Makes the calling thread's counters nobody's as it ends, since the C library gives its thread pointer to a later one.
 fn disown_all() {
-    for ListedCounters(counters) in lock(&OPEN).iter() {
-        // SAFETY: counters are taken off the list before they are freed, and the list is locked.
-        let thread = unsafe { &(**counters).thread };
-        if thread.load(Relaxed) == thread_pointer() {
-            thread.store(0, Relaxed);
+    for counters in lock(&OPEN).values() {
+        if counters.thread.load(Relaxed) == thread_pointer() {
+            counters.thread.store(0, Relaxed);
         }
     }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn pmuscope_counters_open(events: Text<'_>, out: Out<'_, *mut CCounters>) -> c_int {
+extern "C" fn pmuscope_counters_open(events: Text<'_>, out: Out<'_, *const CCounters>) -> c_int {
     guarded(|| {
         let (out, events) = (place_for(out)?, events.to_str("the list of events")?);
         let events: Vec<&str> = split_list(events).collect();
         let own = ThreadState { counters: pmuscope::Counters::open(&events)?, status: CString::default() };
-        *out =
-            Box::into_raw(Box::new(CCounters { thread: thread_pointer().into(), len: events.len(), own: own.into() }));
-        lock(&OPEN).push(ListedCounters(*out));
+        let counters = Arc::new(CCounters { thread: thread_pointer().into(), len: events.len(), own: own.into() });
+        *out = Arc::as_ptr(&counters);
+        lock(&OPEN).insert(out.addr(), counters);
         register_destructor();
         DISOWN.register();
         Ok(0)
@@ -127,14 +126,10 @@ extern "C" fn pmuscope_counters_status(counters: Option<&CCounters>) -> *const c
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pmuscope_counters_close(counters: *mut CCounters) {
+extern "C" fn pmuscope_counters_close(counters: *const CCounters) {
     guarded(|| {
-        let mut open = lock(&OPEN);
-        let Some(position) = open.iter().position(|listed| listed.0 == counters) else { return Ok(0) };
-        open.swap_remove(position);
-        drop(open);
-        // SAFETY: `pmuscope_counters_open` boxed them, and they were on the list until now, so this is their one close.
-        drop(unsafe { Box::from_raw(counters) });
+        // The counters are dropped only once the lock has been released.
+        let _closed = lock(&OPEN).remove(&counters.addr());
         Ok(0)
     });
 }
