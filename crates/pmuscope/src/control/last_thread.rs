@@ -10,7 +10,9 @@ use std::fs;
 use std::mem::ManuallyDrop;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use pmuscope_counter::{AtThreadExit, Owner, SignalMask};
@@ -28,55 +30,46 @@ const KERNELS_WORKER: u64 = 0x10 | 0x4000;
 /// The usual limit on the stack, for a process that has none.
 const DEFAULT_STACK_BYTES: usize = 8 << 20;
 
-/// The application's threads that a session knows to be alive.
+/// The application's threads that a session knows to be alive. The last of them to end wakes the control thread.
 #[derive(Debug)]
 pub(crate) struct KnownThreads {
-    waker: Weak<Waker>,
-    token: Mutex<Weak<Token>>,
-}
-
-/// Each known thread holds this until it ends. Dropping it wakes the control thread.
-#[derive(Debug)]
-struct Token {
+    count: AtomicUsize,
     waker: Weak<Waker>,
     owner: Owner,
 }
 
 thread_local! {
-    /// A token for each session that knows this thread. [`DROP_TOKENS`] stands in for the destructor.
-    static TOKENS: RefCell<ManuallyDrop<Vec<Arc<Token>>>> = RefCell::default();
+    /// The sessions that know this thread. [`FORGET`] stands in for the destructor.
+    static KNOWN_TO: RefCell<ManuallyDrop<Vec<Arc<KnownThreads>>>> = RefCell::default();
 }
 
-static DROP_TOKENS: AtThreadExit = AtThreadExit::new(|| drop(ManuallyDrop::into_inner(TOKENS.take())));
+static FORGET: AtThreadExit = AtThreadExit::new(forget_caller);
 
 impl KnownThreads {
-    pub(super) fn new(waker: &Arc<Waker>) -> Self {
-        Self { waker: Arc::downgrade(waker), token: Mutex::default() }
+    pub(super) fn new(waker: &Arc<Waker>) -> Arc<Self> {
+        Arc::new(Self { count: 0.into(), waker: Arc::downgrade(waker), owner: Owner::current() })
     }
 
-    pub(crate) fn add_caller(&self) {
-        if !DROP_TOKENS.register() {
-            return;
-        }
-        let mut shared = self.token.lock().unwrap_or_else(PoisonError::into_inner);
-        let token =
-            shared.upgrade().unwrap_or_else(|| Token { waker: self.waker.clone(), owner: Owner::current() }.into());
-        *shared = Arc::downgrade(&token);
-        TOKENS.with_borrow_mut(|tokens| {
-            tokens.retain(|held| held.waker.strong_count() > 0 && !Arc::ptr_eq(held, &token));
-            tokens.push(token);
+    pub(crate) fn add_caller(self: &Arc<Self>) {
+        KNOWN_TO.with_borrow_mut(|sessions| {
+            sessions.retain(|known| known.waker.strong_count() > 0);
+            if !sessions.iter().any(|known| Arc::ptr_eq(known, self)) && FORGET.register() {
+                self.count.fetch_add(1, SeqCst);
+                sessions.push(Arc::clone(self));
+            }
         });
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.token.lock().unwrap_or_else(PoisonError::into_inner).strong_count() == 0
+        self.count.load(SeqCst) == 0
     }
 }
 
-impl Drop for Token {
-    fn drop(&mut self) {
-        if self.owner.is_current()
-            && let Some(waker) = self.waker.upgrade()
+fn forget_caller() {
+    for known in ManuallyDrop::into_inner(KNOWN_TO.take()) {
+        if known.owner.is_current()
+            && known.count.fetch_sub(1, SeqCst) == 1
+            && let Some(waker) = known.waker.upgrade()
         {
             waker.wake();
         }

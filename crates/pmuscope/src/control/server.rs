@@ -39,7 +39,7 @@ const PLACES: usize = CLIENTS + MAX_CLIENTS;
 #[derive(Debug)]
 pub(crate) struct ControlLink {
     pub(super) waker: Arc<Waker>,
-    pub(crate) known_threads: KnownThreads,
+    pub(crate) known_threads: Arc<KnownThreads>,
     /// The sender is `None` once the control thread has stopped serving.
     pub(super) requests: Mutex<Option<Sender<Request>>>,
 }
