@@ -143,17 +143,12 @@ impl<'a> Parser<'a> {
 
     /// Applies the repeats that follow an atom. As in glibc, only `\+` and `\?` may follow another.
     fn repeats(&mut self, mut atom: Translation) -> Result<Translation, Problem> {
+        let operators = [("*", (0, None)), (r"\+", (1, None)), (r"\?", (0, Some(1)))];
         loop {
-            let (least, most) = if self.take("*") {
-                (0, None)
-            } else if self.take(r"\+") {
-                (1, None)
-            } else if self.take(r"\?") {
-                (0, Some(1))
-            } else if self.take(r"\{") {
-                self.interval()?
-            } else {
-                return Ok(atom);
+            let (least, most) = match operators.into_iter().find(|(written, _)| self.take(written)) {
+                Some((_, copies)) => copies,
+                None if self.take(r"\{") => self.interval()?,
+                None => return Ok(atom),
             };
             atom = atom.repeated(least, most)?;
             if self.rest.starts_with('*') || self.rest.starts_with(r"\{") {
