@@ -81,9 +81,9 @@ impl<'a> Header<'a> {
     }
 }
 
-/// Whether this memory has the size of a first chunk.
-pub(crate) fn may_be_first(shm: &Shm) -> bool {
-    shm.bytes() == header_bytes() + FIRST_BYTES
+/// Maps this memory for reading, if it has the size of a first chunk.
+pub(crate) fn map_first(shm: &Shm) -> Option<Mapping> {
+    if shm.bytes() == header_bytes() + FIRST_BYTES { Mapping::of_shm(shm, Access::Read).ok() } else { None }
 }
 
 /// The name of the first chunk, if the file has that in place of the segment itself.

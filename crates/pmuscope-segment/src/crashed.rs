@@ -124,7 +124,7 @@ impl CrashedRun {
     fn examine_chunks(&mut self, name: u64) -> Option<Remains> {
         RiskyCall::SharedMemory.check().ok()?;
         let first = Shm::find(name).ok().filter(|first| first.creator() == self.metadata.uid())?;
-        let mapping = map_first(&first)?;
+        let mapping = chunks::map_first(&first)?;
         let (header, start) = Header::split(mapping.words())?;
         // A copy of the file names the same memory, which is not its to remove.
         let is_this = |found: Metadata| identity(&found) == identity(&self.metadata);
@@ -219,7 +219,7 @@ pub fn remove_memory_without_file(max_unseen: usize) {
     unused.sort_by_key(|shm| Reverse(shm.created()));
     let mut unseen = 0;
     for first in unused {
-        let Some(mapping) = map_first(&first) else { continue };
+        let Some(mapping) = chunks::map_first(&first) else { continue };
         let Some((header, _)) = Header::split(mapping.words()) else { continue };
         let path = header.path();
         if path.exists() || directory::hidden(&path).exists() {
@@ -236,9 +236,4 @@ pub fn remove_memory_without_file(max_unseen: usize) {
             }
         }
     }
-}
-
-/// Maps what may be a first chunk.
-fn map_first(shm: &Shm) -> Option<Mapping> {
-    if chunks::may_be_first(shm) { Mapping::of_shm(shm, Access::Read).ok() } else { None }
 }
