@@ -30,7 +30,7 @@ struct ThreadState {
     status: CString,
 }
 
-// SAFETY: other threads only use `thread`, which is atomic, and the header lets any of them close the counters.
+// SAFETY: a thread other than the owner only uses `thread`, which is atomic, or drops the counters to close them.
 unsafe impl Send for CCounters {}
 // SAFETY: only the thread that opened the counters looks inside `own`.
 unsafe impl Sync for CCounters {}
