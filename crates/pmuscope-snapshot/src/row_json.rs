@@ -17,24 +17,7 @@ use crate::value::{Value, Values};
 #[derive(Deserialize)]
 #[serde(tag = "level", rename_all = "lowercase")]
 enum StoredRow {
-    Node {
-        thread: Arc<str>,
-        tid: u32,
-        #[serde(default)]
-        probe: u32,
-        instance: Option<Arc<str>>,
-        node: Arc<str>,
-        calls: u64,
-        packets: u64,
-        dropped: Option<u64>,
-        depth: Option<u64>,
-        groups: Box<[Measured]>,
-        events: Values<u64>,
-        metrics: Values<f64>,
-        off_cpu: Option<Value<u64>>,
-        idle: Box<Counts>,
-        histogram: Option<Box<Histogram>>,
-    },
+    Node(StoredNode),
     Thread {
         thread: Arc<str>,
         tid: u32,
@@ -60,6 +43,26 @@ enum StoredRow {
     Unknown,
 }
 
+#[derive(Deserialize)]
+struct StoredNode {
+    thread: Arc<str>,
+    tid: u32,
+    #[serde(default)]
+    probe: u32,
+    instance: Option<Arc<str>>,
+    node: Arc<str>,
+    calls: u64,
+    packets: u64,
+    dropped: Option<u64>,
+    depth: Option<u64>,
+    groups: Box<[Measured]>,
+    events: Values<u64>,
+    metrics: Values<f64>,
+    off_cpu: Option<Value<u64>>,
+    idle: Box<Counts>,
+    histogram: Option<Box<Histogram>>,
+}
+
 /// Reads a snapshot's rows, and skips those of an unknown level.
 pub(crate) fn read_rows<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Row>, D::Error> {
     Ok(Vec::<StoredRow>::deserialize(deserializer)?.into_iter().filter_map(StoredRow::into_row).collect())
@@ -68,27 +71,13 @@ pub(crate) fn read_rows<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Ve
 impl StoredRow {
     fn into_row(self) -> Option<Row> {
         match self {
-            Self::Node {
-                thread,
-                tid,
-                probe,
-                instance,
-                node,
-                calls,
-                packets,
-                dropped,
-                depth,
-                groups,
-                events,
-                metrics,
-                off_cpu,
-                idle,
-                histogram,
-            } => {
-                let subject = Subject::Node(ThreadId { name: thread, tid, probe, core_type: instance }, node);
+            Self::Node(stored) => {
+                let StoredNode { thread, tid, probe, calls, packets, groups, events, off_cpu, .. } = stored;
+                let thread = ThreadId { name: thread, tid, probe, core_type: stored.instance };
                 let counts = Counts { calls, packets, groups, events: events.map(Count::Whole), off_cpu };
-                let idle = if idle.calls > 0 { Some(idle) } else { None };
-                Some(Row { idle, dropped, depth, histogram, ..Row::new(subject, counts, metrics) })
+                let row = Row::new(Subject::Node(thread, stored.node), counts, stored.metrics);
+                let idle = if stored.idle.calls > 0 { Some(stored.idle) } else { None };
+                Some(Row { idle, dropped: stored.dropped, depth: stored.depth, histogram: stored.histogram, ..row })
             }
             Self::Thread { thread, tid, probe, instance, packets, events, metrics, off_cpu, on_cpu, busy } => {
                 let subject = match (&*thread, tid, probe) {

@@ -43,8 +43,8 @@ pub struct Key {
 
 /// A value in JSON.
 #[derive(Serialize, Deserialize)]
-struct StoredValue<T, U, P> {
-    status: StoredStatus,
+struct StoredValue<S, T, U, P> {
+    status: S,
     value: Option<T>,
     #[serde(skip_serializing_if = "Option::is_none")]
     coverage: Option<f64>,
@@ -56,9 +56,9 @@ struct StoredValue<T, U, P> {
     problem: Option<P>,
 }
 
-type OwnedValue<T> = StoredValue<T, Arc<str>, Problem>;
+type OwnedValue<T> = StoredValue<StoredStatus, T, Arc<str>, Problem>;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum StoredStatus {
     Exact,
@@ -123,13 +123,9 @@ impl<T: Copy> Value<T> {
         }
     }
 
-    fn stored<'a>(&'a self, unit: Option<&'a str>) -> StoredValue<T, &'a str, &'a Problem> {
-        let status = match self {
-            Self::Exact(_) => StoredStatus::Exact,
-            Self::Estimated { .. } => StoredStatus::Estimated,
-            Self::Absent(_) => StoredStatus::Absent,
-        };
+    fn stored<'a>(&'a self, unit: Option<&'a str>) -> StoredValue<&'a str, T, &'a str, &'a Problem> {
         let time_coverage = if let Self::Estimated { time_coverage, .. } = self { *time_coverage } else { None };
+        let status = self.status();
         let problem = self.problem().map(AsRef::as_ref);
         StoredValue { status, value: self.get(), coverage: self.coverage(), time_coverage, unit, problem }
     }
