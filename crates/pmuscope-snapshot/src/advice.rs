@@ -22,11 +22,8 @@ impl Snapshot {
         let cost = |row: &&Row| self.ticks(&row.counts).unwrap_or(row.counts.calls);
         if let Some(row) = self.own_nodes().filter(|row| row.counts.calls > 0).max_by_key(cost) {
             let (node, thread) = (row.subject.label(), row.subject.thread_name().unwrap_or_default());
-            found.extend(Bottleneck::find(
-                format!("{node}, the costliest node, on {thread}"),
-                &self.hints,
-                &row.metrics,
-            ));
+            let of = format!("{node}, the costliest node, on {thread}");
+            found.extend(Bottleneck::find(of, &self.hints, &row.metrics));
         }
         for row in self.summaries() {
             found.extend(Bottleneck::find(row.subject.label(), &self.hints, &row.metrics));

@@ -16,17 +16,6 @@ use crate::value::{Key, Value};
 /// The share of a thread's time from which on the table has a column for its time off the CPU.
 const NOTICEABLE: f64 = 0.01;
 
-/// What one line of a table shows of a row.
-#[derive(Clone, Copy)]
-enum Line<'a> {
-    /// The row's own counts, in every column.
-    Whole(&'a Row),
-    /// A node's empty polls, which have no packets and no metrics.
-    Idle(&'a Row, &'a Counts),
-    /// A worker's metrics. Shares of a whole thread mean something, where figures per packet do not.
-    Metrics(&'a Row),
-}
-
 impl Display for Snapshot {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let paragraphs = match &self.stat {
@@ -70,7 +59,9 @@ impl Snapshot {
                 if rows.iter().any(|row| is_sampled(&row.counts)) {
                     columns.push(Column::Coverage);
                 }
-                vec![title, table("", &columns, rows.iter().map(Line::Whole))]
+                let mut lines = vec![titles("", &columns)];
+                lines.extend(rows.iter().map(|row| line(&row.subject.label(), row, &row.counts, &columns, |_| true)));
+                vec![title, wrapped(&lines)]
             }
         }
     }
@@ -126,21 +117,25 @@ impl Snapshot {
         if all_counts().any(is_sampled) {
             columns.push(Column::Coverage);
         }
-
-        let mut lines = Vec::new();
-        for row in nodes {
-            if row.counts.calls > 0 {
-                lines.push(Line::Whole(row));
-            }
-            if let Some(idle) = &row.idle {
-                lines.push(Line::Idle(row, idle));
-            }
-        }
         if self.has_shares() {
             columns.push(Column::Bottleneck(&self.hints));
-            lines.extend(own_row.map(Line::Metrics));
         }
-        table("node", &columns, lines)
+
+        let mut lines = vec![titles("node", &columns)];
+        for row in nodes {
+            if row.counts.calls > 0 {
+                lines.push(line(&row.subject.label(), row, &row.counts, &columns, |_| true));
+            }
+            if let Some(idle) = &row.idle {
+                lines.push(line(&(row.subject.label() + IDLE_SUFFIX), row, idle, &columns, applies_to_polls));
+            }
+        }
+        if self.has_shares()
+            && let Some(row) = own_row
+        {
+            lines.push(line(WHOLE_THREAD, row, &row.counts, &columns, applies_to_thread));
+        }
+        wrapped(&lines)
     }
 
     /// The line under a worker's table.
@@ -167,38 +162,25 @@ impl Snapshot {
     }
 }
 
-/// Lays lines out under the titles of their columns. The first column names each line, and has the title given.
-fn table<'a>(name_title: &str, columns: &[Column<'_>], lines: impl IntoIterator<Item = Line<'a>>) -> String {
-    let mut grid = vec![Vec::from_iter([name_title.to_owned()].into_iter().chain(columns.iter().map(Column::title)))];
-    for line in lines {
-        let mut cells = vec![printable(&line.name())];
-        cells.extend(columns.iter().map(|column| line.text(column)));
-        grid.push(cells);
-    }
-    wrapped(&grid)
+/// The first line of a table. The first column names each line, and has the title given.
+fn titles(name_title: &str, columns: &[Column<'_>]) -> Vec<String> {
+    [name_title.to_owned()].into_iter().chain(columns.iter().map(Column::title)).collect()
 }
 
-impl Line<'_> {
-    fn name(self) -> String {
-        match self {
-            Self::Whole(row) => row.subject.label(),
-            Self::Idle(row, _) => row.subject.label() + IDLE_SUFFIX,
-            Self::Metrics(_) => WHOLE_THREAD.to_owned(),
-        }
-    }
+/// A line for a row's own counts or for those of its empty polls. A column that does not apply is blank.
+fn line(name: &str, row: &Row, counts: &Counts, columns: &[Column<'_>], applies: fn(&Column) -> bool) -> Vec<String> {
+    let text = |column| if applies(column) { column.cell(row, counts).text } else { String::new() };
+    [printable(name)].into_iter().chain(columns.iter().map(text)).collect()
+}
 
-    fn text(self, column: &Column<'_>) -> String {
-        match (self, column) {
-            (Self::Whole(row), _) | (Self::Metrics(row), Column::Metric(_) | Column::Bottleneck(_)) => {
-                column.cell(row, &row.counts).text
-            }
-            (
-                Self::Idle(row, idle),
-                Column::Total(Tally::Calls) | Column::Share(..) | Column::OffCpu(_) | Column::Coverage,
-            ) => column.cell(row, idle).text,
-            _ => String::new(),
-        }
-    }
+/// A node's empty polls have no packets and no metrics.
+fn applies_to_polls(column: &Column<'_>) -> bool {
+    matches!(column, Column::Total(Tally::Calls) | Column::Share(..) | Column::OffCpu(_) | Column::Coverage)
+}
+
+/// Shares of a whole thread mean something, where figures per packet do not.
+fn applies_to_thread(column: &Column<'_>) -> bool {
+    matches!(column, Column::Metric(_) | Column::Bottleneck(_))
 }
 
 /// A single row as `perf stat` shows one: a line for each event and metric, followed by its unit and its coverage.
