@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
 
 use super::caveats::some_nodes;
 use crate::stored::names::family;
@@ -21,7 +22,7 @@ pub(super) fn with_packets<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Index
 /// queues keeps its own name.
 pub(super) fn families(sides: &[Vec<Run>; 2], entry: &EntryNodes) -> IndexMap<Arc<str>, Vec<Arc<str>>> {
     // The entry's nodes share the load whatever they are called.
-    let of_entry = Vec::from_iter(IndexSet::<String>::from_iter(entry.nodes.iter().map(|name| family(name)))).join("+");
+    let of_entry = entry.nodes.iter().map(|name| family(name)).unique().join("+");
     let mut families: IndexMap<(bool, String), Vec<Arc<str>>> = IndexMap::new();
     for name in with_packets(sides.iter().flatten()) {
         let key = if entry.nodes.contains(name) { (true, of_entry.clone()) } else { (false, family(name)) };
@@ -65,16 +66,10 @@ pub(super) fn shifting_queues(sides: &mut [Vec<Run>; 2], entry: &mut EntryNodes,
 }
 
 fn has_shifted(sides: &[Vec<Run>; 2], members: &[Arc<str>]) -> bool {
-    let mut ranges = vec![(f64::INFINITY, 0.0_f64); members.len()];
-    for run in sides.iter().flatten() {
-        let all = run.whole.packets(members);
-        if all == 0.0 {
-            continue;
-        }
-        for (member, (least, most)) in members.iter().zip(&mut ranges) {
-            let part = run.whole.packets([member]) / all;
-            (*least, *most) = (least.min(part), most.max(part));
-        }
-    }
-    ranges.iter().any(|(least, most)| most - least > SAME_LOAD * most)
+    let periods = sides.iter().flatten().map(|run| &run.whole);
+    let loaded = Vec::from_iter(periods.map(|whole| (whole, whole.packets(members))).filter(|(_, all)| *all > 0.0));
+    members.iter().any(|member| {
+        let parts = loaded.iter().map(|(whole, all)| whole.packets([member]) / all);
+        parts.minmax().into_option().is_some_and(|(least, most)| most - least > SAME_LOAD * most)
+    })
 }

@@ -39,19 +39,19 @@ pub(super) fn compare(sides: &[Vec<Run>; 2], entry: &EntryNodes, diff: &mut Diff
     if sides[0][0].whole.per != Per::Packet {
         return;
     }
+    let paces = sides.each_ref().map(|runs| EntryRate::typical(runs, entry));
     if !sides[0][0].whole.is_stat() {
         compare_fates(sides, entry, diff);
         if diff.reasons.is_empty() {
             compare_ports(sides, entry, diff);
         }
-        find_silent_queues(sides, entry, diff);
+        find_silent_queues(sides, entry, paces, diff);
     }
-    compare_rates(sides, entry, diff);
-    compare_endings(sides, entry, diff);
+    compare_rates(sides, entry, paces, diff);
+    compare_endings(sides, paces.map(|pace| pace.packets), diff);
 }
 
-fn compare_rates(sides: &[Vec<Run>; 2], entry: &EntryNodes, diff: &mut Diff) {
-    let paces = sides.each_ref().map(|runs| EntryRate::typical(runs, entry));
+fn compare_rates(sides: &[Vec<Run>; 2], entry: &EntryNodes, paces: [EntryRate; 2], diff: &mut Diff) {
     diff.packets_per_second = Some(paces.map(|pace| pace.rate));
     for (side, runs) in sides.iter().enumerate() {
         let (name, own, other) = (NAMES[side], paces[side], paces[1 - side]);
@@ -85,9 +85,8 @@ fn compare_rates(sides: &[Vec<Run>; 2], entry: &EntryNodes, diff: &mut Diff) {
 }
 
 /// A crashed run ends at its last sign of life, so neither its rate nor its cost shows that it died.
-fn compare_endings(sides: &[Vec<Run>; 2], entry: &EntryNodes, diff: &mut Diff) {
+fn compare_endings(sides: &[Vec<Run>; 2], packets: [f64; 2], diff: &mut Diff) {
     let has_crashed = |run: &Run| run.snapshot.state == Some(State::Crashed);
-    let packets = sides.each_ref().map(|runs| EntryRate::typical(runs, entry).packets);
     for (side, name) in NAMES.iter().enumerate() {
         let is_short = packets[side] < LEAST_RATE * packets[1 - side];
         // Runs that are all ended by a signal are all called crashed, and are alike unless one side's died early.
@@ -196,11 +195,11 @@ fn compare_ports(sides: &[Vec<Run>; 2], entry: &EntryNodes, diff: &mut Diff) {
 
 /// RSS may leave a queue empty in one run, and the other queues then have its packets. A queue that is empty in run
 /// after run, or whose packets no other has, has stalled.
-fn find_silent_queues(sides: &[Vec<Run>; 2], entry: &EntryNodes, diff: &mut Diff) {
+fn find_silent_queues(sides: &[Vec<Run>; 2], entry: &EntryNodes, paces: [EntryRate; 2], diff: &mut Diff) {
     if !diff.reasons.is_empty() || entry.nodes.len() < 2 {
         return;
     }
-    let [rate_a, rate_b] = sides.each_ref().map(|runs| EntryRate::typical(runs, entry).rate);
+    let [rate_a, rate_b] = paces.map(|pace| pace.rate);
     let has_lost_packets = rate_a.min(rate_b) < (1.0 - DISAGREES) * rate_a.max(rate_b);
     for queue in &entry.nodes {
         if let Some(side) = silent_side(&shares(sides, std::slice::from_ref(queue), entry))

@@ -1,5 +1,6 @@
 //! Lines on two axes, as SVG, and the pieces that all figures share.
 
+use itertools::Itertools;
 use maud::{Markup, html};
 use pmuscope_events::printable;
 
@@ -75,9 +76,7 @@ pub(super) fn lines(
     let round = |pixels: f64| (pixels * 10.0).round() / 10.0;
     let across = |value| round(left + x.share(value) * (right - left));
     let up = |value| round(bottom - y.share(value) * (bottom - top));
-    let path = |series: &Series| {
-        Vec::from_iter(thinned(&series.points).map(|[x, y]| format!("{},{}", across(x), up(y)))).join(" ")
-    };
+    let path = |series: &Series| thinned(&series.points).map(|[x, y]| format!("{},{}", across(x), up(y))).join(" ");
     html! {
         figure.chart {
             figcaption { (printable(title)) }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 use pmuscope_snapshot::Histogram;
 
 use super::chart::{Axis, COLOURS};
@@ -72,13 +73,8 @@ impl Scale {
 
     /// The nodes of a side that are drawn as lines: of each colour, the costliest.
     pub(super) fn drawn<'a>(&self, side: &'a Side<'_>) -> Vec<&'a Arc<str>> {
-        let (mut drawn, mut is_taken) = (Vec::new(), [false; COLOURS]);
-        for node in side.nodes.iter().filter(|node| side.run().whole.rows.contains_key(*node)) {
-            if !std::mem::replace(&mut is_taken[self.colour(node)], true) {
-                drawn.push(node);
-            }
-        }
-        drawn
+        let nodes = side.nodes.iter().filter(|node| side.run().whole.rows.contains_key(*node));
+        nodes.unique_by(|node| self.colour(node)).collect()
     }
 
     /// The lines of a side, which has none unless it is a recording.
