@@ -193,6 +193,11 @@ impl Snapshot {
         snapshot
     }
 
+    /// Whether the application has ended, so that the totals are final.
+    pub fn has_ended(&self) -> bool {
+        self.state.is_some_and(State::has_ended)
+    }
+
     pub fn is_multiplexed(&self) -> bool {
         self.threads.iter().any(|thread| !thread.groups.is_empty())
     }

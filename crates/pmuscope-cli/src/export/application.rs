@@ -49,13 +49,13 @@ impl AppSeries {
             let (summary, detail) = (Page::unlimited(), Page::with_limit(room));
             let mut series = Self { summary, detail, omitted_labels, is_oversized: false, labels };
             series.add_summary(first, first.state.unwrap_or(State::Running));
-            if !has_ended(first) {
+            if !first.has_ended() {
                 add_threads(&mut series.detail, &series.labels, first, per_thread);
             }
             series
         };
         let mut series = app.fold_parts(MAX_ROWS_IN_MEMORY, start, |series, part| {
-            if !has_ended(part) {
+            if !part.has_ended() {
                 weigh(part);
                 add_nodes(&mut series.detail, &series.labels, part, per_thread);
             }
@@ -107,10 +107,6 @@ fn weigh(snapshot: &mut Snapshot) {
             group.weigh(*sample);
         }
     }
-}
-
-fn has_ended(snapshot: &Snapshot) -> bool {
-    snapshot.state.is_some_and(|state| state.has_ended())
 }
 
 /// A new epoch gets new series. Otherwise a reset could be seen in one counter of a ratio and missed in the other.

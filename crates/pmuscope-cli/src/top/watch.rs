@@ -3,7 +3,7 @@
 use pmuscope_analysis::{App, interval};
 use pmuscope_events::Problem;
 use pmuscope_segment::segment_dir;
-use pmuscope_snapshot::{Note, Snapshot, State, Value};
+use pmuscope_snapshot::{Note, Snapshot, Value};
 
 pub(super) struct FollowedApp {
     pub(super) app: App,
@@ -32,12 +32,12 @@ impl FollowedApp {
 
     /// Whether the application's totals can still grow.
     pub(super) fn is_moving(&self) -> bool {
-        self.last.counting && !self.has_ended()
+        self.last.counting && !self.last.has_ended()
     }
 
     /// Reads the application again, and returns anything that the user must be told.
     pub(super) fn update(&mut self) -> Result<Option<String>, Problem> {
-        if self.has_ended()
+        if self.last.has_ended()
             && let Some(siblings) = &self.siblings
             && let Some(next) = namesakes(&self.last).find(|app| !siblings.contains(&app.description.session))
         {
@@ -48,17 +48,13 @@ impl FollowedApp {
         // Listed first, so that a run which starts after this one's end is never among them.
         let beside: Vec<String> = namesakes(&self.last).map(|app| app.description.session).collect();
         let earlier = std::mem::replace(&mut self.last, self.app.snapshot()?);
-        if self.siblings.is_some() && !self.has_ended() {
+        if self.siblings.is_some() && !self.last.has_ended() {
             self.siblings = Some(beside);
         }
         // Once nothing moves, what was counted in all is of more use than rates of zero.
         self.interval = if self.is_moving() { interval(&earlier, &self.last) } else { self.last.clone() };
         self.explain_gaps();
         Ok(None)
-    }
-
-    fn has_ended(&self) -> bool {
-        self.last.state.is_some_and(State::has_ended)
     }
 
     /// An interval can lack what the epoch has, as when it is too short to hold a sample.
