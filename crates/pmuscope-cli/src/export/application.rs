@@ -39,6 +39,9 @@ pub(super) struct AppSeries {
     /// Whether `detail` was given up for want of room.
     pub(super) is_oversized: bool,
     labels: Labels,
+    /// The labels of the detail, which include the epoch so that a new epoch gets new series. Otherwise a reset could be
+    /// seen in one counter of a ratio and missed in the other.
+    epoch_labels: Labels,
 }
 
 impl AppSeries {
@@ -46,18 +49,19 @@ impl AppSeries {
     pub(super) fn read(app: &App, per_thread: bool, room: usize) -> Result<Self, Problem> {
         let start = |first: &Snapshot| {
             let (labels, omitted_labels) = app_labels(first);
+            let epoch_labels = labels.and("epoch", &first.epoch.to_string());
             let (summary, detail) = (Page::unlimited(), Page::with_limit(room));
-            let mut series = Self { summary, detail, omitted_labels, is_oversized: false, labels };
+            let mut series = Self { summary, detail, omitted_labels, is_oversized: false, labels, epoch_labels };
             series.add_summary(first, first.state.unwrap_or(State::Running));
             if !first.has_ended() {
-                add_threads(&mut series.detail, &series.labels, first, per_thread);
+                add_threads(&mut series.detail, &series.epoch_labels, first, per_thread);
             }
             series
         };
         let mut series = app.fold_parts(MAX_ROWS_IN_MEMORY, start, |series, part| {
             if !part.has_ended() {
                 weigh(part);
-                add_nodes(&mut series.detail, &series.labels, part, per_thread);
+                add_nodes(&mut series.detail, &series.epoch_labels, part, per_thread);
             }
         })?;
         if series.detail.has_overflowed() {
@@ -109,33 +113,26 @@ fn weigh(snapshot: &mut Snapshot) {
     }
 }
 
-/// A new epoch gets new series. Otherwise a reset could be seen in one counter of a ratio and missed in the other.
-fn epoch_labels(app: &Labels, snapshot: &Snapshot) -> Labels {
-    app.and("epoch", &snapshot.epoch.to_string())
-}
-
-fn add_threads(page: &mut Page, app: &Labels, snapshot: &Snapshot, per_thread: bool) {
-    let epoch = epoch_labels(app, snapshot);
+fn add_threads(page: &mut Page, labels: &Labels, snapshot: &Snapshot, per_thread: bool) {
     if per_thread {
         for row in snapshot.thread_rows() {
-            add_row(page, &epoch, row, None);
+            add_row(page, labels, row, None);
         }
     } else if let Some(sum) = thread_sum(snapshot) {
-        add_row(page, &epoch, &sum, None);
+        add_row(page, labels, &sum, None);
     }
 }
 
-fn add_nodes(page: &mut Page, app: &Labels, snapshot: &Snapshot, per_thread: bool) {
-    let epoch = epoch_labels(app, snapshot);
+fn add_nodes(page: &mut Page, labels: &Labels, snapshot: &Snapshot, per_thread: bool) {
     let estimated: HashSet<_> = snapshot.thread_rows().filter(|row| row.has_estimated_time()).map(Row::probe).collect();
     let clock_if = |is_estimated: bool| if is_estimated { snapshot.clock.as_deref() } else { None };
     if per_thread {
         for row in snapshot.nodes() {
-            add_row(page, &epoch, row, clock_if(estimated.contains(&row.probe())));
+            add_row(page, labels, row, clock_if(estimated.contains(&row.probe())));
         }
     } else {
         for row in node_sums(snapshot) {
-            add_row(page, &epoch, &row, clock_if(!estimated.is_empty()));
+            add_row(page, labels, &row, clock_if(!estimated.is_empty()));
         }
     }
 }
