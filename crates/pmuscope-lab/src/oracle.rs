@@ -1,10 +1,11 @@
-//! Events opened by hand and read with read(2): a second opinion, or a rival for the counters.
+//! Events opened by perf-event2 and read with read(2): a second opinion, or a rival for the counters.
 
 use std::fs::File;
 use std::io::Read;
-use std::os::fd::FromRawFd;
+use std::os::fd::{FromRawFd, IntoRawFd};
 
-use perf_event_open_sys::bindings::{self, perf_event_attr};
+use perf_event::events::{Hardware, Software};
+use perf_event::{Builder, ReadFormat};
 
 /// One enabled event.
 #[derive(Debug)]
@@ -13,38 +14,34 @@ pub struct Oracle(File);
 impl Oracle {
     /// The calling thread's instructions, with or without the kernel's.
     pub fn instructions(kernel: bool) -> Option<Self> {
-        Self::open(instructions(kernel), 0, -1)
+        Self::open(Builder::new(Hardware::INSTRUCTIONS).exclude_kernel(!kernel))
     }
 
     /// Any thread's instructions, in user mode.
     pub fn instructions_of(tid: i32) -> Option<Self> {
-        Self::open(instructions(false), tid, -1)
+        Self::open(Builder::new(Hardware::INSTRUCTIONS).observe_pid(tid))
     }
 
     /// The instructions of the calling thread and of every thread and process that it starts, in user mode.
     pub fn instructions_with_children() -> Option<Self> {
-        let mut attr = instructions(false);
-        attr.set_inherit(1);
-        Self::open(attr, 0, -1)
+        Self::open(Builder::new(Hardware::INSTRUCTIONS).inherit(true))
     }
 
     /// The calling thread's page faults in user mode.
     pub fn page_faults() -> Option<Self> {
-        let mut attr = attr(bindings::PERF_TYPE_SOFTWARE, bindings::PERF_COUNT_SW_PAGE_FAULTS);
-        attr.set_exclude_kernel(1);
-        Self::open(attr, 0, -1)
+        Self::open(&mut Builder::new(Software::PAGE_FAULTS))
     }
 
     /// Pinned CPU-wide events, each of which takes an event counter away from every thread on `cpu`.
     pub fn rivals(cpu: usize, count: usize) -> Vec<Self> {
-        let mut attr = instructions(true);
-        attr.set_pinned(1);
-        (0..count).map(|_| Self::open(attr, -1, cpu as i32).expect("opening a CPU-wide event")).collect()
+        let mut event = Builder::new(Hardware::INSTRUCTIONS);
+        event.include_kernel().any_pid().one_cpu(cpu).pinned(true);
+        (0..count).map(|_| Self::open(&mut event).expect("opening a CPU-wide event")).collect()
     }
 
     /// Everything that runs on `cpu`, in cycles.
     pub fn cycles_on(cpu: usize) -> Option<Self> {
-        Self::open(attr(bindings::PERF_TYPE_HARDWARE, bindings::PERF_COUNT_HW_CPU_CYCLES), -1, cpu as i32)
+        Self::open(Builder::new(Hardware::CPU_CYCLES).include_kernel().any_pid().one_cpu(cpu))
     }
 
     pub fn read(&mut self) -> u64 {
@@ -53,24 +50,12 @@ impl Oracle {
         u64::from_ne_bytes(count)
     }
 
-    fn open(mut attr: perf_event_attr, pid: i32, cpu: i32) -> Option<Self> {
-        let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
-        // SAFETY: `attr` is initialised, and a descriptor that the kernel returns has no other owner.
-        unsafe {
-            let fd = perf_event_open_sys::perf_event_open(&raw mut attr, pid, cpu, -1, flags);
-            (fd >= 0).then(|| Self(File::from_raw_fd(fd)))
-        }
+    fn open(event: &mut Builder<'_>) -> Option<Self> {
+        let counter = event.enabled(true).include_hv().read_format(ReadFormat::empty()).build().ok()?;
+        // The counter's own `read` parses the reply, and the oracle would count those instructions too.
+        // SAFETY: the counter has given up its descriptor.
+        Some(Self(unsafe { File::from_raw_fd(counter.into_raw_fd()) }))
     }
-}
-
-fn instructions(with_kernel: bool) -> perf_event_attr {
-    let mut attr = attr(bindings::PERF_TYPE_HARDWARE, bindings::PERF_COUNT_HW_INSTRUCTIONS);
-    attr.set_exclude_kernel((!with_kernel).into());
-    attr
-}
-
-fn attr(type_: u32, config: u32) -> perf_event_attr {
-    perf_event_attr { type_, size: size_of::<perf_event_attr>() as u32, config: config.into(), ..Default::default() }
 }
 
 /// The descriptors of the process's perf events, in ascending order.

@@ -23,7 +23,7 @@ const TRIES: usize = 32;
 /// The kernel lists a new thread in /proc a moment before it writes the record of its start.
 const RECORD_DELAY: Duration = Duration::from_millis(2);
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Attached {
     pub(crate) units: Vec<Unit>,
     /// What follows the tasks that are started, if threads or a command are counted.

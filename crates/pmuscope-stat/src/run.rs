@@ -21,7 +21,6 @@ use crate::unit::Unit;
 /// Whether each event that has been tried on the caller moved there, by event and core type.
 type Trials = RefCell<HashMap<(usize, Option<Arc<str>>), bool>>;
 
-#[derive(Debug)]
 pub struct StatRun {
     pub(crate) host: Host,
     pub(crate) plan: Plan,

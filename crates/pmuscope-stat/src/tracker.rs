@@ -24,7 +24,7 @@ const SMALLEST_RING: usize = 16 << 10;
 const NANOSECONDS_PER_FEED: u64 = 3000;
 
 /// The families of a run's threads, or of its command. The default follows nothing.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Tracker {
     rings: Vec<PerfRing>,
     families: HashMap<PerfTarget, Lineage>,
@@ -79,14 +79,14 @@ impl Tracker {
             Ok(feeds) => family.feeds = feeds,
             Err(errno) => family.history = History::default().in_doubt(&cannot_follow(errno)),
         }
-        self.subject_of_feed.extend(family.feeds.iter().map(|feed| (feed.id, subject)));
+        self.subject_of_feed.extend(family.feeds.iter().map(|feed| (feed.id(), subject)));
         self.families.insert(subject, family);
     }
 
     pub(crate) fn forget(&mut self, subject: PerfTarget) {
         let Some(family) = self.families.remove(&subject) else { return };
         for feed in family.feeds {
-            self.subject_of_feed.remove(&feed.id);
+            self.subject_of_feed.remove(&feed.id());
         }
     }
 
