@@ -31,7 +31,7 @@ pub(crate) enum GroupRole<'a> {
     Sibling(BorrowedFd<'a>),
 }
 
-/// Opens an event. A leader is not yet enabled.
+/// Opens an event, unless a seccomp filter would kill the process for it. A leader is not yet enabled.
 pub(crate) fn open(
     encoding: &Encoding,
     config: Config,
@@ -70,16 +70,6 @@ pub(crate) fn open(
         }
         EventScope::Outside(PerfTarget::Cpu(cpu), _) => (-1, Some(cpu)),
     };
-    perf_event_open(attr, tid, cpu, leader)
-}
-
-/// Makes the system call, unless a seccomp filter would kill the process for it.
-pub fn perf_event_open(
-    mut attr: bindings::perf_event_attr,
-    tid: i32,
-    cpu: Option<usize>,
-    leader: Option<BorrowedFd<'_>>,
-) -> Result<OwnedFd, Errno> {
     RiskyCall::PerfEventOpen.check()?;
     // An older kernel takes a longer attribute as long as the fields that it does not know are zero.
     attr.size = size_of::<bindings::perf_event_attr>() as u32;
