@@ -3,11 +3,11 @@
 //! The workspace warns of a `pub` that is not exported, so in that crate every `pub` is public API.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use syn::visit_mut::VisitMut;
 use syn::{Attribute, Block, Fields, ImplItem, Item, ItemImpl, Type, Visibility, parse_quote};
+use walkdir::{DirEntry, WalkDir};
 
 pub(crate) const LISTING: &str = "crates/pmuscope/public-api.txt";
 
@@ -17,9 +17,12 @@ const INTERNAL: [&str; 5] = ["flags.rs", "plugin.rs", "steering", "telemetry", "
 pub(crate) fn listing() -> Result<String> {
     let mut items = Vec::new();
     let root = crate::cargo::workspace_root().join("crates/pmuscope/src");
-    let is_internal = |file: &PathBuf| INTERNAL.iter().any(|name| file.starts_with(root.join(name)));
-    for file in sources(&root)?.iter().filter(|file| !is_internal(file)) {
-        items.extend(syn::parse_file(&fs::read_to_string(file)?)?.items);
+    let is_internal = |entry: &DirEntry| INTERNAL.iter().any(|name| entry.path() == root.join(name));
+    for entry in WalkDir::new(&root).into_iter().filter_entry(|entry| !is_internal(entry)) {
+        let path = entry?.into_path();
+        if path.is_file() {
+            items.extend(syn::parse_file(&fs::read_to_string(path)?)?.items);
+        }
     }
     let types: Vec<String> = items.iter().filter_map(public_type).collect();
     let mut blocks: Vec<String> = items.into_iter().filter_map(|item| outline(item, &types)).map(print).collect();
@@ -29,15 +32,6 @@ pub(crate) fn listing() -> Result<String> {
         "// Written by `cargo xtask api`. A line may be added here, and never changed or removed.\n\n{}",
         blocks.join("\n")
     ))
-}
-
-fn sources(dir: &Path) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for entry in fs::read_dir(dir)? {
-        let path = entry?.path();
-        files.extend(if path.is_dir() { sources(&path)? } else { vec![path] });
-    }
-    Ok(files)
 }
 
 fn is_public(visibility: &Visibility) -> bool {
