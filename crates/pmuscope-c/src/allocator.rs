@@ -8,12 +8,13 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::{self, NonNull};
+use std::sync::Mutex;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use linked_list_allocator::Heap;
 use pmuscope::plugin::is_library_thread;
+use pmuscope_events::locked;
 
 const HEAP_BYTES: usize = 1 << 20;
 
@@ -23,14 +24,10 @@ struct Allocator;
 static ALLOCATOR: Allocator = Allocator;
 
 static mut MEMORY: [u128; HEAP_BYTES / 16] = [0; HEAP_BYTES / 16];
-static HEAP: Mutex<Heap> = Mutex::new(Heap::empty());
+/// The control thread's heap. Only a fork holds another lock together with this one.
+pub(crate) static HEAP: Mutex<Heap> = Mutex::new(Heap::empty());
 /// The blocks from `malloc` that the control thread is done with. Each starts with the address of the next.
 static UNFREED: AtomicPtr<u8> = AtomicPtr::new(ptr::null_mut());
-
-/// Locks the control thread's heap. Only a fork holds another lock together with this one.
-pub(crate) fn lock_heap() -> MutexGuard<'static, Heap> {
-    HEAP.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 fn is_in_heap(block: *mut u8) -> bool {
     block.addr().wrapping_sub((&raw const MEMORY).addr()) < HEAP_BYTES
@@ -40,7 +37,7 @@ fn is_in_heap(block: *mut u8) -> bool {
 unsafe impl GlobalAlloc for Allocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         if is_library_thread() {
-            let mut heap = lock_heap();
+            let mut heap = locked(&HEAP);
             if heap.size() == 0 {
                 // SAFETY: the memory is static, and nothing but the heap uses it.
                 unsafe { heap.init((&raw mut MEMORY).cast(), HEAP_BYTES) };
@@ -60,7 +57,7 @@ unsafe impl GlobalAlloc for Allocator {
         // SAFETY: the block is one of ours, so it is not null, and one from `malloc` has room for an address.
         unsafe {
             if is_in_heap(block) {
-                lock_heap().deallocate(NonNull::new_unchecked(block), layout);
+                locked(&HEAP).deallocate(NonNull::new_unchecked(block), layout);
             } else if is_library_thread() {
                 let _ = UNFREED.fetch_update(Release, Relaxed, |next| {
                     block.cast::<*mut u8>().write_unaligned(next);

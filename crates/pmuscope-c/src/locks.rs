@@ -9,6 +9,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use linked_list_allocator::Heap;
+use pmuscope_events::locked;
 
 use crate::allocator;
 
@@ -33,12 +34,12 @@ pub(crate) fn lock<T>(mutex: &'static Mutex<T>) -> Locked<T> {
     // SAFETY: the call only registers the functions.
     PREPARED.call_once(|| _ = unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork)) });
     let _fork = FORK.read().unwrap_or_else(PoisonError::into_inner);
-    Locked { value: mutex.lock().unwrap_or_else(PoisonError::into_inner), _fork }
+    Locked { value: locked(mutex), _fork }
 }
 
 extern "C" fn before_fork() {
     let fork = FORK.write().unwrap_or_else(PoisonError::into_inner);
-    HELD.set(Some(ManuallyDrop::new((fork, allocator::lock_heap()))));
+    HELD.set(Some(ManuallyDrop::new((fork, locked(&allocator::HEAP)))));
 }
 
 extern "C" fn after_fork() {

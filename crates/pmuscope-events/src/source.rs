@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::{fs, io};
 
 use regex_lite::Regex;
@@ -119,7 +119,7 @@ impl Source {
 
     /// Where a term's bits go.
     pub(crate) fn field(&self, term: &str) -> Option<Field> {
-        let mut fields = self.fields.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut fields = crate::mutex::locked(&self.fields);
         if !fields.contains_key(term) {
             fields.insert(term.to_owned(), Field::parse(&self.attribute(&format!("format/{term}"))?)?);
         }

@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 use std::fs::{self, Metadata, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pmuscope_counter::RiskyCall;
-use pmuscope_events::Problem;
+use pmuscope_events::{Problem, locked};
 use pmuscope_output::identity;
 use rustix::process::geteuid;
 use rustix::time::{ClockId, clock_gettime};
@@ -30,7 +30,7 @@ const MAX_UNSEEN: usize = 8;
 const RESTARTED: u32 = 0o1000;
 
 /// The files of this process's sessions, which it must not open again: closing any descriptor drops a record lock.
-static OWN: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+pub(crate) static OWN_FILES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 /// A run whose process has ended, and whose file is still there.
 #[derive(Debug)]
@@ -79,7 +79,7 @@ impl CrashedRun {
     }
 
     fn owned_by(dir: &Path, uid: Option<u32>) -> Vec<Self> {
-        let own = own_files().clone();
+        let own = locked(&OWN_FILES).clone();
         let mut runs = Vec::new();
         // A directory that can be written and not listed is still of use.
         for path in directory::list(dir, true).unwrap_or_default() {
@@ -155,10 +155,6 @@ impl CrashedRun {
 /// Whether the application of a crashed run has started again since.
 pub fn has_restarted(file: &Metadata) -> bool {
     file.mode() & RESTARTED != 0
-}
-
-pub(crate) fn own_files() -> MutexGuard<'static, Vec<PathBuf>> {
-    OWN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Removes the caller's crashed runs that are over the limits, before `app` starts. The result says which those were.

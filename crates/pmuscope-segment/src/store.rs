@@ -2,9 +2,9 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
-use pmuscope_events::Problem;
+use pmuscope_events::{Problem, locked};
 use pmuscope_output::{check_file_size, identity};
 use rustix::param::page_size;
 
@@ -73,10 +73,10 @@ impl Store {
         let path = dir.join(directory::file_name(session));
         self.dropped_runs = crashed::make_room(&dir, &session.app);
         let file = SegmentFile::create(&path)?;
-        let shared = self.shared.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let mut shared = locked(&self.shared);
         let SharedStore { file, chunks, group } = shared.insert(SharedStore { file, chunks: None, group: None });
         self.path = Some(path.clone());
-        crashed::own_files().push(path.clone());
+        locked(&crashed::OWN_FILES).push(path.clone());
 
         if let Some(wanted) = place.group {
             match file.open_to_group(wanted) {
@@ -123,7 +123,7 @@ impl Store {
     }
 
     fn allocate_shared(&self, bytes: usize) -> Option<(Region, u64)> {
-        let mut shared = self.lock();
+        let mut shared = locked(&self.shared);
         let (SharedStore { file, chunks, .. }, dir) = (shared.as_mut()?, self.path.as_deref()?.parent()?);
         if let Some(chunks) = chunks {
             let give_up = |errno: rustix::io::Errno| {
@@ -140,7 +140,7 @@ impl Store {
 
     /// Makes sure that pages which have been released can be written again, and says whether they can.
     pub(crate) fn reserve_again(&self, offset: u64, words: usize) -> bool {
-        match self.lock().as_mut() {
+        match locked(&self.shared).as_mut() {
             Some(SharedStore { file, chunks: None, .. }) if offset != 0 => {
                 file.allocate(Some(offset), 8 * words).is_ok()
             }
@@ -149,7 +149,7 @@ impl Store {
     }
 
     pub(crate) fn reveal(&self) {
-        if let (Some(shared), Some(path)) = (self.lock().as_mut(), &self.path)
+        if let (Some(shared), Some(path)) = (locked(&self.shared).as_mut(), &self.path)
             && let Err(error) = shared.file.reveal()
         {
             self.give_up(path, &error);
@@ -158,7 +158,7 @@ impl Store {
 
     /// Makes the file again if it has been removed or changed, and takes its lock again if that was dropped.
     pub(crate) fn repair(&self) -> io::Result<()> {
-        let mut shared = self.lock();
+        let mut shared = locked(&self.shared);
         let (Some(shared), Some(path)) = (shared.as_mut(), &self.path) else { return Ok(()) };
         let Some(chunks) = &shared.chunks else {
             shared.file.found().ok_or_else(|| io::Error::other("it held the totals themselves"))?;
@@ -179,17 +179,17 @@ impl Store {
 
     /// Whether the file only names the memory, so that nothing writes to it any more.
     pub(crate) fn has_chunks(&self) -> bool {
-        self.lock().as_ref().is_some_and(|shared| shared.chunks.is_some())
+        locked(&self.shared).as_ref().is_some_and(|shared| shared.chunks.is_some())
     }
 
     /// Takes the segment out of sight. Its pages last until they are unmapped.
     pub(crate) fn unlink(&self) {
-        let mut shared = self.lock();
+        let mut shared = locked(&self.shared);
         let (Some(SharedStore { file, chunks, .. }), Some(path)) = (shared.as_mut(), &self.path) else { return };
         // A descriptor that the application has closed can be had again only while the file has its name.
         let _ = file.get();
         file.unlink();
-        crashed::own_files().retain(|known| known != path);
+        locked(&crashed::OWN_FILES).retain(|known| known != path);
         if let Some(chunks) = chunks {
             if check_file_size(chunks.file_contents().len() as u64).is_ok() {
                 file.mark_closed();
@@ -208,10 +208,6 @@ impl Store {
     fn give_up(&self, place: &Path, error: &io::Error) {
         let fix = "set PMUSCOPE_DIR to a writable directory on a tmpfs with room";
         self.not_shared.get_or_init(|| private_because(&place.display().to_string(), error).fix(fix));
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Option<SharedStore>> {
-        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,9 +1,8 @@
 //! The commands that steer a session, and the plug-ins that have to know of them.
 
-use std::sync::PoisonError;
 use std::time::Duration;
 
-use pmuscope_events::Problem;
+use pmuscope_events::{Problem, locked};
 
 use super::follower::Follower;
 use super::steer::Steered;
@@ -42,7 +41,7 @@ impl Workers {
 
     /// Tells a follower whether the session counts, now and from now on.
     pub fn add_follower(&self, follower: Follower) {
-        self.followers.lock().unwrap_or_else(PoisonError::into_inner).push(follower);
+        locked(&self.followers).push(follower);
         self.tell(follower);
         self.wake_control_thread();
     }
@@ -55,7 +54,7 @@ impl Workers {
 
     /// How often the control thread has to tell the followers, if any of them has asked for that.
     pub(crate) fn follow_period(&self) -> Option<Duration> {
-        self.followers.lock().unwrap_or_else(PoisonError::into_inner).iter().filter_map(|it| it.period).min()
+        locked(&self.followers).iter().filter_map(|it| it.period).min()
     }
 
     /// Whether the session is neither stopped nor closed.
@@ -78,6 +77,6 @@ impl Workers {
 
     /// A copy of the list, since a follower may call the session and no lock may be held then.
     fn followers(&self) -> Vec<Follower> {
-        self.followers.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        locked(&self.followers).clone()
     }
 }

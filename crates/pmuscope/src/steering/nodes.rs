@@ -1,9 +1,6 @@
 //! A node's life: it is added, may be renamed, and gives its id back at the end of the epoch in which it is retired.
 
-use std::collections::BTreeSet;
-use std::sync::{MutexGuard, PoisonError};
-
-use pmuscope_events::Problem;
+use pmuscope_events::{Problem, locked};
 use pmuscope_segment::RowId;
 
 use super::workers::Workers;
@@ -11,7 +8,7 @@ use super::workers::Workers;
 impl Workers {
     /// The row of the node with this name. A new node is added, and a retired one comes back.
     pub(crate) fn node(&self, name: &str) -> Result<RowId, Problem> {
-        let mut retired = self.lock_names();
+        let mut retired = locked(&self.retired);
         if let Some(row) = self.segment.find_node(name) {
             retired.retain(|id| RowId::of_node(*id) != row);
             return Ok(row);
@@ -25,7 +22,7 @@ impl Workers {
     /// Gives a node a name that no other has. The node keeps its id and its totals.
     pub fn rename_node(&self, id: usize, name: &str) -> Result<(), Problem> {
         crate::name::check_node(name)?;
-        let names = self.lock_names();
+        let names = locked(&self.retired);
         let row = self.row_of(id)?;
         if self.segment.find_node(name).is_some_and(|other| other != row) {
             return Err(Problem::new(format!("another node is named `{name}`")).fix("rename that node first"));
@@ -38,7 +35,7 @@ impl Workers {
 
     /// Frees a node's id and name when the epoch ends. The node's rows stay until then.
     pub fn retire_node(&self, id: usize) -> Result<(), Problem> {
-        let mut retired = self.lock_names();
+        let mut retired = locked(&self.retired);
         self.row_of(id)?;
         retired.insert(id);
         Ok(())
@@ -46,7 +43,7 @@ impl Workers {
 
     /// Frees the ids of the retired nodes. The epoch that has their rows has ended.
     pub(super) fn free_retired_nodes(&self) {
-        let mut retired = self.lock_names();
+        let mut retired = locked(&self.retired);
         while let Some(id) = retired.pop_first() {
             self.segment.rename_node(id, "");
         }
@@ -75,10 +72,5 @@ impl Workers {
             selection.rename(row, name);
         }
         self.select(&mut state);
-    }
-
-    /// Keeps other threads from changing names, and gives the retired nodes. The workers' lock is never taken after this.
-    fn lock_names(&self) -> MutexGuard<'_, BTreeSet<usize>> {
-        self.retired.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

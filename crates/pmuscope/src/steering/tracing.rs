@@ -1,10 +1,9 @@
 //! A session's side of tracing: naming marks, switching tracepoints, and saving.
 
 use std::path::PathBuf;
-use std::sync::{MutexGuard, PoisonError};
 use std::time::Duration;
 
-use pmuscope_events::Problem;
+use pmuscope_events::{Problem, locked};
 use pmuscope_segment::MAX_MARKS;
 use pmuscope_snapshot::percent;
 use pmuscope_trace::{Drain, Drained, MAX_TRACE_FILES, Portion, RecordCounts};
@@ -98,7 +97,7 @@ impl Workers {
 
     /// What has become of the records in all of the session's traces.
     pub(crate) fn trace_total(&self) -> RecordCounts {
-        self.lock_drain().as_ref().map(Drain::total).unwrap_or_default()
+        locked(&self.drain).as_ref().map(Drain::total).unwrap_or_default()
     }
 
     /// The notes that count what the session's traces lack.
@@ -131,7 +130,7 @@ impl Workers {
     }
 
     fn drain(&self, (dir, limit): (PathBuf, u64), portion: Portion) -> Result<Drained, Problem> {
-        let mut drain = self.lock_drain();
+        let mut drain = locked(&self.drain);
         let drain = drain.get_or_insert_with(|| Drain::new(&dir, limit));
         drain.configure(&dir, limit);
         drain.take_own(&self.segment, portion).map(|()| drain.drained())
@@ -143,11 +142,6 @@ impl Workers {
         self.set_note_in(state, SAVE_FAILED, failure.cloned());
         self.set_note_in(state, LOST, lost_note(total, state.has_trigger()));
         self.set_note_in(state, DROPPED, dropped_note(total));
-    }
-
-    /// This lock is taken with or without that of the workers, and never before it.
-    fn lock_drain(&self) -> MutexGuard<'_, Option<Drain>> {
-        self.drain.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

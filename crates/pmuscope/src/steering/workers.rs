@@ -1,10 +1,10 @@
 //! Which probe writes which block of the segment.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
 use pmuscope_counter::{Owner, TargetThread};
-use pmuscope_events::{Host, Problem};
+use pmuscope_events::{Host, Problem, locked};
 use pmuscope_segment::{Block, Holder, MAX_THREADS, Process, Segment, SessionDescription, ThreadDescription};
 use pmuscope_snapshot::{ControlAddress, Usage};
 use pmuscope_trace::Drain;
@@ -32,9 +32,10 @@ pub struct Workers {
     /// The number of the session's row 0. Each session has a range of its own.
     pub(crate) first_node: u64,
     pub(super) followers: Mutex<Vec<Follower>>,
-    /// The ids of the nodes that end with this epoch.
+    /// The ids of the nodes that end with this epoch. Its lock also keeps other threads from changing names, and the
+    /// lock of `state` is never taken after it.
     pub(super) retired: Mutex<BTreeSet<usize>>,
-    /// The trace that the session is saving.
+    /// The trace that the session is saving. Its lock is taken with or without that of `state`, and never before it.
     pub(super) drain: Mutex<Option<Drain>>,
     state: Mutex<SteeringState>,
 }
@@ -274,7 +275,7 @@ impl Workers {
         description: ThreadDescription,
     ) -> Result<WorkerBlock, Problem> {
         let block = self.segment.add_block(epoch.number, slot as u32 + 1, thread.tid(), &description)?;
-        let ring = block.ring.lock().unwrap_or_else(PoisonError::into_inner).take().zip(selection);
+        let ring = locked(&block.ring).take().zip(selection);
         let tracer = ring.map(|(ring, selection)| {
             let has_event_list = !epoch.settings.tracing.events().is_empty();
             Traced::new(Tracer::new(ring, Arc::clone(&selection.points), has_event_list), epoch.traced_events())
@@ -297,7 +298,7 @@ impl Workers {
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, SteeringState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.state)
     }
 }
 
