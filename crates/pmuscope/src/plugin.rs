@@ -46,11 +46,11 @@ impl HostSession {
     }
 
     pub fn node_id(&self, name: &str) -> Result<usize, Error> {
-        Ok(self.node_row(name)?.node().unwrap_or(pmuscope_segment::MAX_NODES))
+        Ok(self.workers.node(name)?.node().unwrap_or(pmuscope_segment::MAX_NODES))
     }
 
     pub fn mark_id(&self, name: &str) -> Result<usize, Error> {
-        self.0.mark_id(name)
+        self.workers.mark(name)
     }
 
     /// Opens the calling thread's probe, and gives the address by which C knows it.

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pmuscope_counter::{Owner, ticks_per_second};
 use pmuscope_events::{Host, Problem};
-use pmuscope_segment::{MAX_MARKS, MAX_NAME_BYTES, Place, RowId, Segment, SessionDescription};
+use pmuscope_segment::{MAX_NAME_BYTES, Place, RowId, Segment, SessionDescription};
 use pmuscope_trace::Portion;
 
 use crate::ending::Ending;
@@ -88,12 +88,12 @@ impl Session {
 
     /// The node with this name, which is added if it is new. Any thread may call this at any time.
     pub fn node(&self, name: &str) -> Result<Node, Error> {
-        Ok(Node::new(&self.workers, self.node_row(name)?))
+        Ok(Node::new(&self.workers, self.workers.node(name)?))
     }
 
     /// The mark with this name, which is added if it is new. Its tracepoint is `mark.NAME`.
     pub fn mark(&self, name: &str) -> Result<Mark, Error> {
-        Ok(Mark::new(&self.workers, self.mark_id(name)?))
+        Ok(Mark::new(&self.workers, self.workers.mark(name)?))
     }
 
     /// Turns the tracepoints that a POSIX basic regular expression matches on or off, as `--trace` does.
@@ -140,20 +140,6 @@ impl Session {
             return Ok(self.snapshot());
         }
         self.ending.close().map_err(Error::host)
-    }
-
-    pub(crate) fn node_row(&self, name: &str) -> Result<RowId, Error> {
-        name::check_node(name).map_err(Error::invalid)?;
-        if !self.workers.owner.is_current() {
-            // A forked child can add no node, and must not take a lock.
-            return Ok(self.workers.segment.find_node(name).unwrap_or(RowId::FOREIGN));
-        }
-        self.workers.node(name).map_err(|problem| Error::limit(problem.context(format!("cannot add `{name}`"))))
-    }
-
-    pub(crate) fn mark_id(&self, name: &str) -> Result<usize, Error> {
-        name::check("the mark's name", name).map_err(Error::invalid)?;
-        if self.workers.owner.is_current() { self.workers.mark(name).map_err(Error::limit) } else { Ok(MAX_MARKS) }
     }
 
     fn add_rule(&self, pattern: &str, is_glob: bool, enable: bool) -> Result<usize, Error> {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use indexmap::IndexSet;
 use pmuscope_events::Problem;
 use rustix::thread::Pid;
 
@@ -16,7 +17,7 @@ pub(super) struct Missing {
     /// How many others are missing, which have ended.
     earlier: u32,
     /// Each cause once. There are only a few, as none names a thread.
-    reasons: Vec<Problem>,
+    reasons: IndexSet<Problem>,
 }
 
 impl Missing {
@@ -27,10 +28,7 @@ impl Missing {
             self.threads.retain(|tid, _| is_alive(*tid));
             self.earlier = self.earlier.saturating_add((before - self.threads.len()) as u32);
         }
-        let reason = self.reasons.iter().position(|known| known == why).unwrap_or_else(|| {
-            self.reasons.push(why.clone());
-            self.reasons.len() - 1
-        });
+        let (reason, _) = self.reasons.insert_full(why.clone());
         self.threads.insert(tid, reason).is_none()
     }
 

@@ -4,16 +4,23 @@ use pmuscope_events::{Problem, locked};
 use pmuscope_segment::RowId;
 
 use super::workers::Workers;
+use crate::error::Error;
 
 impl Workers {
     /// The row of the node with this name. A new node is added, and a retired one comes back.
-    pub(crate) fn node(&self, name: &str) -> Result<RowId, Problem> {
+    pub(crate) fn node(&self, name: &str) -> Result<RowId, Error> {
+        crate::name::check_node(name).map_err(Error::invalid)?;
+        if !self.owner.is_current() {
+            // A forked child can add no node, and must not take a lock.
+            return Ok(self.segment.find_node(name).unwrap_or(RowId::FOREIGN));
+        }
         let mut retired = locked(&self.retired);
         if let Some(row) = self.segment.find_node(name) {
             retired.retain(|id| RowId::of_node(*id) != row);
             return Ok(row);
         }
-        let row = self.segment.add_node(name)?;
+        let row =
+            self.segment.add_node(name).map_err(|why| Error::limit(why.context(format!("cannot add `{name}`"))))?;
         drop(retired);
         self.select_node(row, name);
         Ok(row)

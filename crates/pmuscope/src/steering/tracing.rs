@@ -10,6 +10,7 @@ use pmuscope_trace::{Drain, Drained, MAX_TRACE_FILES, Portion, RecordCounts};
 
 use super::notes::Lasts;
 use super::workers::{SteeringState, Workers};
+use crate::error::Error;
 use crate::options::Counting;
 use crate::trace::Rule;
 
@@ -23,15 +24,18 @@ const TRIGGER_POLL: Duration = Duration::from_millis(10);
 
 impl Workers {
     /// The id of the mark with this name, which is added if it is new.
-    pub(crate) fn mark(&self, name: &str) -> Result<usize, Problem> {
+    pub(crate) fn mark(&self, name: &str) -> Result<usize, Error> {
+        crate::name::check("the mark's name", name).map_err(Error::invalid)?;
+        if !self.owner.is_current() {
+            return Ok(MAX_MARKS);
+        }
         let mut state = self.lock();
         if let Some(id) = state.marks.iter().position(|known| **known == *name) {
             return Ok(id);
         }
         if state.marks.len() == MAX_MARKS {
-            return Err(Problem::new(format!(
-                "cannot add `{name}`: the session has reached its limit of {MAX_MARKS} marks"
-            )));
+            let reason = format!("cannot add `{name}`: the session has reached its limit of {MAX_MARKS} marks");
+            return Err(Error::limit(Problem::new(reason)));
         }
         state.marks.push(name.into());
         self.select(&mut state);
