@@ -27,7 +27,6 @@ const CLOSED: Failure = Failure::fixed(libc::EBADF, c"the session has been close
 
 struct Sessions {
     open: BTreeMap<Handle, Arc<HostSession>>,
-    last_handle: Handle,
     /// The plug-ins that have attached. Every open joins their session, and only they close it.
     attached: Vec<Attachment>,
     /// The session that `rte_pmu_trace_read` has opened for want of another, or 0 if that has failed.
@@ -40,8 +39,7 @@ struct Attachment {
     has_detached: bool,
 }
 
-static SESSIONS: Mutex<Sessions> =
-    Mutex::new(Sessions { open: BTreeMap::new(), last_handle: 0, attached: Vec::new(), implicit: None });
+static SESSIONS: Mutex<Sessions> = Mutex::new(Sessions { open: BTreeMap::new(), attached: Vec::new(), implicit: None });
 
 /// Grows whenever a session is opened, shared or closed, and whenever a probe that guests may borrow is opened or closed.
 pub(crate) static CHANGES: AtomicU64 = AtomicU64::new(0);
@@ -49,10 +47,9 @@ pub(crate) static CHANGES: AtomicU64 = AtomicU64::new(0);
 impl Sessions {
     fn add(&mut self, options: Options, opener: Opener) -> Result<Handle, Failure> {
         let session = HostSession::open(options, opener)?;
-        self.last_handle += 1;
-        CHANGES.fetch_add(1, Relaxed);
-        self.open.insert(self.last_handle, session.into());
-        Ok(self.last_handle)
+        let handle = CHANGES.fetch_add(1, Relaxed) as Handle + 1;
+        self.open.insert(handle, session.into());
+        Ok(handle)
     }
 
     fn first(&self) -> Option<Handle> {

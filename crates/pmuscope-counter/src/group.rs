@@ -87,8 +87,7 @@ pub struct Group {
     pages: Vec<(PerfPage, PageState)>,
     rseq: Rseq,
     switch: Arc<Switch>,
-    _siblings: Vec<Held>,
-    slots: usize,
+    siblings: Vec<Held>,
     method: Method,
     opened_fast: bool,
     owner: Owner,
@@ -146,8 +145,7 @@ impl Group {
             pages,
             rseq: rseq.unwrap_or_else(Rseq::unguarded),
             switch: Switch { leader: events.remove(0), is_on: true.into() }.into(),
-            _siblings: events,
-            slots: encodings.len(),
+            siblings: events,
             method,
             opened_fast: false,
             owner: Owner::current(),
@@ -175,7 +173,7 @@ impl Group {
     }
 
     pub fn slots(&self) -> usize {
-        self.slots
+        1 + self.siblings.len()
     }
 
     /// What [`Group::has_fast_read`] said when the group opened. This is false if another thread opened the group.
@@ -259,7 +257,7 @@ impl Group {
         if self.is_inherited() {
             return None;
         }
-        let (time_running, reading) = read_raw(self.switch.leader.get().ok()?.as_fd(), self.slots)?;
+        let (time_running, reading) = read_raw(self.switch.leader.get().ok()?.as_fd(), self.slots())?;
         // A group that is disabled, or on another core type, reads like any other except that its time stands still.
         (std::mem::replace(&mut self.time_running, time_running) != time_running).then_some(reading)
     }

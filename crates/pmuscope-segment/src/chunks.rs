@@ -105,8 +105,8 @@ fn header_bytes() -> usize {
 pub(crate) struct Chunks {
     /// The chunks, of which there is at least one.
     chunks: Vec<Chunk>,
-    /// The group that may read the chunks.
-    group: Option<u32>,
+    /// The group that may read the chunks, and the file that names them.
+    pub(crate) group: Option<u32>,
     /// The inode of the chunks' IPC namespace, or 0 if /proc does not show that.
     namespace: u64,
 }

@@ -53,8 +53,6 @@ struct SharedStore {
     file: SegmentFile,
     /// The System V memory, unless the pages are the file's.
     chunks: Option<Chunks>,
-    /// The group that the file has been opened to.
-    group: Option<u32>,
 }
 
 impl Store {
@@ -74,19 +72,20 @@ impl Store {
         self.dropped_runs = crashed::make_room(&dir, &session.app);
         let file = SegmentFile::create(&path)?;
         let mut shared = locked(&self.shared);
-        let SharedStore { file, chunks, group } = shared.insert(SharedStore { file, chunks: None, group: None });
+        let SharedStore { file, chunks } = shared.insert(SharedStore { file, chunks: None });
         self.path = Some(path.clone());
         locked(&crashed::OWN_FILES).push(path.clone());
 
+        let mut group = None;
         if let Some(wanted) = place.group {
             match file.open_to_group(wanted) {
-                Ok(()) => *group = Some(wanted),
+                Ok(()) => group = Some(wanted),
                 Err(problem) => self.notes.push(problem),
             }
             self.notes.extend(directory::shut_to_group(&dir, wanted));
         }
         if !place.is_in_file {
-            match Chunks::create(identity(&dir.metadata()?), &path, *group) {
+            match Chunks::create(identity(&dir.metadata()?), &path, group) {
                 Ok(created) => return file.write(&chunks.insert(created).file_contents()),
                 Err(errno) => self.notes.push(
                     Problem::new(format!(
@@ -124,7 +123,7 @@ impl Store {
 
     fn allocate_shared(&self, bytes: usize) -> Option<(Region, u64)> {
         let mut shared = locked(&self.shared);
-        let (SharedStore { file, chunks, .. }, dir) = (shared.as_mut()?, self.path.as_deref()?.parent()?);
+        let (SharedStore { file, chunks }, dir) = (shared.as_mut()?, self.path.as_deref()?.parent()?);
         if let Some(chunks) = chunks {
             let give_up = |errno: rustix::io::Errno| {
                 let fix = "raise kernel.shmall, kernel.shmmax or kernel.shmmni";
@@ -141,9 +140,7 @@ impl Store {
     /// Makes sure that pages which have been released can be written again, and says whether they can.
     pub(crate) fn reserve_again(&self, offset: u64, words: usize) -> bool {
         match locked(&self.shared).as_mut() {
-            Some(SharedStore { file, chunks: None, .. }) if offset != 0 => {
-                file.allocate(Some(offset), 8 * words).is_ok()
-            }
+            Some(SharedStore { file, chunks: None }) if offset != 0 => file.allocate(Some(offset), 8 * words).is_ok(),
             _ => true,
         }
     }
@@ -169,7 +166,7 @@ impl Store {
             return Ok(());
         }
         let mut file = SegmentFile::create(path)?;
-        if let Some(group) = shared.group {
+        if let Some(group) = chunks.group {
             let _ = file.open_to_group(group);
         }
         file.write(&contents).and_then(|()| file.reveal()).inspect_err(|_| file.unlink())?;
@@ -185,7 +182,7 @@ impl Store {
     /// Takes the segment out of sight. Its pages last until they are unmapped.
     pub(crate) fn unlink(&self) {
         let mut shared = locked(&self.shared);
-        let (Some(SharedStore { file, chunks, .. }), Some(path)) = (shared.as_mut(), &self.path) else { return };
+        let (Some(SharedStore { file, chunks }), Some(path)) = (shared.as_mut(), &self.path) else { return };
         // A descriptor that the application has closed can be had again only while the file has its name.
         let _ = file.get();
         file.unlink();
