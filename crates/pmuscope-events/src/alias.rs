@@ -39,6 +39,12 @@ pub struct ListedEvent {
     pub terms: String,
 }
 
+impl ListedEvent {
+    fn new(source: &str, name: &str, origin: &'static str, terms: &str) -> Self {
+        Self { source: source.into(), name: name.into(), origin, terms: terms.into() }
+    }
+}
+
 impl<'a> Name<'a> {
     pub(crate) fn look_up(host: &'a Host, name: &str) -> Self {
         let name = name.to_lowercase();
@@ -84,8 +90,8 @@ impl<'a> Name<'a> {
     fn of_entry(&self, source: &Source, entry: &TableEntry) -> Alias {
         let cpu = self.host.cpus().iter().find(|cpu| cpu.is("arm") && cpu.pmu.as_ref() == Some(&source.name));
         Alias {
-            terms: entry.terms.to_string(),
-            counters: Some(entry.counters.to_string()).filter(|counters| !counters.is_empty()),
+            terms: entry.terms.clone(),
+            counters: Some(entry.counters.clone()).filter(|counters| !counters.is_empty()),
             unimplemented: cpu.and_then(|cpu| self.unimplemented(cpu, source, entry)),
             ..Alias::default()
         }
@@ -142,26 +148,24 @@ impl Host {
     /// Every event name that the host has, in order. Without a core PMU, the names in its CPU's table are listed too.
     pub fn event_names(&self) -> Vec<ListedEvent> {
         let mut names: Vec<ListedEvent> = Vec::new();
-        let mut add = |source: &str, name: &str, origin, terms: &str| {
-            names.push(ListedEvent { source: source.into(), name: name.into(), origin, terms: terms.into() });
-        };
         let mut families: Vec<&Source> = self.sources().iter().collect();
         families.dedup_by_key(|source| (source.family().to_owned(), source.aliases().to_vec()));
         for source in &families {
             for entry in self.events_dir.iter().filter(|entry| entry.is_for(source)) {
-                add(source.family(), &entry.name, "events-dir", &entry.terms);
+                names.push(ListedEvent::new(source.family(), &entry.name, "events-dir", &entry.terms));
             }
             for name in source.aliases() {
-                add(source.family(), name, "sysfs", &source.attribute(&format!("events/{name}")).unwrap_or_default());
+                let terms = source.attribute(&format!("events/{name}")).unwrap_or_default();
+                names.push(ListedEvent::new(source.family(), name, "sysfs", &terms));
             }
         }
         for cpu in self.cpus() {
             for entry in tables(cpu).flat_map(TableEntry::all_in) {
                 for source in families.iter().filter(|source| is_of(cpu, source) && entry.is_for(source)) {
-                    add(source.family(), &entry.name, "table", &entry.terms);
+                    names.push(ListedEvent::new(source.family(), &entry.name, "table", &entry.terms));
                 }
                 if cpu.pmu.is_none() && entry.is_core() {
-                    add(&entry.source, &entry.name, "table", &entry.terms);
+                    names.push(ListedEvent::new(&entry.source, &entry.name, "table", &entry.terms));
                 }
             }
         }
@@ -169,12 +173,6 @@ impl Host {
         names.sort_by(|a, b| (&a.source, &a.name).cmp(&(&b.source, &b.name)));
         names.dedup_by(|a, b| (&a.source, &a.name) == (&b.source, &b.name));
         let generic = crate::generic::names().chain([(crate::TICKS.into(), "clock")]);
-        let listed = |(name, from): (_, &str)| ListedEvent {
-            source: from.into(),
-            name,
-            origin: "generic",
-            terms: String::new(),
-        };
-        generic.map(listed).chain(names).collect()
+        generic.map(|(name, source)| ListedEvent::new(source, &name, "generic", "")).chain(names).collect()
     }
 }

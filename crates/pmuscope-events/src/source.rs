@@ -108,13 +108,14 @@ impl Source {
 
     /// The names in the source's `format/`.
     pub fn terms(&self) -> &[String] {
-        self.terms.get_or_init(|| self.list("format"))
+        self.terms.get_or_init(|| file_names(&self.dir.join("format")).unwrap_or_default())
     }
 
     /// The names in the source's `events/`.
     pub fn aliases(&self) -> &[String] {
         let is_alias = |name: &String| ![".scale", ".unit", ".per-pkg", ".snapshot"].iter().any(|s| name.ends_with(s));
-        self.aliases.get_or_init(|| self.list("events").into_iter().filter(is_alias).collect())
+        self.aliases
+            .get_or_init(|| file_names(&self.dir.join("events")).into_iter().flatten().filter(is_alias).collect())
     }
 
     /// Where a term's bits go.
@@ -130,12 +131,6 @@ impl Source {
     pub(crate) fn alias(&self, name: &str) -> Option<&str> {
         self.aliases().iter().find(|alias| alias.eq_ignore_ascii_case(name)).map(String::as_str)
     }
-
-    fn list(&self, subdir: &str) -> Vec<String> {
-        let mut names = file_names(&self.dir.join(subdir)).unwrap_or_default();
-        names.sort();
-        names
-    }
 }
 
 /// Matches `*` and `?`. CPU ids need regular expressions anyway, so an application links no crate for globs.
@@ -150,13 +145,15 @@ fn is_suffix(text: &str) -> bool {
     all(u8::is_ascii_digit) || all(u8::is_ascii_hexdigit) && text.len() > 2
 }
 
-/// Lists a directory and closes it, so that reading sysfs never needs more than one free descriptor.
+/// Lists a directory in order and closes it, so that reading sysfs never needs more than one free descriptor.
 ///
 /// `std::fs::read_dir` would call `malloc`, which a session's control thread avoids.
 pub(crate) fn file_names(dir: &Path) -> io::Result<Vec<String>> {
     let dir = fs::File::options().read(true).custom_flags(OFlags::DIRECTORY.bits().cast_signed()).open(dir)?;
     let names = Dir::new(dir)?.flatten().filter_map(|entry| Some(entry.file_name().to_str().ok()?.to_owned()));
-    Ok(names.filter(|name| name != "." && name != "..").collect())
+    let mut names: Vec<String> = names.filter(|name| name != "." && name != "..").collect();
+    names.sort();
+    Ok(names)
 }
 
 /// The text of a file of sysfs or /proc.

@@ -25,7 +25,7 @@ pub(crate) fn load_events_dir(dir: &Path, cpus: &[Cpu]) -> Result<Vec<TableEntry
                 if entry.source == ANY_CORE
                     && let Some(pmu) = &cpu.pmu
                 {
-                    entry.source = pmu.clone().into();
+                    entry.source = pmu.clone();
                 }
                 entries.push(entry);
             }
@@ -95,11 +95,10 @@ fn json_files(dir: &Path) -> Result<Vec<PathBuf>, Problem> {
     let names = file_names(dir).map_err(|error| Problem::new(format!("cannot list {}: {error}", dir.display())))?;
     // macOS leaves a `._NAME` beside each file that it copies.
     let names = names.into_iter().filter(|name| name.to_lowercase().ends_with(".json") && !name.starts_with('.'));
-    let mut files: Vec<PathBuf> = names.map(|name| dir.join(name)).filter(|file| file.is_file()).collect();
+    let files: Vec<PathBuf> = names.map(|name| dir.join(name)).filter(|file| file.is_file()).collect();
     if files.len() > MAX_FILES {
         return Err(Problem::new(format!("{} has more than the limit of {MAX_FILES} JSON files", dir.display())));
     }
-    files.sort();
     Ok(files)
 }
 

@@ -86,12 +86,7 @@ impl Fields<'_> {
         let fixed = FIXED.iter().find(|(fixed, _)| *fixed == name);
         let terms = fixed.map_or_else(|| self.terms(), |(_, terms)| Ok((*terms).to_owned()))?;
         let counters = self.text("Counter").unwrap_or_default().to_lowercase().replace("counter", "").replace(' ', "");
-        Ok(Some(TableEntry {
-            name: name.into(),
-            source: source.into(),
-            terms: terms.into(),
-            counters: counters.into(),
-        }))
+        Ok(Some(TableEntry { name, source, terms, counters }))
     }
 
     fn terms(&self) -> Result<String, Problem> {

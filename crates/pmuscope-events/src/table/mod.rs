@@ -3,7 +3,6 @@
 mod dir;
 mod json;
 
-use std::borrow::Cow;
 use std::fmt;
 
 pub(crate) use self::dir::load_events_dir;
@@ -24,13 +23,13 @@ const ANY_CORE: &str = "cpu";
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TableEntry {
     /// The event's name, in lower case.
-    pub name: Cow<'static, str>,
+    pub name: String,
     /// The source, without an instance's number.
-    pub source: Cow<'static, str>,
+    pub source: String,
     /// The event's terms, in perf's syntax.
-    pub terms: Cow<'static, str>,
+    pub terms: String,
     /// The counters that the vendor allows, such as `0,1` or `fixed2`, or nothing if the table does not say.
-    pub counters: Cow<'static, str>,
+    pub counters: String,
 }
 
 impl TableEntry {
@@ -58,7 +57,7 @@ impl TableEntry {
         }
     }
 
-    fn parse(line: &'static str) -> Self {
+    fn parse(line: &str) -> Self {
         let mut fields = line.split(' ');
         let [name, source, terms, counters] = std::array::from_fn(|_| fields.next().unwrap_or_default().into());
         Self { name, source, terms, counters }
