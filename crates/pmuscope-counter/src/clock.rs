@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
 
 use crate::arch;
 
@@ -28,25 +29,46 @@ pub fn ticks_per_second() -> f64 {
 
 /// Measures the clock's rate during other work, for a caller that cannot wait for [`ticks_per_second`].
 #[derive(Clone, Copy, Debug)]
-pub struct Stopwatch {
-    ticks: u64,
-    nanoseconds: u64,
-}
+pub struct Stopwatch(Moment);
 
 impl Stopwatch {
     pub fn start() -> Self {
-        let (ticks, nanoseconds) = both_clocks(ClockId::MonotonicRaw);
-        Self { ticks, nanoseconds }
+        Self(Moment::by(ClockId::MonotonicRaw))
     }
 
     pub fn ticks_per_second(self) -> f64 {
-        let (ticks, nanoseconds) = both_clocks(ClockId::MonotonicRaw);
-        let elapsed = nanoseconds.saturating_sub(self.nanoseconds).max(1);
-        (ticks.wrapping_sub(self.ticks) as f64 * 1e9 / elapsed as f64).round()
+        let (start, end) = (self.0, Moment::by(ClockId::MonotonicRaw));
+        let elapsed = end.nanoseconds.saturating_sub(start.nanoseconds).max(1);
+        (end.ticks.wrapping_sub(start.ticks) as f64 * 1e9 / elapsed as f64).round()
     }
 }
 
-pub(crate) fn nanoseconds(clock: ClockId) -> u64 {
+/// The ticks and one of the kernel's clocks, read together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Moment {
+    /// The clock that a ring's records have.
+    pub ticks: u64,
+    pub nanoseconds: u64,
+}
+
+impl Moment {
+    /// The ticks and the time of day, since 1970.
+    pub fn now() -> Self {
+        Self::by(ClockId::Realtime)
+    }
+
+    /// Of several tries, the least disturbed is returned.
+    fn by(clock: ClockId) -> Self {
+        let tries = (0..16).map(|_| {
+            let (before, nanoseconds, after) = (ticks(), nanoseconds(clock), ticks());
+            let window = after.wrapping_sub(before);
+            (window, Self { ticks: before.wrapping_add(window / 2), nanoseconds })
+        });
+        tries.min_by_key(|(window, _)| *window).unwrap_or_default().1
+    }
+}
+
+pub fn nanoseconds(clock: ClockId) -> u64 {
     let now = clock_gettime(clock);
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
@@ -63,14 +85,4 @@ pub(crate) fn read_cpu_clock(clock: libc::clockid_t) -> Option<u64> {
     // SAFETY: the kernel writes one `timespec`, which `time` is.
     let result = unsafe { libc::clock_gettime(clock, &raw mut time) };
     (result == 0).then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
-}
-
-/// Reads the ticks and a clock's nanoseconds at one moment. Of several tries, the least disturbed is returned.
-pub fn both_clocks(clock: ClockId) -> (u64, u64) {
-    let tries = (0..16).map(|_| {
-        let (before, ns, after) = (ticks(), nanoseconds(clock), ticks());
-        let window = after.wrapping_sub(before);
-        (window, (before.wrapping_add(window / 2), ns))
-    });
-    tries.min().unwrap_or_default().1
 }

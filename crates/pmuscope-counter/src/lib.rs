@@ -32,7 +32,7 @@ mod wiped;
 
 pub use arch::{specialise, thread_pointer, ticks_unordered};
 pub use census::{Census, known_loop};
-pub use clock::{Stopwatch, both_clocks, cpu_nanoseconds, ticks, ticks_per_second};
+pub use clock::{Moment, Stopwatch, cpu_nanoseconds, nanoseconds, ticks, ticks_per_second};
 pub use diagnose::{off_pmu, user_access, why_refused};
 pub use fit::fit;
 pub use group::{Group, GroupReading, Method, SlotCounts, Switch};

@@ -2,30 +2,12 @@
 
 use std::fs;
 
-use pmuscope_counter::both_clocks;
-use rustix::time::{ClockId, clock_gettime};
-use serde::{Deserialize, Serialize};
-
-/// The tick counter and the time of day, read together.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Moment {
-    /// The clock that a ring's records have.
-    pub ticks: u64,
-    /// The time of day, since 1970.
-    pub nanoseconds: u64,
-}
-
-impl Moment {
-    pub fn now() -> Self {
-        let (ticks, nanoseconds) = both_clocks(ClockId::Realtime);
-        Self { ticks, nanoseconds }
-    }
-}
+pub use pmuscope_counter::Moment;
+use rustix::time::ClockId;
 
 /// Nanoseconds by the clock that epochs are timed with.
 pub fn now() -> u64 {
-    let now = clock_gettime(ClockId::Monotonic);
-    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+    pmuscope_counter::nanoseconds(ClockId::Monotonic)
 }
 
 /// How many nanoseconds the caller's [`now`] is ahead of the host's. That is 0 outside a time namespace.
