@@ -3,7 +3,6 @@
 //! The parser, the parameters of `/pmu/start` and the command's flags and help all come from [`FLAGS`]. A test holds the
 //! table in `docs/reference.md` to it.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 
 use pmuscope_events::{Problem, ranges, split_list};
@@ -132,20 +131,6 @@ impl Flag {
             Path(name, _) | Text(name, _) | Texts(name, _) => Some(name),
         }
     }
-
-    /// Stores the flag in `options`. `value` gives the word that follows the flag.
-    pub(crate) fn apply(
-        &self,
-        options: &mut Options,
-        value: impl FnOnce() -> Result<OsString, Problem>,
-    ) -> Result<(), Problem> {
-        match self.takes {
-            Nothing(set) => set(options),
-            Path(_, set) => set(options, value()?.into()),
-            Text(_, set) | Texts(_, set) => set(options, &utf8(value()?)?)?,
-        }
-        Ok(())
-    }
 }
 
 /// Whether `pmuscope run` has started this process.
@@ -156,10 +141,6 @@ pub fn is_under_run() -> bool {
 /// Whether a variable has options for a session.
 pub fn are_in_environment() -> bool {
     VARIABLES.iter().any(|(variable, _)| std::env::var_os(variable).is_some())
-}
-
-pub(crate) fn utf8(word: OsString) -> Result<String, Problem> {
-    word.into_string().map_err(|word| Problem::new(lexopt::Error::NonUnicodeValue(word).to_string()))
 }
 
 fn set_name(options: &mut Options, text: &str) -> Result<(), Problem> {

@@ -42,6 +42,7 @@ mod ending;
 mod error;
 #[doc(hidden)]
 pub mod flags;
+mod grammar;
 mod imports;
 mod name;
 mod options;
