@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use pmuscope_counter::ticks;
-use pmuscope_events::Problem;
+use pmuscope_events::{Problem, locked};
 use rustix::param::page_size;
 use serde::Serialize;
 
@@ -110,7 +110,7 @@ impl Segment {
 
     /// Gives the kernel back the pages that an earlier epoch needed and this one does not, where there are many.
     pub fn release_unused(&self) {
-        let _writing = self.lock();
+        let _writing = locked(&self.writing);
         for (index, pooled) in self.all_pooled() {
             // Readers look at the first page of every extent.
             let needed = if pooled.is_taken.load(Acquire) { pooled.used_words.load(Relaxed) } else { page_size() / 8 };
@@ -125,7 +125,7 @@ impl Segment {
 
     /// Replaces the session's description. If it has another epoch, readers no longer see the blocks of the old one.
     pub fn describe(&self, description: &SessionDescription) -> Result<(), Problem> {
-        let _writing = self.lock();
+        let _writing = locked(&self.writing);
         let mut description = description.clone();
         description.notes.extend(self.store.notes.iter().cloned());
         let replaced = self.pooled(self.head().revision().extent());
@@ -157,7 +157,7 @@ impl Segment {
 
     /// The row of the node with this name, which is added if it is new. The name fits [`crate::MAX_NAME_BYTES`].
     pub fn add_node(&self, name: &str) -> Result<RowId, Problem> {
-        let _writing = self.lock();
+        let _writing = locked(&self.writing);
         self.find_node(name).or_else(|| self.head().add_node(name).map(RowId::of_node)).ok_or_else(|| {
             Problem::new(format!("the session has reached its limit of {MAX_NODES} nodes"))
                 .fix("let similar stages share a node")
@@ -166,7 +166,7 @@ impl Segment {
 
     /// Gives a node another name. An empty one frees its place for a later node, so no row of this epoch may use it.
     pub fn rename_node(&self, node: usize, name: &str) {
-        let _writing = self.lock();
+        let _writing = locked(&self.writing);
         self.head().rename_node(node, name);
     }
 
@@ -178,7 +178,7 @@ impl Segment {
         tid: u32,
         description: &ThreadDescription,
     ) -> Result<Block, Problem> {
-        let _writing = self.lock();
+        let _writing = locked(&self.writing);
         let (_, pooled) = self.take_extent(description, Some(description), probe)?;
         let extent = pooled.extent();
         let body = extent.body(description).ok_or_else(damaged)?;
@@ -290,10 +290,6 @@ impl Segment {
 
     fn head(&self) -> Head<'_> {
         Head(self.head.words())
-    }
-
-    fn lock(&self) -> MutexGuard<'_, ()> {
-        self.writing.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

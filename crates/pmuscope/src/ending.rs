@@ -7,10 +7,10 @@
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, TryLockError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, TryLockError, Weak};
 use std::time::{Duration, Instant};
 
-use pmuscope_events::Problem;
+use pmuscope_events::{Problem, locked};
 
 use crate::control::Control;
 use crate::output::Output;
@@ -61,7 +61,7 @@ impl Ending {
             }
             Self { workers, control: control.ok(), output: output.into(), last: OnceLock::new() }
         });
-        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut open = locked(&OPEN);
         open.retain(|other| other.strong_count() > 0);
         open.push(Arc::downgrade(&ending));
         OPENER.store(std::process::id(), Relaxed);
@@ -72,7 +72,7 @@ impl Ending {
 
     /// Ends the session unless it has ended, and writes the output. The caller is the process that opened it.
     pub(crate) fn close(&self) -> Result<Snapshot, Problem> {
-        let output = self.output.lock().unwrap_or_else(PoisonError::into_inner);
+        let output = locked(&self.output);
         let mut saved = Ok(());
         let last = self.last.get_or_init(|| {
             self.workers.end_accounts();

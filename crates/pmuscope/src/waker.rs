@@ -8,6 +8,7 @@ use std::sync::{Condvar, Mutex, PoisonError, RwLock, RwLockReadGuard};
 use std::time::Duration;
 
 use pmuscope_counter::Held;
+use pmuscope_events::locked;
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Resource, getrlimit};
@@ -68,18 +69,18 @@ impl Waker {
     }
 
     pub(crate) fn advance_to(&self, next: Stage) {
-        let mut stage = self.stage.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut stage = locked(&self.stage);
         *stage = next.max(*stage);
         self.stage_changed.notify_all();
     }
 
     pub(crate) fn stage(&self) -> Stage {
-        *self.stage.lock().unwrap_or_else(PoisonError::into_inner)
+        *locked(&self.stage)
     }
 
     /// Waits at most so long for a stage, and says whether it has been reached.
     pub(crate) fn wait_for(&self, awaited: Stage, limit: Duration) -> bool {
-        let stage = self.stage.lock().unwrap_or_else(PoisonError::into_inner);
+        let stage = locked(&self.stage);
         let waited = self.stage_changed.wait_timeout_while(stage, limit, |stage| *stage < awaited);
         *waited.unwrap_or_else(PoisonError::into_inner).0 >= awaited
     }

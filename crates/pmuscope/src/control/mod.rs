@@ -11,10 +11,11 @@ mod server;
 mod watch;
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 
 use pmuscope_counter::{LibraryThread, SignalMask};
+use pmuscope_events::locked;
 use rustix::thread::{Pid, gettid, set_name};
 
 use self::files::{Files, listen_beside_segment};
@@ -73,7 +74,7 @@ impl Control {
 
     /// Leaves a request for the thread, or returns false if the thread has ended.
     pub(crate) fn post(&self, request: Request) -> bool {
-        let sender = self.link.requests.lock().unwrap_or_else(PoisonError::into_inner);
+        let sender = locked(&self.link.requests);
         let is_sent = sender.as_ref().is_some_and(|sender| sender.send(request).is_ok());
         self.link.waker.wake();
         is_sent
@@ -81,7 +82,7 @@ impl Control {
 
     /// Ends the thread, and removes its socket.
     pub(crate) fn end(&self, workers: &Workers) {
-        let Some(thread) = self.lock_thread().take() else { return };
+        let Some(thread) = locked(&self.thread).take() else { return };
         if workers.take_placement().is_some() {
             summon(self.tid);
         }
@@ -100,19 +101,15 @@ impl Control {
             return true;
         }
         // The close comes by `end`, which must find no thread to wait for.
-        let Some(mut thread) = self.lock_thread().take() else { return true };
+        let Some(mut thread) = locked(&self.thread).take() else { return true };
         summon(self.tid);
         self.link.waker.advance_to(Stage::Exiting);
         let is_woken = self.link.waker.wake();
         let has_ended = thread.wait_unless_stuck(patience);
         if has_ended {
-            *self.lock_thread() = Some(thread);
+            *locked(&self.thread) = Some(thread);
         }
         has_ended || !is_woken
-    }
-
-    fn lock_thread(&self) -> MutexGuard<'_, Option<LibraryThread>> {
-        self.thread.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn spawn(workers: Arc<Workers>, listener: Listener, close: impl Fn() + Send + 'static) -> io::Result<Self> {

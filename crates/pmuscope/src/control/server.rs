@@ -3,10 +3,10 @@
 //! The loop allocates nothing until there is work, for the reason that [`pmuscope_counter::LibraryThread`] gives.
 
 use std::sync::mpsc::{Receiver, Sender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use pmuscope_events::Problem;
+use pmuscope_events::{Problem, locked};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
@@ -119,7 +119,7 @@ impl Server {
                 break reason;
             }
         };
-        *self.link.requests.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        *locked(&self.link.requests) = None;
         for request in self.requests.try_iter() {
             (request.done)(Err(Problem::new("the session is closed")));
         }
