@@ -47,8 +47,8 @@ pub(crate) fn run(shell: &Shell) -> Result<()> {
 fn common_event(line: &str) -> Option<TableEntry> {
     let (name, number) = line.strip_prefix("#define ARMV8_PMUV3_PERFCTR_")?.split_once("0x")?;
     let terms = format!("event={:#x}", u16::from_str_radix(number.trim(), 16).ok()?);
-    let name = name.trim().to_lowercase().into();
-    Some(TableEntry { name, source: "cpu".into(), terms: terms.into(), counters: "".into() })
+    let name = name.trim().to_lowercase();
+    Some(TableEntry { name, source: "cpu".into(), terms, counters: "".into() })
 }
 
 fn write(shell: &Shell, table: &str, mut entries: Vec<TableEntry>) -> Result<()> {
