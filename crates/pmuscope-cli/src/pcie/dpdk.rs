@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::str::FromStr;
 
+use itertools::Itertools;
 use pmuscope_events::{Host, Problem};
 use pmuscope_pcie::sysfs::{entries, file_name, glob};
 use pmuscope_pcie::{Address, Device, Statistics};
@@ -79,7 +80,7 @@ impl Applications {
         let is_on_device = |port: &&DpdkPort| {
             port.address.is_some() && port.address == device.function.address && !port.name.contains("representor")
         };
-        let ports = prefer(self.ports.iter().filter(is_on_device).collect(), |port| pid.is_some() && port.pid() == pid);
+        let ports = self.ports.iter().filter(is_on_device).max_set_by_key(|port| pid.is_some() && port.pid() == pid);
         match (&ports[..], self.silent.first()) {
             ([], Some(problem)) => Err(problem.clone()),
             ([first, others @ ..], _) if others.iter().any(|other| !Rc::ptr_eq(&first.socket, &other.socket)) => {
@@ -103,9 +104,8 @@ impl Applications {
             Some((own, asked)) => own != asked,
             None => false,
         };
-        let fitting = named.iter().copied().filter(|port| !is_elsewhere(port)).collect();
-        let fitting = prefer(fitting, |port| port.address == device.function.address);
-        let fitting = prefer(fitting, |port| pid.is_some() && port.pid() == pid);
+        let rank = |port: &&DpdkPort| (port.address == device.function.address, pid.is_some() && port.pid() == pid);
+        let fitting = named.iter().copied().filter(|port| !is_elsewhere(port)).max_set_by_key(rank);
         let title = format!("{application:.64}:{number}");
         match (&fitting[..], self.silent.first(), named.first()) {
             ([port], ..) => Ok((*port).clone()),
@@ -116,21 +116,14 @@ impl Applications {
                     .fix("leave out --dpdk, or ask about that device"))
             }
             ([], None, None) => {
-                let known: Vec<String> = self.ports.iter().take(MAX_NAMED).map(DpdkPort::title).collect();
-                let fix =
-                    if known.is_empty() { Self::HOW_TO_REACH.to_owned() } else { format!("use {}", known.join(", ")) };
+                let known = self.ports.iter().take(MAX_NAMED).map(DpdkPort::title).join(", ");
+                let fix = if known.is_empty() { Self::HOW_TO_REACH.to_owned() } else { format!("use {known}") };
                 let reason =
                     format!("no DPDK application with the file prefix `{application:.64}` has a port {number}");
                 Err(Problem::new(reason).fix(fix))
             }
         }
     }
-}
-
-/// The ports that meet a condition, or all of them if none does.
-fn prefer(ports: Vec<&DpdkPort>, is_preferred: impl Fn(&DpdkPort) -> bool) -> Vec<&DpdkPort> {
-    let preferred: Vec<&DpdkPort> = ports.iter().copied().filter(|port| is_preferred(port)).collect();
-    if preferred.is_empty() { ports } else { preferred }
 }
 
 fn ambiguous(reason: &str, ports: &[&DpdkPort]) -> Problem {

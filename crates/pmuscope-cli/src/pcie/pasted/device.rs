@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
+use itertools::Itertools;
 use pmuscope_events::Problem;
 use pmuscope_pcie::{Address, Device};
 
@@ -53,13 +54,8 @@ pub(super) fn choose(devices: &[Device], own: &PortTraffic) -> Result<Device> {
     let has_address = |device: &&Device| own.port.address.is_some() && device.function.address == own.port.address;
     let has_driver =
         |device: &&Device| device.function.description().is_some_and(|driver| driver.name == own.traffic.driver);
-    let mut fitting: Vec<&Device> = devices.iter().filter(has_address).collect();
-    if fitting.is_empty() {
-        fitting = devices.iter().filter(has_driver).collect();
-    }
-    if fitting.is_empty() {
-        fitting = devices.iter().collect();
-    }
+    // The address counts for more than the driver. If no device has either, they all fit.
+    let fitting = devices.iter().max_set_by_key(|device| (has_address(device), has_driver(device)));
     match fitting.split_first() {
         Some((first, others)) if others.iter().all(|other| first.is_on_card_of(other)) => {
             let mut device = (*first).clone();
@@ -74,5 +70,5 @@ pub(super) fn choose(devices: &[Device], own: &PortTraffic) -> Result<Device> {
 }
 
 fn titles<'a>(devices: impl IntoIterator<Item = &'a Device>) -> String {
-    devices.into_iter().take(16).map(|device| device.function.title()).collect::<Vec<_>>().join(", ")
+    devices.into_iter().take(16).map(|device| device.function.title()).join(", ")
 }

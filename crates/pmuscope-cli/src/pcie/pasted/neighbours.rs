@@ -30,14 +30,10 @@ impl<'a> Neighbours<'a> {
     /// Adds a port that is known to share the link. The port is taken for the next function without counters on the
     /// card, or else below the same root port.
     pub(super) fn add_on_link(&mut self, other: PortTraffic) {
-        let is_free = |reading: &NicReading| reading.counters.is_none();
-        let on_card =
-            self.known.iter().position(|(device, reading)| is_free(reading) && self.nic.is_on_card_of(device));
-        let below_port = || {
-            self.known.iter().position(|(device, reading)| is_free(reading) && self.nic.shares_root_port_with(device))
-        };
-        match on_card.or_else(below_port) {
-            Some(at) => self.known[at].1 = other.reading,
+        let is_near = |device: &Device| self.nic.is_on_card_of(device) || self.nic.shares_root_port_with(device);
+        let free = self.known.iter_mut().filter(|(device, reading)| reading.counters.is_none() && is_near(device));
+        match free.min_by_key(|(device, _)| !self.nic.is_on_card_of(device)) {
+            Some((_, reading)) => *reading = other.reading,
             None => self.known.push((self.nic.clone(), other.reading)),
         }
     }
