@@ -15,7 +15,7 @@ use pmuscope_snapshot::json;
 
 use self::draft::EmptyDir;
 use crate::options::seconds;
-use crate::pcie::{AppAndPort, DEFAULT_TIME, measure};
+use crate::pcie::{DEFAULT_TIME, measure};
 use crate::print;
 
 /// The files that are copied. Each name in a path may be a pattern.
@@ -60,7 +60,7 @@ pub(crate) fn run(host: &Host, Args { dir, seconds, json: is_json }: &Args) -> R
     let empty_dir = EmptyDir::check(dir)?;
     let readings = match NicReadings::saved(host)? {
         Some(readings) => readings,
-        None => measure(host, &nics, seconds.unwrap_or(DEFAULT_TIME), AppAndPort::default())?,
+        None => measure(host, &nics, seconds.unwrap_or(DEFAULT_TIME), None, None)?,
     };
     let copied = empty_dir.fill(|draft| copy(host, &nics, &readings, draft));
     let (saved, unreadable) = copied.with_context(|| format!("cannot write in {shown}"))?;

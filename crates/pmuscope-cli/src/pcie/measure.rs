@@ -16,13 +16,6 @@ use pmuscope_stat::ethtool_statistics;
 use super::dpdk::{Applications, DpdkPort, PortName};
 use crate::find::find;
 
-/// What the user has named for the first device.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct AppAndPort<'a> {
-    pub(super) app: Option<&'a str>,
-    pub(super) port: Option<&'a PortName>,
-}
-
 struct Nic<'a> {
     device: &'a Device,
     /// The NIC's DPDK ports, which are all of one application, or why they could not be found out.
@@ -43,11 +36,13 @@ struct CounterSample {
     time: Instant,
 }
 
+/// Measures the devices. `app` and `port` are what the user has named for the first.
 pub(crate) fn measure(
     host: &Host,
     devices: &[Device],
     time: Duration,
-    named_by_user: AppAndPort<'_>,
+    mut app: Option<&str>,
+    mut port: Option<&PortName>,
 ) -> Result<NicReadings> {
     if devices.is_empty() {
         return Ok(NicReadings::new(Default::default()));
@@ -55,10 +50,9 @@ pub(crate) fn measure(
     let applications = Applications::find(host);
     let mut nics: Vec<Nic<'_>> = Vec::new();
     for device in devices {
-        let AppAndPort { app, port: named } = if nics.is_empty() { named_by_user } else { AppAndPort::default() };
-        let app = app.map(find).transpose()?;
+        let app = app.take().map(find).transpose()?;
         let pid = app.as_ref().and_then(App::pid_here);
-        let ports = match named {
+        let ports = match port.take() {
             Some(name) => Ok(vec![applications.named(name, device, pid)?]),
             None => applications.on(device, pid),
         };

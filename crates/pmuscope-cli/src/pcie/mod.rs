@@ -16,7 +16,7 @@ use pmuscope_pcie::{Device, NicReading, NicReadings, Profile, sysfs};
 
 pub(crate) use self::args::Args;
 use self::args::PcieCommand;
-pub(crate) use self::measure::{AppAndPort, measure};
+pub(crate) use self::measure::measure;
 pub(crate) use self::print::{facts, sections, verdict_line};
 use crate::options::BadUsage;
 
@@ -42,14 +42,13 @@ pub(crate) fn run(host: &Host, args: &Args) -> Result<()> {
         let problem = Problem::new("--gen, --lanes and --cpu-idle are about one NIC");
         return Err(BadUsage(problem.fix("name it, or give --ethtool; or did you mean `pmuscope pcie model`?")).into());
     }
-    let named_by_user = AppAndPort { app: args.app.as_deref(), port: args.dpdk.as_ref() };
     let readings = match NicReadings::saved(host)? {
         Some(_) if args.seconds.is_some() || args.app.is_some() || args.dpdk.is_some() => {
             let problem = Problem::new("a capture has its own readings, so --seconds, --app and --dpdk do not apply");
             return Err(BadUsage(problem).into());
         }
         Some(saved) => saved,
-        None => measure(host, &devices, args.seconds.unwrap_or(DEFAULT_TIME), named_by_user)?,
+        None => measure(host, &devices, args.seconds.unwrap_or(DEFAULT_TIME), args.app.as_deref(), args.dpdk.as_ref())?,
     };
     let unread = NicReading { no_counters: Some(Problem::new("the capture has none")), ..NicReading::default() };
     let reading_of = |device: &Device| device.function.address.and_then(|at| readings.nics.get(&at)).unwrap_or(&unread);

@@ -5,11 +5,10 @@ mod files;
 mod neighbours;
 mod ports;
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use pmuscope_events::{Host, Problem, printable};
+use pmuscope_events::{Host, Problem};
 use pmuscope_pcie::{Address, Device, NicReading, PastedPort, lspci, sysfs};
 
 use self::device::{candidates, choose};
@@ -82,9 +81,8 @@ pub(super) fn run(host: &Host, args: &Args) -> Result<()> {
 /// Reads the ports in some files. A warning is about how the text was saved, so it is no part of the result.
 fn read_ports(files: &[PathBuf]) -> Result<Vec<PastedPort>> {
     let ports = PastedPort::read(files)?;
-    for warning in ports.iter().flat_map(|port| &port.warnings) {
-        writeln!(io::stderr(), "warning: {}", printable(&warning.one_line()))?;
-    }
+    let warnings = ports.iter().flat_map(|port| &port.warnings);
+    crate::print::remarks(warnings.map(|warning| format!("warning: {}", warning.one_line())))?;
     Ok(ports)
 }
 
