@@ -5,6 +5,16 @@ use pmuscope_events::Problem;
 use crate::address::Address;
 use crate::counters::Statistics;
 
+/// DPDK's basic counters, by their names among the xstats, in testpmd, in `/ethdev/stats` and in VPP.
+pub(super) const BASIC: [[&str; 4]; 6] = [
+    ["rx_good_packets", "RX-packets", "ipackets", "rx_frames_ok"],
+    ["rx_good_bytes", "RX-bytes", "ibytes", "rx_bytes_ok"],
+    ["rx_missed_errors", "RX-missed", "imissed", "rx_missed"],
+    ["rx_mbuf_allocation_errors", "RX-nombuf", "rx_nombuf", "rx_no_bufs"],
+    ["tx_good_packets", "TX-packets", "opackets", "tx_frames_ok"],
+    ["tx_good_bytes", "TX-bytes", "obytes", "tx_bytes_ok"],
+];
+
 /// A port's counters at one moment, or their rates over one interval.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Listing {

@@ -4,18 +4,8 @@ use indexmap::IndexMap;
 use pmuscope_events::Problem;
 use serde_json::Value;
 
-use super::listing::{Listing, cut_off};
+use super::listing::{BASIC, Listing, cut_off};
 use super::text;
-
-/// The names that `/ethdev/stats` has for some of the xstats.
-const STATS: [(&str, &str); 6] = [
-    ("ipackets", "rx_good_packets"),
-    ("ibytes", "rx_good_bytes"),
-    ("imissed", "rx_missed_errors"),
-    ("rx_nombuf", "rx_mbuf_allocation_errors"),
-    ("opackets", "tx_good_packets"),
-    ("obytes", "tx_good_bytes"),
-];
 
 pub(super) fn is_in(plain: &str) -> bool {
     let first = ["\"rx_", "\"tx_", "\"ipackets\""].iter().filter_map(|key| plain.find(key)).min();
@@ -48,7 +38,7 @@ fn listing(object: &str, port: Option<&str>) -> Result<Option<Listing>, Problem>
         .map_err(|error| Problem::new(format!("its JSON is damaged: {error}")).fix("paste it as it was printed"))?;
     let mut listing = Listing::of(port);
     for (name, value) in values {
-        let xstat = STATS.iter().find(|(own, _)| *own == name).map_or(name.as_str(), |(_, xstat)| xstat);
+        let xstat = BASIC.iter().find(|[_, _, stat, _]| *stat == name).map_or(name.as_str(), |[xstat, ..]| xstat);
         // `/ethdev/stats` has a list for each counter of the queues.
         if !value.is_array() {
             let not_a_count = || {

@@ -1,18 +1,9 @@
 //! testpmd's `show port stats`, and the forward statistics that it prints when it stops. Both have several counters on
 //! a line, which are given the names that they have among the xstats.
 
-use super::listing::{Listing, count};
+use super::listing::{BASIC, Listing, count};
 use super::text;
 
-const TOTALS: [(&str, &str); 7] = [
-    ("RX-packets", "rx_good_packets"),
-    ("RX-bytes", "rx_good_bytes"),
-    ("RX-missed", "rx_missed_errors"),
-    ("RX-dropped", "rx_missed_errors"),
-    ("RX-nombuf", "rx_mbuf_allocation_errors"),
-    ("TX-packets", "tx_good_packets"),
-    ("TX-bytes", "tx_good_bytes"),
-];
 /// Each rate's label, its counter, and how many of its units make one of the counter's.
 const THROUGHPUT: [(&str, &str, u64); 4] = [
     ("Rx-pps", "rx_good_packets", 1),
@@ -49,10 +40,11 @@ pub(super) fn parse(plain: &str) -> Vec<Listing> {
         // A mail program may have folded the line between a label and its number.
         for word in line.split([' ', ':']).filter(|word| !word.is_empty()) {
             let Some(value) = count(word) else {
-                label = word;
+                // The forward statistics have a name of their own for the missed packets.
+                label = if word == "RX-dropped" { "RX-missed" } else { word };
                 continue;
             };
-            if let Some((_, name)) = TOTALS.iter().find(|(own, _)| *own == label) {
+            if let Some([name, ..]) = BASIC.iter().find(|[_, testpmd, ..]| *testpmd == label) {
                 if current.statistics.contains_key(*name) {
                     let next = Listing::of(current.port.as_deref());
                     listings.push(std::mem::replace(&mut current, next));

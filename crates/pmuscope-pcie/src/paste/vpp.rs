@@ -1,19 +1,10 @@
 //! VPP's `show hardware-interfaces`, for the interfaces that DPDK drives. VPP leaves out each counter that is 0.
 
-use super::listing::{Listing, count};
+use super::listing::{BASIC, Listing, count};
 use super::text;
 use crate::device::parse_id;
 
 const EXTENDED: &str = "extended stats:";
-/// VPP's names for the basic counters, and their names among the xstats.
-const BASIC: [(&str, &str); 6] = [
-    ("rx_frames_ok", "rx_good_packets"),
-    ("rx_bytes_ok", "rx_good_bytes"),
-    ("rx_missed", "rx_missed_errors"),
-    ("rx_no_bufs", "rx_mbuf_allocation_errors"),
-    ("tx_frames_ok", "tx_good_packets"),
-    ("tx_bytes_ok", "tx_good_bytes"),
-];
 
 pub(super) fn is_in(plain: &str) -> bool {
     let is_own = |line: &str| line == EXTENDED || line.starts_with("rx frames ok") || line.starts_with("tx frames ok");
@@ -40,8 +31,8 @@ pub(super) fn parse(plain: &str) -> Vec<Listing> {
             [ref name @ .., value] => {
                 // Older releases write the xstats' names with spaces.
                 let name = name.join("_");
-                let name = BASIC.iter().find(|(own, _)| *own == name).map_or(name.as_str(), |(_, xstat)| xstat);
-                let is_basic = BASIC.iter().any(|(_, xstat)| *xstat == name);
+                let name = BASIC.iter().find(|[.., vpp]| *vpp == name).map_or(name.as_str(), |[xstat, ..]| xstat);
+                let is_basic = BASIC.iter().any(|[xstat, ..]| *xstat == name);
                 let is_extended = current.omits_zeros && name.contains('_') && !name.contains([':', ',']);
                 if (is_basic || is_extended)
                     && let Some(value) = count(value)
@@ -55,7 +46,7 @@ pub(super) fn parse(plain: &str) -> Vec<Listing> {
     listings.push(current);
     for listing in listings.iter_mut().filter(|listing| !listing.statistics.is_empty()) {
         // The basic counters that are 0 go first, so that the last counter stays the one with which the text ends.
-        for (_, xstat) in BASIC {
+        for [xstat, ..] in BASIC {
             if !listing.statistics.contains_key(xstat) {
                 listing.statistics.shift_insert(0, xstat.to_owned(), 0);
             }
