@@ -5,14 +5,11 @@ use pmuscope_nic::Driver;
 
 use crate::growth::TWO_READINGS;
 use crate::load::{ModelledNic, fit_size_to_link};
-use crate::report::{Description, Findings, SCHEMA};
+use crate::report::{Description, SCHEMA};
 use crate::sharing::{Neighbour, Sharers, find_fullest_link};
 use crate::verdict::signs::Signs;
 use crate::verdict::{advice, evidence, rules};
-use crate::{
-    Confidence, Device, GivenLink, IdleTime, Load, NicReading, NicReport, NicTotals, Route, StackCounter, Traffic,
-    Verdict, wire,
-};
+use crate::{Device, GivenLink, IdleTime, Load, NicReading, NicReport, NicTotals, Route, StackCounter, Traffic, wire};
 
 /// All that is known of a NIC.
 #[derive(Clone, Copy, Debug)]
@@ -104,12 +101,7 @@ pub fn judge(case: &Case<'_>) -> Result<NicReport, Problem> {
     let may_poll = is_dpdk || (host.is_none() && traffic.as_ref().is_some_and(|traffic| traffic.may_be_dpdk));
     let mut report = NicReport {
         schema: SCHEMA,
-        verdict: Verdict::Unknown,
-        confidence: Confidence::Low,
-        summary: String::new(),
-        evidence: Findings::default(),
         unmeasured: gaps,
-        next: Vec::new(),
         notes,
         device: describe(device, reading),
         link,
@@ -121,6 +113,7 @@ pub fn judge(case: &Case<'_>) -> Result<NicReport, Problem> {
         idle: reading.idle.clone().map(|idle| IdleTime { is_polling: idle.is_polling || may_poll, ..idle }),
         counter,
         socket: reading.uncore.socket.clone(),
+        ..NicReport::default()
     };
     let signs = Signs::of(&report);
     let (verdict, confidence, summary) = rules::apply(&signs);

@@ -20,12 +20,9 @@ impl DmaLayout {
         Ok(Self { name: name.to_owned(), compressed: None, parts: vec![(Profile::load(name)?, 1.0)] })
     }
 
-    /// Each layout that a driver may be using, with the likeliest first. There is at least one.
-    pub(crate) fn all_of(
-        driver: &'static Driver,
-        traffic: Option<&Traffic>,
-        is_dpdk: bool,
-    ) -> Result<Vec<Self>, Problem> {
+    /// Each layout that a driver may be using, with the likeliest first. There is at least one. `counted` is the share
+    /// of completions that were compressed, if a counter gives it.
+    pub(crate) fn all_of(driver: &'static Driver, counted: Option<f64>, is_dpdk: bool) -> Result<Vec<Self>, Problem> {
         let layouts = described(driver);
         let names = if is_dpdk { &layouts.dpdk } else { &layouts.kernel };
         let Some(compressed) = &layouts.compressed else {
@@ -37,7 +34,7 @@ impl DmaLayout {
             let name = if share < 0.5 { plain } else { compressed };
             Ok(Self { name: name.clone(), compressed: Some(share), parts })
         };
-        match traffic.and_then(|traffic| traffic.compressed) {
+        match counted {
             Some(counted) if !is_dpdk => Ok(vec![mixed(counted)?]),
             _ => names.iter().map(|name| mixed(if name == compressed { 1.0 } else { 0.0 })).collect(),
         }

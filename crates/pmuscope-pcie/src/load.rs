@@ -68,7 +68,7 @@ impl ModelledNic<'_> {
     fn layouts(&self) -> Result<Vec<DmaLayout>, Problem> {
         match self.profile {
             Some(name) => Ok(vec![DmaLayout::named(name)?]),
-            None => DmaLayout::all_of(self.driver, self.traffic, self.is_dpdk),
+            None => DmaLayout::all_of(self.driver, self.traffic.and_then(|traffic| traffic.compressed), self.is_dpdk),
         }
     }
 
@@ -223,7 +223,7 @@ fn beyond_the_link_at_any_size(model: &LinkModel, traffic: &Traffic) -> Result<O
 
 /// Takes the smaller of two sizes that the received packets may have, if the link could not have carried the larger.
 pub(crate) fn fit_size_to_link(traffic: &mut Traffic, model: &LinkModel) -> Result<(), Problem> {
-    let layouts = DmaLayout::all_of(traffic.description(), Some(traffic), traffic.is_dpdk)?;
+    let layouts = DmaLayout::all_of(traffic.description(), traffic.compressed, traffic.is_dpdk)?;
     if traffic.least_rx_size.is_some() && layouts[0].load(model, traffic).busier() > BEYOND_MODEL {
         traffic.rx_size = traffic.least_rx_size;
     }

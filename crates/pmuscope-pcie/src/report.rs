@@ -8,7 +8,7 @@ use crate::{Address, Aer, Confidence, IdleTime, Load, NicTotals, Route, SocketRa
 pub(crate) const SCHEMA: u64 = 1;
 
 /// What `pcie --json` prints.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NicReport {
     pub schema: u64,
     pub verdict: Verdict,
@@ -50,7 +50,7 @@ pub struct Findings {
 }
 
 /// What a NIC is and where.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Description {
     pub address: Option<Address>,
     pub interfaces: Vec<String>,

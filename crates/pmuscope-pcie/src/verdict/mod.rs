@@ -9,7 +9,7 @@ pub(crate) mod signs;
 use serde::{Deserialize, Serialize};
 
 /// What limits a NIC's rate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Verdict {
@@ -25,15 +25,17 @@ pub enum Verdict {
     LineRate,
     /// The NIC keeps up with what it is offered.
     NotLimited,
+    #[default]
     Unknown,
 }
 
 /// How far the evidence carries a verdict.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Confidence {
     /// The verdict is the likeliest of several, or nothing is claimed.
+    #[default]
     Low,
     /// One kind of evidence shows the verdict, and none contradicts it.
     Medium,
