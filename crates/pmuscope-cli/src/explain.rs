@@ -75,7 +75,7 @@ struct ExplainedMetric<'a> {
 pub(crate) fn run(host: Host, args: &Args) -> Result<()> {
     let (host, name) = (args.events_dir.apply(host)?, args.name.as_str());
     let is_file = name.ends_with(".toml") || Bundle::is_file(name) && Path::new(name).is_file();
-    let is_bundle = is_file || Bundle::names().iter().any(|known| known == name);
+    let is_bundle = is_file || Bundle::names().contains(name);
     let bundle = if is_bundle { Some(Bundle::load(name).map_err(BadUsage)?) } else { None };
     let event = match resolve(&host, name) {
         Ok(event) => Some(Ok(event)),

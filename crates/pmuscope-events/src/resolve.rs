@@ -36,7 +36,7 @@ impl Unresolved {
 pub fn resolve(host: &Host, text: &str) -> Result<Event, Unresolved> {
     let spec = syntax::parse(text)?;
     let mut encodings = match spec.source {
-        Some(source) => by_terms(host, source, &syntax::users_terms(spec.body)?)?,
+        Some(source) => by_terms(host, source, &spec.terms)?,
         None if !spec.body.eq_ignore_ascii_case(TICKS) => by_name(host, spec.body)?,
         None if spec.modes.is_none() => return Ok(Event::Ticks),
         None => return Err(Problem::new("the clock runs in every mode, so it takes no modifier").into()),

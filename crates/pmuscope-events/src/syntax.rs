@@ -11,6 +11,7 @@ pub(crate) struct Spec<'a> {
     pub(crate) source: Option<&'a str>,
     /// The terms between the slashes, or the bare name.
     pub(crate) body: &'a str,
+    pub(crate) terms: Vec<Term<'a>>,
     /// The modifier without its colon: `u`, `k`, or both.
     pub(crate) modes: Option<&'a str>,
 }
@@ -18,6 +19,7 @@ pub(crate) struct Spec<'a> {
 /// `name` or `name=value`.
 pub(crate) type Term<'a> = (&'a str, Option<&'a str>);
 
+/// Parses an event, and refuses what is wrong on any host.
 pub(crate) fn parse(text: &str) -> Result<Spec<'_>, Problem> {
     if text.len() > MAX_EVENT_BYTES {
         return Err(Problem::new(format!("it is {} bytes long, and the limit is {MAX_EVENT_BYTES}", text.len())));
@@ -41,16 +43,9 @@ pub(crate) fn parse(text: &str) -> Result<Spec<'_>, Problem> {
     if body.trim().is_empty() {
         return Err(Problem::new("it names no event"));
     }
-    Ok(Spec { source, body, modes: modifiers.map(checked_modes).transpose()? })
-}
-
-/// Refuses what is wrong on any host.
-pub(crate) fn check(text: &str) -> Result<(), Problem> {
-    let spec = parse(text)?;
-    if spec.source.is_some() {
-        users_terms(spec.body)?;
-    }
-    Ok(())
+    let modes = modifiers.map(checked_modes).transpose()?;
+    let terms = if source.is_some() { users_terms(body)? } else { Vec::new() };
+    Ok(Spec { source, body, terms, modes })
 }
 
 fn checked_modes(modifiers: &str) -> Result<&str, Problem> {
@@ -78,7 +73,7 @@ pub(crate) fn terms(body: &str) -> Result<Vec<Term<'_>>, Problem> {
 }
 
 /// Terms as a user wrote them. A value that is wrong on any host is refused before a host is looked at.
-pub(crate) fn users_terms(body: &str) -> Result<Vec<Term<'_>>, Problem> {
+fn users_terms(body: &str) -> Result<Vec<Term<'_>>, Problem> {
     let terms = terms(body)?;
     if terms.iter().any(|(name, _)| *name == "name") {
         let problem = Problem::new("perf's `name=` is not accepted");

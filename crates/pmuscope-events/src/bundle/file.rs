@@ -162,7 +162,7 @@ impl BundleParser<'_> {
             return Err(self.at(&name.span(), problem.suggest(name.get_ref(), known)));
         }
         if let Some(event) = has {
-            syntax::check(event.get_ref()).map_err(|problem| self.at(&event.span(), problem))?;
+            syntax::parse(event.get_ref()).map_err(|problem| self.at(&event.span(), problem))?;
         }
         let mut definitions = self.definitions(bundle, events, formulas)?;
         for name in lacks {
@@ -190,7 +190,7 @@ impl BundleParser<'_> {
         for (key, event) in events {
             let at = |problem| self.at(&event.span(), problem);
             check_name(key).map_err(at)?;
-            syntax::check(event.get_ref()).map_err(|problem| at(problem.context(format!("event `{key}`"))))?;
+            syntax::parse(event.get_ref()).map_err(|problem| at(problem.context(format!("event `{key}`"))))?;
             if bundle.metrics.contains_key(key) || formulas.contains_key(key) {
                 let other = if bundle.metrics.contains_key(key) { "metric" } else { "formula" };
                 return Err(at(Problem::new(format!("`{key}` names both an event and a {other}"))));

@@ -3,6 +3,7 @@
 mod file;
 mod select;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use indexmap::IndexMap;
@@ -76,13 +77,10 @@ impl Bundle {
     }
 
     /// The names that [`Bundle::load`] takes, in order.
-    pub fn names() -> Vec<String> {
+    pub fn names() -> BTreeSet<String> {
         let own = Self::config_dir().and_then(|dir| file_names(&dir).ok()).unwrap_or_default();
         let own = own.iter().filter(|file| !file.starts_with('.')).filter_map(|file| file.strip_suffix(".toml"));
-        let mut names: Vec<String> = Self::built_in_names().map(str::to_owned).chain(own.map(str::to_owned)).collect();
-        names.sort();
-        names.dedup();
-        names
+        Self::built_in_names().map(str::to_owned).chain(own.map(str::to_owned)).collect()
     }
 
     pub fn built_in_names() -> impl Iterator<Item = &'static str> {
