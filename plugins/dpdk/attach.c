@@ -5,7 +5,6 @@
  * Loaded with -d, or in a static application, nothing calls those. It then attaches late, and has to keep looking.
  */
 
-#include <dlfcn.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -30,7 +29,7 @@
 	({ \
 		static __typeof__(&name) real; \
 		if (!LOAD(real)) \
-			STORE(real, (__typeof__(&name))find_next_symbol(#name)); \
+			STORE(real, (__typeof__(&name))find_symbol(RTLD_NEXT, #name)); \
 		LOAD(real) ? LOAD(real)(__VA_ARGS__) : (failure); \
 	})
 /* Calls DPDK's own function that changes ports or graphs. Updates wait meanwhile, and one is made straight after. */

@@ -71,7 +71,7 @@ bool eal_watch(void)
 	static struct bus bus = {
 		.name = "pmuscope", .scan = scan, .probe = probe, .find_device = find_device, .cleanup = cleanup,
 	};
-	void (*register_bus)(struct bus *) = find_symbol("rte_bus_register");
+	void (*register_bus)(struct bus *) = find_symbol(RTLD_DEFAULT, "rte_bus_register");
 
 	if (!HAS_KNOWN_BUS || !register_bus)
 		return false;

@@ -17,6 +17,7 @@
 #ifndef PLUGIN_H
 #define PLUGIN_H
 
+#include <dlfcn.h>
 #include <pthread.h>
 
 #include <rte_ethdev.h>
@@ -106,11 +107,10 @@ void add_note(enum pmuscope_lasts, const char *fix, const char *format, ...) __a
 void set_eal_running(bool);
 
 /* symbols.c */
-void *find_symbol(const char *name);
-void *find_next_symbol(const char *name);
+void *find_symbol(void *first, const char *name);
 size_t symbol_size(void *address);
 bool is_ours(void *address);
-#define FIND(name) ((__typeof__(&name))find_symbol(#name))
+#define FIND(name) ((__typeof__(&name))find_symbol(RTLD_DEFAULT, #name))
 
 /* eal.c */
 void eal_init(void);

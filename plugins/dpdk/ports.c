@@ -71,8 +71,8 @@ static void name_lane(struct lane *lane, int node)
 
 bool ports_init(void)
 {
-	table = find_symbol("rte_eth_fp_ops");
-	devices = find_symbol("rte_eth_devices");
+	table = find_symbol(RTLD_DEFAULT, "rte_eth_fp_ops");
+	devices = find_symbol(RTLD_DEFAULT, "rte_eth_devices");
 	if (table && devices && symbol_size(table) % sizeof(*table) == 0)
 		table_ports = symbol_size(table) / sizeof(*table);
 	if (table_ports)

@@ -5,7 +5,6 @@
  * program that it is preloaded into. So it asks for each at run time.
  */
 
-#include <dlfcn.h>
 #include <link.h>
 
 #include "plugin.h"
@@ -17,34 +16,25 @@ bool is_ours(void *address)
 	return dladdr(address, &theirs) && dladdr(&session, &ours) && theirs.dli_fbase == ours.dli_fbase;
 }
 
-/* DPDK may be inside a library that was loaded with RTLD_LOCAL. */
-static void *find_anywhere(const char *name)
+/*
+ * `first` is RTLD_DEFAULT, or RTLD_NEXT for DPDK's own version of a function that the plug-in stands in for. Failing
+ * that, every library is searched, as DPDK may be inside one that was loaded with RTLD_LOCAL.
+ */
+void *find_symbol(void *first, const char *name)
 {
-	for (struct link_map *map = _r_debug.r_map; map; map = map->l_next) {
+	void *address = dlsym(first, name);
+
+	for (struct link_map *map = _r_debug.r_map; map && !address; map = map->l_next) {
 		void *library = dlopen(map->l_name, RTLD_LAZY | RTLD_NOLOAD);
-		void *address = library ? dlsym(library, name) : NULL;
 
-		if (library)
-			dlclose(library);
-		if (address && !is_ours(address))
-			return address;
+		if (!library)
+			continue;
+		address = dlsym(library, name);
+		dlclose(library);
+		if (is_ours(address))
+			address = NULL;
 	}
-	return NULL;
-}
-
-void *find_symbol(const char *name)
-{
-	void *address = dlsym(RTLD_DEFAULT, name);
-
-	return address ? address : find_anywhere(name);
-}
-
-/* DPDK's own version of a function that the plug-in stands in for. */
-void *find_next_symbol(const char *name)
-{
-	void *address = dlsym(RTLD_NEXT, name);
-
-	return address ? address : find_anywhere(name);
+	return address;
 }
 
 size_t symbol_size(void *address)

@@ -111,7 +111,7 @@ void telemetry_init(void)
 	start_dict = FIND(rte_tel_data_start_dict);
 	add_string = FIND(rte_tel_data_add_dict_string);
 	add_container = FIND(rte_tel_data_add_dict_container);
-	add_number = find_symbol(ADD_NUMBER);
+	add_number = find_symbol(RTLD_DEFAULT, ADD_NUMBER);
 	if (register_command && new_dict && free_dict && start_dict && add_string && add_container && add_number &&
 	    pthread_key_create(&spares, free_spares) == 0)
 		pmuscope_plugin_commands(add_command);

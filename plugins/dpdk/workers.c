@@ -133,7 +133,7 @@ void note_refused_workers(void)
 static void open_own_probe(struct worker *worker)
 {
 	static bool has_checked;
-	const unsigned int *lcore = find_symbol("per_lcore__lcore_id");
+	const unsigned int *lcore = find_symbol(RTLD_DEFAULT, "per_lcore__lcore_id");
 	char name[32] = "thread";
 
 	if (lcore && *lcore != LCORE_ID_ANY)
