@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use pmuscope_events::{Problem, read_bytes};
 use pmuscope_output::CTF_MAGIC;
-use pmuscope_trace::{Class, LENGTHS_FILE, METADATA_FILE, PACKET_HEAD_BYTES, STREAM_PREFIX, Untold};
+use pmuscope_trace::{Class, LENGTHS_FILE, METADATA_FILE, PACKET_HEAD_BYTES, RecordCounts, STREAM_PREFIX};
 
 /// How far below the directory that is given a trace may be.
 const MAX_DEPTH: usize = 3;
@@ -21,8 +21,8 @@ pub struct TraceReader {
     pub classes: Vec<Class>,
     /// The threads' files, oldest first, and the length that each is known to have had.
     pub streams: Vec<(PathBuf, u64)>,
-    /// The records that none of those files tells of.
-    pub absent: Untold,
+    /// The records that none of those files tells of: the dropped ones, and losses that no stream counts.
+    pub absent: RecordCounts,
 }
 
 /// The file of one of a trace's streams.
@@ -107,7 +107,7 @@ impl TraceReader {
         let known =
             |(number, path, length): (usize, _, u64)| (path, length.max(lengths.get(&number).copied().unwrap_or(0)));
         let streams = streams.into_iter().map(known).collect();
-        Ok(Some(Self { dir: dir.into(), classes, streams, absent: Untold::of(&text) }))
+        Ok(Some(Self { dir: dir.into(), classes, streams, absent: RecordCounts::absent_in(&text) }))
     }
 
     pub fn stream(&self, path: &Path) -> Result<StreamReader<'_>, Problem> {

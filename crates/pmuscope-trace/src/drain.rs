@@ -11,7 +11,8 @@ use pmuscope_snapshot::saturating_sum;
 
 use crate::clock::ClockFit;
 use crate::cursor::{Cursor, Portion, RingContext};
-use crate::files::{HIDDEN_BYTES_PER_STREAM, RecordCounts, StreamFile, TraceFiles};
+use crate::files::{HIDDEN_BYTES_PER_STREAM, StreamFile, TraceFiles};
+use crate::metadata::RecordCounts;
 use crate::stream::Stream;
 use crate::writer::TraceWriter;
 

@@ -3,16 +3,14 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fs;
 use std::io;
-use std::ops::AddAssign;
 use std::path::{Path, PathBuf};
 
 use pmuscope_segment::SessionDescription;
 use pmuscope_snapshot::{json, saturating_sum};
-use serde::Serialize;
 
 use crate::clock::{CLOCK_FILE, ClockFit};
 use crate::directory::{self, Appended};
-use crate::metadata::{self, METADATA_FILE, Untold};
+use crate::metadata::{self, ABSENT_AT, METADATA_FILE, RecordCounts};
 
 /// How long each stream's file has been, as JSON, since a file that is cut between two packets looks whole.
 pub const LENGTHS_FILE: &str = ".lengths";
@@ -22,18 +20,6 @@ const HIDDEN_FILES: [&str; 2] = [CLOCK_FILE, LENGTHS_FILE];
 /// The most that the hidden files take for a trace without streams, and what each stream adds to them.
 const HIDDEN_BYTES: u64 = 256;
 pub(crate) const HIDDEN_BYTES_PER_STREAM: u64 = 48;
-
-/// What has become of records. Each is in one of the first three counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct RecordCounts {
-    /// The records that are on disk.
-    pub records: u64,
-    /// The records that were overwritten, found their ring full, or could not be written.
-    pub lost: u64,
-    /// The records whose files were removed, to stay within the limits.
-    pub dropped: u64,
-    pub dropped_files: u64,
-}
 
 /// A trace's directory, with the streams that have been finished in it.
 #[derive(Debug)]
@@ -46,7 +32,7 @@ pub(crate) struct TraceFiles {
     /// The counts of the finished streams, and the losses from before the trace could be made.
     pub(crate) counts: RecordCounts,
     /// What the metadata says of the records that no stream tells of.
-    declared: Untold,
+    declared: RecordCounts,
 }
 
 #[derive(Debug)]
@@ -79,7 +65,7 @@ impl TraceFiles {
             next_number: 0,
             finished: VecDeque::new(),
             counts: RecordCounts::default(),
-            declared: Untold::default(),
+            declared: RecordCounts::default(),
         })
     }
 
@@ -135,9 +121,9 @@ impl TraceFiles {
     /// The numbers are overwritten in place, which works on a full disk. A failure is made up for by the next call.
     pub(crate) fn declare_absent(&mut self, untold: u64) {
         let told = saturating_sum(self.finished.iter().map(|file| file.lost));
-        let RecordCounts { lost, dropped, dropped_files, .. } = self.counts;
-        let absent = Untold { lost: lost.saturating_sub(told).saturating_add(untold), dropped, dropped_files };
-        if absent != self.declared && self.metadata.overwrite(Untold::OFFSET, absent.lines().as_bytes()).is_ok() {
+        let lost = self.counts.lost.saturating_sub(told).saturating_add(untold);
+        let absent = RecordCounts { records: 0, lost, ..self.counts };
+        if absent != self.declared && self.metadata.overwrite(ABSENT_AT, absent.env_lines().as_bytes()).is_ok() {
             self.declared = absent;
         }
     }
@@ -148,21 +134,5 @@ impl TraceFiles {
         let lengths: BTreeMap<usize, u64> = streams.map(|stream| (stream.number, stream.file.length)).collect();
         let _ = directory::replace(&self.dir, CLOCK_FILE, &json(&line));
         let _ = directory::replace(&self.dir, LENGTHS_FILE, &json(&lengths));
-    }
-}
-
-impl RecordCounts {
-    pub fn fired(self) -> u64 {
-        saturating_sum([self.records, self.lost, self.dropped])
-    }
-}
-
-impl AddAssign for RecordCounts {
-    fn add_assign(&mut self, more: Self) {
-        self.records += more.records;
-        // The rings of another process may claim any loss.
-        self.lost = self.lost.saturating_add(more.lost);
-        self.dropped += more.dropped;
-        self.dropped_files += more.dropped_files;
     }
 }

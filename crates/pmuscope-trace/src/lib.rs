@@ -17,6 +17,6 @@ pub use clock::{CLOCK_FILE, ClockFit};
 pub use cursor::Portion;
 pub use directory::prepare_trace_dir;
 pub use drain::{Drain, Drained, MAX_TRACE_FILES};
-pub use files::{LENGTHS_FILE, RecordCounts, STREAM_PREFIX};
-pub use metadata::{Class, METADATA_FILE, RecordKind, Untold};
+pub use files::{LENGTHS_FILE, STREAM_PREFIX};
+pub use metadata::{Class, METADATA_FILE, RecordCounts, RecordKind};
 pub use stream::PACKET_HEAD_BYTES;

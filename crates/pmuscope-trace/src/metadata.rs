@@ -4,9 +4,10 @@
 
 use std::collections::HashSet;
 use std::fmt::Write;
+use std::ops::AddAssign;
 
 use pmuscope_events::Problem;
-use pmuscope_snapshot::json;
+use pmuscope_snapshot::{json, saturating_sum};
 use serde::{Deserialize, Serialize};
 
 /// The file that makes a directory a CTF trace.
@@ -15,6 +16,9 @@ pub const METADATA_FILE: &str = "metadata";
 const FORMAT: u32 = 1;
 const FORMAT_LINE: &str = "    pmuscope_format = ";
 const COMMENT: (&str, &str) = ("/* pmuscope ", " */");
+/// Where the `env` counts the records that no stream tells of, and under which keys.
+pub(crate) const ABSENT_AT: u64 = START.len() as u64;
+const ABSENT_KEYS: [&str; 3] = ["    pmuscope_lost = ", "    pmuscope_dropped = ", "    pmuscope_dropped_files = "];
 
 /// One class of record. After the id and the time, a record has a 64-bit number for each of its kind's fields, then one
 /// for each counter, and then its text if it has one.
@@ -43,36 +47,49 @@ pub enum RecordKind {
     Trigger,
 }
 
-/// The records that no stream tells of. The metadata's `env` has these counts, at a fixed place and width.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Untold {
-    /// The lost records that could not be counted in a stream, or whose stream has been dropped.
+/// What has become of records. Each is in one of the first three counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct RecordCounts {
+    /// The records that are on disk.
+    pub records: u64,
+    /// The records that were overwritten, found their ring full, or could not be written.
     pub lost: u64,
     /// The records whose files were removed, to stay within the limits.
     pub dropped: u64,
     pub dropped_files: u64,
 }
 
-impl Untold {
-    /// Where [`Untold::lines`] are in the metadata.
-    pub(crate) const OFFSET: u64 = START.len() as u64;
-    const KEYS: [&str; 3] = ["    pmuscope_lost = ", "    pmuscope_dropped = ", "    pmuscope_dropped_files = "];
+impl RecordCounts {
+    pub fn fired(self) -> u64 {
+        saturating_sum([self.records, self.lost, self.dropped])
+    }
 
-    pub(crate) fn lines(self) -> String {
+    /// The counts of the absent records, as lines of a fixed width for the metadata's `env`.
+    pub(crate) fn env_lines(self) -> String {
         let mut lines = String::new();
-        for (key, count) in Self::KEYS.into_iter().zip([self.lost, self.dropped, self.dropped_files]) {
+        for (key, count) in ABSENT_KEYS.into_iter().zip([self.lost, self.dropped, self.dropped_files]) {
             // babeltrace2 reads these as signed numbers.
             let _ = writeln!(lines, "{key}{:19};", count.min(i64::MAX.cast_unsigned()));
         }
         lines
     }
 
-    /// Reads the counts in a trace's metadata. One that the metadata lacks is 0.
-    pub fn of(metadata: &str) -> Self {
+    /// Reads the counts of the records that no stream tells of. One that the metadata lacks is 0.
+    pub fn absent_in(metadata: &str) -> Self {
         let count =
             |key| metadata.lines().find_map(|line| line.strip_prefix(key)?.strip_suffix(';')?.trim().parse().ok());
-        let [lost, dropped, dropped_files] = Self::KEYS.map(|key| count(key).unwrap_or(0));
-        Self { lost, dropped, dropped_files }
+        let [lost, dropped, dropped_files] = ABSENT_KEYS.map(|key| count(key).unwrap_or(0));
+        Self { records: 0, lost, dropped, dropped_files }
+    }
+}
+
+impl AddAssign for RecordCounts {
+    fn add_assign(&mut self, more: Self) {
+        self.records += more.records;
+        // The rings of another process may claim any loss.
+        self.lost = self.lost.saturating_add(more.lost);
+        self.dropped += more.dropped;
+        self.dropped_files += more.dropped_files;
     }
 }
 
@@ -151,7 +168,7 @@ env {
 /// What comes before the classes. babeltrace2 shows several traces together only if their clocks are `absolute`.
 pub(crate) fn head(app: &str, pid: u32, host: &str) -> String {
     let (app, host, version) = (quoted(app), quoted(host), env!("CARGO_PKG_VERSION"));
-    let absent = Untold::default().lines();
+    let absent = RecordCounts::default().env_lines();
     format!(
         r#"{START}{absent}    tracer_name = "pmuscope";
     tracer_version = "{version}";

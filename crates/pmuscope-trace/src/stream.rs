@@ -5,7 +5,8 @@ use std::io;
 use pmuscope_output::CTF_MAGIC;
 use pmuscope_segment::MAX_NAME_BYTES;
 
-use crate::files::{RecordCounts, StreamFile, TraceFiles};
+use crate::files::{StreamFile, TraceFiles};
+use crate::metadata::RecordCounts;
 
 /// The packet's header and context, as the metadata declares them.
 pub const PACKET_HEAD_BYTES: usize = 48 + MAX_NAME_BYTES;

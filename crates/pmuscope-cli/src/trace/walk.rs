@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use pmuscope_analysis::{StreamItem, TraceReader};
-use pmuscope_trace::{Class, MAX_TRACE_FILES, Untold};
+use pmuscope_trace::{Class, MAX_TRACE_FILES, RecordCounts};
 
 use crate::print;
 
@@ -72,7 +72,7 @@ pub(super) fn walk(traces: &[TraceReader], visitor: &mut impl Visitor) -> Result
 }
 
 fn absences(trace: &TraceReader) -> Vec<String> {
-    let (dir, Untold { lost, dropped, dropped_files }) = (print::shown(&trace.dir), trace.absent);
+    let (dir, RecordCounts { lost, dropped, dropped_files, .. }) = (print::shown(&trace.dir), trace.absent);
     let mut notes = Vec::new();
     if dropped_files > 0 {
         notes.push(format!(
