@@ -57,11 +57,8 @@ pub struct Drained {
 
 impl Drain {
     /// Each trace gets a directory of its own in `parent`. The oldest files go once all have more than `max_bytes`.
-    pub fn new(parent: &Path, max_bytes: u64) -> Self {
-        Self { parent: parent.into(), max_bytes, ..Self::default() }
-    }
-
-    /// Changes what [`Drain::new`] was given. Another parent gets a new trace, and the limits cover the old one too.
+    ///
+    /// Call this before the first save. Another parent later gets a new trace, and the limits cover the old one too.
     pub fn configure(&mut self, parent: &Path, max_bytes: u64) {
         if self.parent != parent {
             self.end_trace();

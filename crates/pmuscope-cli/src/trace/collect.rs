@@ -46,8 +46,10 @@ impl Args {
             let problem = Problem::new(format!("{name} has no trace"));
             return Err(problem.fix(format!("give it --trace, at its start or with `pmuscope start {name}`")).into());
         }
+        let mut drain = Drain::default();
         // The user says how long a recording is, so only its number of files has a limit.
-        Ok((app, Drain::new(&prepare_trace_dir(self.trace_dir.as_deref()).map_err(BadUsage)?, u64::MAX)))
+        drain.configure(&prepare_trace_dir(self.trace_dir.as_deref()).map_err(BadUsage)?, u64::MAX);
+        Ok((app, drain))
     }
 
     fn print(&self, drained: &Drained) -> io::Result<()> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use pmuscope_events::{Problem, locked};
 use pmuscope_segment::MAX_MARKS;
 use pmuscope_snapshot::percent;
-use pmuscope_trace::{Drain, Drained, MAX_TRACE_FILES, Portion, RecordCounts};
+use pmuscope_trace::{Drained, MAX_TRACE_FILES, Portion, RecordCounts};
 
 use super::notes::Lasts;
 use super::workers::{SteeringState, Workers};
@@ -101,7 +101,7 @@ impl Workers {
 
     /// What has become of the records in all of the session's traces.
     pub(crate) fn trace_total(&self) -> RecordCounts {
-        locked(&self.drain).as_ref().map(Drain::total).unwrap_or_default()
+        locked(&self.drain).total()
     }
 
     /// The notes that count what the session's traces lack.
@@ -135,7 +135,6 @@ impl Workers {
 
     fn drain(&self, (dir, limit): (PathBuf, u64), portion: Portion) -> Result<Drained, Problem> {
         let mut drain = locked(&self.drain);
-        let drain = drain.get_or_insert_with(|| Drain::new(&dir, limit));
         drain.configure(&dir, limit);
         drain.take_own(&self.segment, portion).map(|()| drain.drained())
     }

@@ -36,7 +36,7 @@ pub struct Workers {
     /// lock of `state` is never taken after it.
     pub(super) retired: Mutex<BTreeSet<usize>>,
     /// The trace that the session is saving. Its lock is taken with or without that of `state`, and never before it.
-    pub(super) drain: Mutex<Option<Drain>>,
+    pub(super) drain: Mutex<Drain>,
     state: Mutex<SteeringState>,
 }
 
