@@ -6,13 +6,13 @@ use std::time::Instant;
 use anyhow::Result;
 use perf_event::Builder;
 use perf_event::events::{Hardware, Software};
-use pmuscope::{Counters, Session};
+use pmuscope::{Counters, Node, Probe, Session};
 use pmuscope_lab::kernel::{allowed_cpus, pin};
 use pmuscope_lab::telemetry::Client;
 use pmuscope_lab::workload::{clobber, fenced_clock, keep, keep_any};
 
 const TURNS: usize = 101;
-const CALLS: u32 = 20_000;
+const CALLS: u64 = 20_000;
 
 /// Runs `CALLS` calls and gives the nanoseconds per call.
 pub(crate) type TimedBatch = Box<dyn FnMut() -> f64>;
@@ -25,7 +25,7 @@ pub(crate) fn print() -> Result<()> {
         ("fence and clock read alone", turn(|| keep(fenced_clock()))),
         ("lap, ticks only", lap("-e ticks")?),
         ("lap, ticks and --histogram", lap("-e ticks --histogram")?),
-        ("a scope, ticks only", scope("-e ticks")?),
+        ("a scope, ticks only", in_burst("-e ticks", |probe, node| drop(probe.scope(node, 32)))?),
         ("lap, unsampled burst", lap("-e ticks --sample 1000000")?),
         ("lap, counting off", lap("--off")?),
     ]);
@@ -75,34 +75,34 @@ fn hardware() -> Result<()> {
     Ok(())
 }
 
+/// Times a call for one node, in a session of its own.
+fn in_burst(options: &str, call: impl Fn(&mut Probe, Node) + 'static) -> Result<TimedBatch> {
+    let session = Session::open(options.parse()?)?;
+    let (node, mut probe) = (session.node("node")?, session.probe("worker")?);
+    probe.begin();
+    Ok(turn(move || {
+        let _open = &session;
+        call(&mut probe, node);
+    }))
+}
+
 fn lap(options: &str) -> Result<TimedBatch> {
-    let session = Session::open(options.parse()?)?;
-    let (node, mut probe) = (session.node("node")?, session.probe("worker")?);
-    probe.begin();
-    Ok(turn(move || {
-        let _open = &session;
-        probe.lap(node, 32);
-        clobber();
-    }))
+    in_burst(options, |probe, node| probe.lap(node, 32))
 }
 
-fn scope(options: &str) -> Result<TimedBatch> {
-    let session = Session::open(options.parse()?)?;
-    let (node, mut probe) = (session.node("node")?, session.probe("worker")?);
-    probe.begin();
-    Ok(turn(move || {
-        let _open = &session;
-        let _scope = probe.scope(node, 32);
-        clobber();
-    }))
+fn turn(mut operation: impl FnMut() + 'static) -> TimedBatch {
+    Box::new(move || timed(|_| operation()))
 }
 
-pub(crate) fn turn(mut operation: impl FnMut() + 'static) -> TimedBatch {
-    Box::new(move || {
-        let start = Instant::now();
-        (0..black_box(CALLS)).for_each(|_| operation());
-        start.elapsed().as_secs_f64() * 1e9 / f64::from(CALLS)
-    })
+/// The nanoseconds per call, in the same loop as the C program's. Each call is given its number.
+#[inline(always)]
+pub(crate) fn timed(mut call: impl FnMut(u64)) -> f64 {
+    let (calls, start) = (black_box(CALLS), Instant::now());
+    for number in 0..calls {
+        call(number);
+        clobber();
+    }
+    start.elapsed().as_secs_f64() * 1e9 / calls as f64
 }
 
 /// Prints each contestant's time, and its ratio to the first one's in the same turn.

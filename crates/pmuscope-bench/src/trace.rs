@@ -10,9 +10,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use pmuscope::Session;
 use pmuscope_lab::kernel::{allowed_cpus, on_thread, pin};
-use pmuscope_lab::workload::clobber;
 
-use crate::time::{TimedBatch, race};
+use crate::time::{TimedBatch, race, timed};
 
 pub(crate) fn print(stage: &Path) -> Result<()> {
     let (dir, cpus) = (tempfile::tempdir()?, allowed_cpus());
@@ -43,7 +42,7 @@ fn marks(stage: &Path, dir: &Path, cpu: usize) -> Result<()> {
         let (mark, mut probe) = (session.mark("m")?, session.probe("worker")?);
         Ok(Box::new(move || {
             let (_open, mark) = (&session, mark);
-            counted(|value| probe.mark(mark, value))
+            timed(|value| probe.mark(mark, value))
         }))
     };
     race(vec![
@@ -52,7 +51,7 @@ fn marks(stage: &Path, dir: &Path, cpu: usize) -> Result<()> {
         ("mark, in C", in_peer("c")),
     ]);
     race(vec![
-        ("an empty loop", Box::new(|| counted(|_| ()))),
+        ("an empty loop", Box::new(|| timed(|_| ()))),
         ("mark, with tracing off", mark("")?),
         ("mark, off while others are on", mark("--trace read")?),
         ("mark, off while others are on, in C", in_peer("c off")),
@@ -62,17 +61,6 @@ fn marks(stage: &Path, dir: &Path, cpu: usize) -> Result<()> {
     drop(peer.stdin.take());
     ensure!(peer.wait()?.success(), "the DPDK program failed");
     Ok(())
-}
-
-/// The loop of the C program.
-#[inline(always)]
-fn counted(mut call: impl FnMut(u64)) -> f64 {
-    let (calls, start) = (std::hint::black_box(20_000), Instant::now());
-    for value in 0..calls {
-        call(value);
-        clobber();
-    }
-    start.elapsed().as_secs_f64() * 1e9 / calls as f64
 }
 
 fn start_peer(stage: &Path, dir: &Path, cpu: usize) -> Result<Child> {
