@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Child, Command};
 
 pub use rustix::process::Resource;
-use rustix::process::{Gid, Rlimit, Uid, getrlimit, setrlimit};
+use rustix::process::{Gid, Pid, Rlimit, Uid, WaitOptions, getrlimit, setrlimit, waitpid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, CpuSet};
 
 use crate::needs::{in_lab, or_skip};
@@ -25,7 +25,7 @@ pub fn pin(cpu: usize) {
 pub fn pin_thread(tid: i32, cpu: usize) {
     let mut set = CpuSet::new();
     set.set(cpu);
-    thread::sched_setaffinity(thread::Pid::from_raw(tid), &set).expect("setting the affinity");
+    thread::sched_setaffinity(Pid::from_raw(tid), &set).expect("setting the affinity");
 }
 
 /// Makes the calling thread take its CPU whenever it wakes. This needs root.
@@ -115,26 +115,18 @@ pub fn with_limit<T>(resource: Resource, limit: u64, body: impl FnOnce() -> T) -
 
 /// Runs `body` in a forked child, and fails unless it returns.
 pub fn in_forked_child(body: impl FnOnce()) {
-    // SAFETY: the caller is an isolated test, whose other thread only waits. The child leaves by `_exit`.
-    unsafe {
-        let child = libc::fork();
-        assert!(child >= 0, "fork failed");
-        if child == 0 {
-            libc::_exit(std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).is_err().into());
-        }
-        let mut status = 0;
-        assert_eq!(libc::waitpid(child, &raw mut status, 0), child);
-        assert_eq!(status, 0, "the child's wait status");
-    }
+    let (_, status) = waitpid(Some(leave_orphan(body)), WaitOptions::empty()).expect("waiting").expect("a status");
+    assert_eq!(status.as_raw(), 0, "the child's wait status");
 }
 
-/// Runs `body` in a forked child that nobody waits for.
-pub fn leave_orphan(body: impl FnOnce()) {
-    // SAFETY: the caller is an isolated test, whose other thread only waits. Both children leave by `_exit`.
+/// Runs `body` in a forked child, and does not wait for that.
+pub fn leave_orphan(body: impl FnOnce()) -> Pid {
+    // SAFETY: the caller is an isolated test, whose other thread only waits. The child leaves by `_exit`.
     unsafe {
-        if libc::fork() == 0 {
-            body();
-            libc::_exit(0);
+        match libc::fork() {
+            -1 => panic!("fork failed"),
+            0 => libc::_exit(std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).is_err().into()),
+            child => Pid::from_raw_unchecked(child),
         }
     }
 }
