@@ -8,6 +8,8 @@ mod harness;
 mod pcie;
 mod text;
 
+use harness::lines;
+
 #[derive(Debug)]
 pub struct FuzzTarget {
     /// What `cargo xtask fuzz` calls the target.
@@ -19,12 +21,12 @@ pub struct FuzzTarget {
 }
 
 pub const TARGETS: [FuzzTarget; 12] = [
-    FuzzTarget { name: "events", run: text::events, seeds: text::event_seeds },
-    FuzzTarget { name: "event-tables", run: text::event_table, seeds: text::event_table_seeds },
-    FuzzTarget { name: "formulas", run: text::formula, seeds: text::formula_seeds },
+    FuzzTarget { name: "events", run: text::events, seeds: || lines(text::EVENT_SEEDS) },
+    FuzzTarget { name: "event-tables", run: text::event_table, seeds: || lines(text::EVENT_TABLE_SEEDS) },
+    FuzzTarget { name: "formulas", run: text::formula, seeds: || lines(text::FORMULA_SEEDS) },
     FuzzTarget { name: "bundles", run: text::bundle, seeds: text::bundle_seeds },
-    FuzzTarget { name: "options", run: text::options, seeds: text::option_seeds },
-    FuzzTarget { name: "telemetry", run: text::request, seeds: text::request_seeds },
+    FuzzTarget { name: "options", run: text::options, seeds: || lines(text::OPTION_SEEDS) },
+    FuzzTarget { name: "telemetry", run: text::request, seeds: || lines(text::REQUEST_SEEDS) },
     FuzzTarget { name: "segments", run: files::segment, seeds: files::segment_seeds },
     FuzzTarget { name: "snapshots", run: files::snapshot, seeds: files::snapshot_seeds },
     FuzzTarget { name: "traces", run: files::trace, seeds: files::trace_seeds },

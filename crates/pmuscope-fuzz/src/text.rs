@@ -5,7 +5,7 @@ use pmuscope::{Options, Probe};
 use pmuscope_events::{Bundle, Formula, Host, Plan, Unresolved, read_json, resolve, split_list};
 use pmuscope_lab::sysfs::Tree;
 
-use crate::harness::{accepted, lines, sample, scratch};
+use crate::harness::{accepted, sample, scratch};
 
 fn with_host<T>(body: impl FnOnce(&Host) -> T) -> T {
     thread_local!(static HOST: (Host, Tree) = {
@@ -20,24 +20,16 @@ pub(crate) fn events(bytes: &[u8]) -> bool {
     split_list(&String::from_utf8_lossy(bytes)).take(48).filter(|event| !resolves(event)).count() == 0
 }
 
-pub(crate) fn event_seeds() -> Vec<Vec<u8>> {
-    lines(
-        "cycles:uk,L1-dcache-load-misses,r1a8,ticks
-        cpu/event=0xa3,umask=20,cmask=20,inv/k,page-faults
-        cpu/mem-loads,ldlat=64/,cpu/needs-value,offcore_rsp=0x10/,msr/tsc/,imc*/event=4,config1=7/",
-    )
-}
+pub(crate) const EVENT_SEEDS: &str = "cycles:uk,L1-dcache-load-misses,r1a8,ticks
+    cpu/event=0xa3,umask=20,cmask=20,inv/k,page-faults
+    cpu/mem-loads,ldlat=64/,cpu/needs-value,offcore_rsp=0x10/,msr/tsc/,imc*/event=4,config1=7/";
 
 pub(crate) fn event_table(bytes: &[u8]) -> bool {
     accepted(read_json(&scratch("table.json", bytes), &|_| None)).is_some()
 }
 
-pub(crate) fn event_table_seeds() -> Vec<Vec<u8>> {
-    lines(
-        r#"[{"EventName": "A.B", "EventCode": "0xb7, 0xbb", "UMask": "0x1", "CounterMask": "2", "Invert": "1", "Counter": "0,1", "MSRIndex": "0x1a6", "MSRValue": "0x10"}]
-        {"Events": [{"EventName": "UNC_X", "Unit": "IIO", "EventCode": "0x83", "UMask": "0x4", "UMaskExt": "0x70010", "PortMask": "0x1", "FCMask": "0x7"}]}"#,
-    )
-}
+pub(crate) const EVENT_TABLE_SEEDS: &str = r#"[{"EventName": "A.B", "EventCode": "0xb7, 0xbb", "UMask": "0x1", "CounterMask": "2", "Invert": "1", "Counter": "0,1", "MSRIndex": "0x1a6", "MSRValue": "0x10"}]
+    {"Events": [{"EventName": "UNC_X", "Unit": "IIO", "EventCode": "0x83", "UMask": "0x4", "UMaskExt": "0x70010", "PortMask": "0x1", "FCMask": "0x7"}]}"#;
 
 pub(crate) fn formula(bytes: &[u8]) -> bool {
     let Some(formula) = accepted(Formula::try_from(String::from_utf8_lossy(bytes).into_owned())) else { return false };
@@ -46,9 +38,8 @@ pub(crate) fn formula(bytes: &[u8]) -> bool {
     true
 }
 
-pub(crate) fn formula_seeds() -> Vec<Vec<u8>> {
-    lines("ticks / packets * 1e9 / ticks_per_second\nmax(0, 100 - a * (1 - min(b, 0.5)) / (cc + 4))")
-}
+pub(crate) const FORMULA_SEEDS: &str =
+    "ticks / packets * 1e9 / ticks_per_second\nmax(0, 100 - a * (1 - min(b, 0.5)) / (cc + 4))";
 
 pub(crate) fn bundle(bytes: &[u8]) -> bool {
     let bundle = accepted(Bundle::parse("fuzz.toml", &String::from_utf8_lossy(bytes)));
@@ -64,13 +55,9 @@ pub(crate) fn options(bytes: &[u8]) -> bool {
     accepted(String::from_utf8_lossy(bytes).parse::<Options>()).is_some()
 }
 
-pub(crate) fn option_seeds() -> Vec<Vec<u8>> {
-    lines(
-        r"--name 'a b' --label k=v -b topdown --sample=16 --histogram --off --control-cpus 0-3,8 --output x
-        -e ticks,cycles --budget 2.5 --trace='.*pmu.read\|e=cycles' --trace-glob node.* --trace-bufsz 4K
-        --trace-mode discard --trace-trigger 200us --read-group 0",
-    )
-}
+pub(crate) const OPTION_SEEDS: &str = r"--name 'a b' --label k=v -b topdown --sample=16 --histogram --off --control-cpus 0-3,8 --output x
+    -e ticks,cycles --budget 2.5 --trace='.*pmu.read\|e=cycles' --trace-glob node.* --trace-bufsz 4K
+    --trace-mode discard --trace-trigger 200us --read-group 0";
 
 pub(crate) fn request(bytes: &[u8]) -> bool {
     thread_local!(static SESSION: (HostSession, std::cell::RefCell<Probe>) = {
@@ -97,6 +84,5 @@ pub(crate) fn request(bytes: &[u8]) -> bool {
     value.as_object().expect("a dict").values().all(|value| !value.is_null() && value.get("error").is_none())
 }
 
-pub(crate) fn request_seeds() -> Vec<Vec<u8>> {
-    lines("/\n/info\n/help,/pmu/stats\n/pmu/info\n/pmu/stats\n/pmu/threads\n/pmu/nodes\n/pmu/start,-e ticks --sample 4")
-}
+pub(crate) const REQUEST_SEEDS: &str =
+    "/\n/info\n/help,/pmu/stats\n/pmu/info\n/pmu/stats\n/pmu/threads\n/pmu/nodes\n/pmu/start,-e ticks --sample 4";
