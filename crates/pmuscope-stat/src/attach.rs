@@ -38,9 +38,9 @@ impl Attached {
     pub(crate) fn to(host: &Host, target: &Target, mut opener: UnitOpener<'_>) -> Result<Self, Problem> {
         let mut attached = Self::default();
         match target {
-            Target::Cpus(cpus) => attached.open_cpus(host, cpus, &mut opener)?,
+            Target::Cpus(cpus) => attached.open_cpus(host, Some(cpus), &mut opener)?,
             _ if opener.has_only_uncore() => {}
-            Target::System => attached.open_system(host, &mut opener)?,
+            Target::System => attached.open_cpus(host, None, &mut opener)?,
             Target::Tasks(tasks) => attached.open_tasks(tasks, &mut opener)?,
             Target::Command(_) => {
                 attached.units = opener.units_of(PerfTarget::Command)?;
@@ -52,23 +52,15 @@ impl Attached {
         Ok(attached)
     }
 
-    fn open_cpus(&mut self, host: &Host, cpus: &[usize], opener: &mut UnitOpener<'_>) -> Result<(), Problem> {
-        let hotplug = Hotplug::new(host);
-        for &cpu in cpus {
-            if !hotplug.is_online(cpu) {
-                let problem = Problem::new(format!("CPU {cpu} is not online"));
-                return Err(problem.fix(format!("use {}", cpu_list(&hotplug.listed))));
-            }
-            self.units.extend(opener.units_of(PerfTarget::Cpu(cpu))?);
-        }
-        Ok(())
-    }
-
-    fn open_system(&mut self, host: &Host, opener: &mut UnitOpener<'_>) -> Result<(), Problem> {
+    /// Opens the CPUs that the user has named, which must be online, or else every CPU.
+    fn open_cpus(&mut self, host: &Host, named: Option<&[usize]>, opener: &mut UnitOpener<'_>) -> Result<(), Problem> {
         self.hotplug = Hotplug::new(host);
-        for cpu in cpus::possible() {
+        for cpu in named.map_or_else(cpus::possible, Vec::from) {
             if self.hotplug.is_online(cpu) {
                 self.units.extend(opener.units_of(PerfTarget::Cpu(cpu))?);
+            } else if named.is_some() {
+                let problem = Problem::new(format!("CPU {cpu} is not online"));
+                return Err(problem.fix(format!("use {}", cpu_list(&self.hotplug.listed))));
             } else {
                 self.units.extend(opener.units_of_offline(cpu));
                 self.hotplug.offline.push(cpu);
