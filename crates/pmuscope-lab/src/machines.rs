@@ -1,6 +1,6 @@
 //! A synthetic tree for each CPU that has a table. The formats are those of Linux 6.12's drivers.
 
-use crate::sysfs::{ARM_FORMATS, INTEL_FORMATS, Tree, X86_FORMATS};
+use crate::sysfs::{ARM_FORMATS, Tree, X86_FORMATS};
 
 /// Each CPU's name, and an id of it as perf writes one.
 pub const MACHINES: [(&str, &str); 22] = [
@@ -75,16 +75,12 @@ impl Tree {
     fn cores(name: &str) -> Self {
         let (_, id) = MACHINES.iter().find(|(known, _)| *known == name).expect("a machine's name");
         let tree = Self::without_pmu().with_id(id);
-        let intel = |tree: Self, pmu, files: &[_]| {
-            tree.source(pmu, files).formats(pmu, X86_FORMATS).formats(pmu, INTEL_FORMATS)
-        };
         let mut tree = match name {
-            "alderlake" => {
-                let tree = intel(tree, "cpu_core", &[("type", "4"), ("cpus", "0")]);
-                intel(tree, "cpu_atom", &[("type", "10"), ("cpus", "1")])
-            }
-            "skylakex" | "cascadelakex" => intel(tree, "cpu", &[("type", "4")]).formats("cpu", "any config:21"),
-            _ if id.starts_with("GenuineIntel") => intel(tree, "cpu", &[("type", "4")]),
+            "alderlake" => tree
+                .intel_core("cpu_core", &[("type", "4"), ("cpus", "0")])
+                .intel_core("cpu_atom", &[("type", "10"), ("cpus", "1")]),
+            "skylakex" | "cascadelakex" => tree.intel_core("cpu", &[("type", "4")]).formats("cpu", "any config:21"),
+            _ if id.starts_with("GenuineIntel") => tree.intel_core("cpu", &[("type", "4")]),
             _ if id.starts_with("AuthenticAMD") => tree
                 .source("cpu", &[("type", "4")])
                 .formats("cpu", X86_FORMATS)

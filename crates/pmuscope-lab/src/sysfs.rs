@@ -10,7 +10,7 @@ use crate::kernel::mount_privately;
 const DEVICES: &str = "sys/bus/event_source/devices";
 pub(crate) const X86_FORMATS: &str =
     "event config:0-7 umask config:8-15 edge config:18 inv config:23 cmask config:24-31";
-pub(crate) const INTEL_FORMATS: &str = "ldlat config1:0-15 offcore_rsp config1:0-63 frontend config1:0-23";
+const INTEL_FORMATS: &str = "ldlat config1:0-15 offcore_rsp config1:0-63 frontend config1:0-23";
 pub(crate) const ARM_FORMATS: &str = "event config:0-15 long config1:0 rdpmc config1:1";
 
 /// A directory with a `sys/` in it.
@@ -31,7 +31,7 @@ impl Tree {
     pub fn intel() -> Self {
         Self::without_pmu()
             .intel_core("cpu", &[("type", "4"), ("events/mem-loads", "event=0xcd,umask=0x1,ldlat=3")])
-            .source("cpu", &[("events/topdown-total-slots", "event=0x3c,any=1")])
+            .source("cpu", &[("events/topdown-total-slots", "event=0x3c,any=1"), ("format/any", "config:21")])
             .source("cpu", &[("events/topdown-total-slots.scale", "2")])
             .source("cpu", &[("events/needs-value", "event=0xb7,offcore_rsp=?")])
             .source("cpu", &[("events/ends-bare", "event=0x0e,edge")])
@@ -72,9 +72,8 @@ impl Tree {
             .formats(name, ARM_FORMATS)
     }
 
-    fn intel_core(self, name: &str, files: &[(&str, &str)]) -> Self {
-        let own = "any config:21 ldlat config1:0-15 offcore_rsp config1:0-63";
-        self.source(name, files).formats(name, X86_FORMATS).formats(name, own)
+    pub(crate) fn intel_core(self, name: &str, files: &[(&str, &str)]) -> Self {
+        self.source(name, files).formats(name, X86_FORMATS).formats(name, INTEL_FORMATS)
     }
 
     /// Adds terms to a source, from their names and formats with spaces between.
