@@ -31,10 +31,9 @@ pub(crate) struct Args {
     session: SessionFlags,
 }
 
-/// What a program has of DPDK.
+/// Whether the plug-in can get at the DPDK in a program.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Dpdk {
-    None,
     Hidden,
     Reachable,
 }
@@ -107,18 +106,18 @@ fn doubt(words: &[OsString]) -> Option<Problem> {
     // A command that is not there gets an error of its own.
     which::which(&words[0]).ok()?;
     let programs = words.iter().filter_map(|word| which::which(word).ok());
-    let (dpdk, program) = programs.map(|program| (dpdk_in(&program).unwrap_or(Dpdk::None), program)).max()?;
+    let (dpdk, program) = programs.map(|program| (dpdk_in(&program), program)).max()?;
     match dpdk {
-        Dpdk::None => Some(Problem::new(format!(
+        None => Some(Problem::new(format!(
             "`{}` is not a DPDK application, so the plug-in counts only one that it starts",
             shown(&words[0])
         ))),
-        Dpdk::Hidden => {
+        Some(Dpdk::Hidden) => {
             let problem =
                 Problem::new(format!("counting nothing: `{}` does not export DPDK's symbols", shown(program)));
             Some(problem.fix("link it with -Wl,--export-dynamic, as `pkg-config --static --libs libdpdk` does"))
         }
-        Dpdk::Reachable => {
+        Some(Dpdk::Reachable) => {
             let sudo = words.iter().map(Path::new).find(|word| word.file_name().is_some_and(|name| name == "sudo"));
             if sudo.is_none() && !gains_privileges(&program) {
                 return None;
