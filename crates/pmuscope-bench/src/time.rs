@@ -15,7 +15,7 @@ const TURNS: usize = 101;
 const CALLS: u64 = 20_000;
 
 /// Runs `CALLS` calls and gives the nanoseconds per call.
-pub(crate) type TimedBatch = Box<dyn FnMut() -> f64>;
+pub(crate) type TimedBatch<'a> = Box<dyn FnMut() -> f64 + 'a>;
 
 pub(crate) fn print() -> Result<()> {
     pin(allowed_cpus().last().copied().unwrap_or(0));
@@ -76,7 +76,7 @@ fn hardware() -> Result<()> {
 }
 
 /// Times a call for one node, in a session of its own.
-fn in_burst(options: &str, call: impl Fn(&mut Probe, Node) + 'static) -> Result<TimedBatch> {
+fn in_burst(options: &str, call: impl Fn(&mut Probe, Node) + 'static) -> Result<TimedBatch<'static>> {
     let session = Session::open(options.parse()?)?;
     let (node, mut probe) = (session.node("node")?, session.probe("worker")?);
     probe.begin();
@@ -86,11 +86,11 @@ fn in_burst(options: &str, call: impl Fn(&mut Probe, Node) + 'static) -> Result<
     }))
 }
 
-fn lap(options: &str) -> Result<TimedBatch> {
+fn lap(options: &str) -> Result<TimedBatch<'static>> {
     in_burst(options, |probe, node| probe.lap(node, 32))
 }
 
-fn turn(mut operation: impl FnMut() + 'static) -> TimedBatch {
+fn turn(mut operation: impl FnMut() + 'static) -> TimedBatch<'static> {
     Box::new(move || timed(|_| operation()))
 }
 
@@ -106,7 +106,7 @@ pub(crate) fn timed(mut call: impl FnMut(u64)) -> f64 {
 }
 
 /// Prints each contestant's time, and its ratio to the first one's in the same turn.
-pub(crate) fn race(mut contestants: Vec<(&str, TimedBatch)>) {
+pub(crate) fn race(mut contestants: Vec<(&str, TimedBatch<'_>)>) {
     let turns: Vec<Vec<f64>> = (0..TURNS).map(|_| contestants.iter_mut().map(|(_, turn)| turn()).collect()).collect();
     println!("\n{:<40}{:>28}{:>28}", "median (10th to 90th percentile)", "ns per call", "ratio to the first");
     for (index, (name, _)) in contestants.iter().enumerate() {

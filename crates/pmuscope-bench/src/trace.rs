@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -25,10 +24,9 @@ pub(crate) fn print(stage: &Path) -> Result<()> {
 }
 
 fn marks(stage: &Path, dir: &Path, cpu: usize) -> Result<()> {
-    let peer = Rc::new(RefCell::new(start_peer(stage, dir, cpu)?));
+    let peer = &RefCell::new(start_peer(stage, dir, cpu)?);
     pin(cpu);
     let in_peer = |name: &'static str| -> TimedBatch {
-        let peer = Rc::clone(&peer);
         Box::new(move || {
             let (mut peer, mut line) = (peer.borrow_mut(), String::new());
             // A peer that has died shows as NaN, and fails the benchmark when it is waited for.
