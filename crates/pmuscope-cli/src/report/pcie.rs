@@ -21,16 +21,15 @@ pub(super) struct Axes {
 
 impl Axes {
     pub(super) fn of<'a>(reports: impl Iterator<Item = &'a NicReport>) -> Self {
-        let mut points: Vec<(f64, f64)> = Vec::new();
+        let mut points: Vec<[f64; 2]> = Vec::new();
         for report in reports {
             if let Some(load) = &report.load {
-                points.extend(curve(load).iter().map(|(size, mpps)| (*size, mpps.rx.max(mpps.tx).max(mpps.both))));
-                points.extend(measured(report, load).map(|(_, size, mpps)| (size, mpps)));
-                points.extend(range(report, load).into_iter().flatten());
+                points.extend(lines(report, load, |_, mpps| mpps).into_iter().flat_map(|line| line.points));
+                points.extend(measured(report, load).map(|(_, size, mpps)| [size, mpps]));
             }
         }
-        let figures = FIGURES.map(|(_, value)| Axis::linear(points.iter().map(|(size, mpps)| value(*size, *mpps))));
-        Self { sizes: Axis::log(2.0, points.iter().map(|(size, _)| *size)), figures }
+        let figures = FIGURES.map(|(_, value)| Axis::linear(points.iter().map(|[size, mpps]| value(*size, *mpps))));
+        Self { sizes: Axis::log(2.0, points.iter().map(|[size, _]| *size)), figures }
     }
 }
 
@@ -48,47 +47,39 @@ pub(super) fn section(file: &str, report: &NicReport, axes: &Axes) -> Markup {
 
 /// The busier direction, the packet size, and that direction's rate in Mpps.
 fn measured(report: &NicReport, load: &Load) -> Option<(&'static str, f64, f64)> {
-    report.traffic.as_ref().zip(load.size).map(|(traffic, size)| {
-        let (way, pps) = if traffic.rx() >= traffic.tx() { ("received", traffic.rx()) } else { ("sent", traffic.tx()) };
-        (way, size, pps / 1e6)
-    })
+    let traffic = report.traffic.as_ref()?;
+    let (way, pps) = if traffic.rx() >= traffic.tx() { ("received", traffic.rx()) } else { ("sent", traffic.tx()) };
+    Some((way, load.size?, pps / 1e6))
 }
 
-/// The sizes and the rates in Mpps at which the traffic would fill the link, at both ends of its load's range.
-fn range(report: &NicReport, load: &Load) -> Option<[(f64, f64); 2]> {
-    let (_, size, mpps) = measured(report, load)?;
-    Some(load.wide_range()?.map(|share| (size, mpps / share)))
-}
-
-fn curve(load: &Load) -> Vec<(f64, Rates)> {
+/// A line for each of the ways, and one between the rates that would fill the link at both ends of the load's range.
+fn lines(report: &NicReport, load: &Load, from_mpps: fn(f64, f64) -> f64) -> Vec<Series> {
     let mut curve: Vec<(f64, Rates)> = load.curve.iter().map(|(size, mpps)| ((*size).into(), *mpps)).collect();
     curve.extend(load.size.zip(load.mpps));
     curve.sort_by(|a, b| a.0.total_cmp(&b.0));
-    curve
+    let mut lines = Vec::new();
+    for (colour, name) in WAYS.into_iter().enumerate() {
+        let points = curve.iter().map(|(size, mpps)| [*size, from_mpps(*size, [mpps.rx, mpps.tx, mpps.both][colour])]);
+        lines.push(Series { name: name.to_owned(), colour, points: points.collect() });
+    }
+    if let (Some((_, size, mpps)), Some(shares)) = (measured(report, load), load.wide_range()) {
+        let points = shares.map(|share| [size, from_mpps(size, mpps / share)]).to_vec();
+        lines.push(Series { name: RANGE.to_owned(), colour: WAYS.len(), points });
+    }
+    lines
 }
 
 fn ceiling(report: &NicReport, load: &Load, axes: &Axes) -> Markup {
-    let (measured, curve, range) = (measured(report, load), curve(load), range(report, load));
     let figure = |(unit, from_mpps): Figure, axis: &Axis| {
-        let series = |(colour, name): (usize, &str)| {
-            let points =
-                curve.iter().map(|(size, mpps)| [*size, from_mpps(*size, [mpps.rx, mpps.tx, mpps.both][colour])]);
-            Series { name: name.to_owned(), colour, points: points.collect() }
-        };
-        let mark = measured.map(|(way, size, mpps)| {
+        let mark = measured(report, load).map(|(way, size, mpps)| {
             ([size, from_mpps(size, mpps)], format!("{way} {:.1} {unit}", from_mpps(size, mpps)))
         });
         let mark = mark.as_ref().map(|(point, label)| (*point, label.as_str()));
-        let mut lines = Vec::from_iter(WAYS.into_iter().enumerate().map(series));
-        if let Some(ends) = range {
-            let points = ends.map(|(size, mpps)| [size, from_mpps(size, mpps)]).to_vec();
-            lines.push(Series { name: RANGE.to_owned(), colour: WAYS.len(), points });
-        }
-        chart::lines(unit, ("packet size in bytes", &axes.sizes), axis, &lines, mark)
+        chart::lines(unit, ("packet size in bytes", &axes.sizes), axis, &lines(report, load, from_mpps), mark)
     };
     html! {
         h3 { "What the link can carry, by the model (" (printable(&load.profile)) ")" }
-        (legend(WAYS.into_iter().chain(range.map(|_| RANGE)).zip(0..)))
+        (legend(lines(report, load, |_, mpps| mpps).into_iter().map(|line| (line.name, line.colour))))
         div.charts { @for (own, axis) in FIGURES.into_iter().zip(&axes.figures) { (figure(own, axis)) } }
     }
 }
