@@ -27,23 +27,17 @@ pub(super) fn is_in(plain: &str) -> bool {
 pub(super) fn parse(plain: &str) -> Result<Vec<Listing>, Problem> {
     let mut listings = Vec::new();
     for interval in text::unfolded(plain).split(HEADING) {
-        listings.extend(parse_interval(interval)?);
+        let mut ports: IndexMap<&str, Vec<(String, u64)>> = IndexMap::new();
+        for line in interval.split(START).skip(1) {
+            let broken = || cut_off(&format!("or changed at `{START}{line:.48}`")).fix(AGAIN);
+            let (_, [port, rate, name]) = LINE.captures(line).ok_or_else(broken)?.extract();
+            if !rate.starts_with('-') {
+                ports.entry(port).or_default().push((name.to_owned(), rate.parse().map_err(|_| broken())?));
+            } else if !Driver::all().any(|driver| driver.gauges.has(name)) {
+                return Err(Problem::new(format!("{name} went down, so it was reset during the listing")).fix(AGAIN));
+            }
+        }
+        listings.extend(ports.into_iter().flat_map(|(port, rates)| Listing::of_rates(Some(port), rates)));
     }
     Ok(listings)
-}
-
-fn parse_interval(unfolded: &str) -> Result<Vec<Listing>, Problem> {
-    let mut ports: IndexMap<&str, Vec<(String, u64)>> = IndexMap::new();
-    for line in unfolded.split(START).skip(1) {
-        let broken = || cut_off(&format!("or changed at `{START}{line:.48}`")).fix(AGAIN);
-        let (_, [port, rate, name]) = LINE.captures(line).ok_or_else(broken)?.extract();
-        if rate.starts_with('-') {
-            if Driver::all().any(|driver| driver.gauges.has(name)) {
-                continue;
-            }
-            return Err(Problem::new(format!("{name} went down, so it was reset during the listing")).fix(AGAIN));
-        }
-        ports.entry(port).or_default().push((name.to_owned(), rate.parse().map_err(|_| broken())?));
-    }
-    Ok(ports.into_iter().flat_map(|(port, rates)| Listing::of_rates(Some(port), rates)).collect())
 }
