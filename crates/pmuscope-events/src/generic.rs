@@ -22,6 +22,19 @@ const HARDWARE: Spellings = &[
     &["ref-cycles"],
 ];
 
+/// The events that Arm's driver counts for the generic hardware events, by their names in sysfs.
+pub(crate) const ARM_ALIASES: [&str; 9] = [
+    "cpu_cycles",
+    "inst_retired",
+    "l1d_cache",
+    "l1d_cache_refill",
+    "br_retired",
+    "br_mis_pred",
+    "bus_cycles",
+    "stall_frontend",
+    "stall_backend",
+];
+
 const SOFTWARE: Spellings = &[
     &["cpu-clock"],
     &["task-clock"],
@@ -68,22 +81,6 @@ pub(crate) fn lookup(name: &str) -> Option<(u32, u64)> {
         }
     }
     Some((TYPE_CACHE, cache(name)?))
-}
-
-/// The event that Arm's driver counts for a generic hardware event, by its name in sysfs.
-pub(crate) fn arm_alias(hardware_config: u64) -> Option<&'static str> {
-    const ALIASES: [&str; 9] = [
-        "cpu_cycles",
-        "inst_retired",
-        "l1d_cache",
-        "l1d_cache_refill",
-        "br_retired",
-        "br_mis_pred",
-        "bus_cycles",
-        "stall_frontend",
-        "stall_backend",
-    ];
-    ALIASES.get(usize::try_from(hardware_config).ok()?).copied()
 }
 
 /// The usual spellings, each with the source that it is listed under.

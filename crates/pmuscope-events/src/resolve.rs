@@ -150,7 +150,7 @@ fn generic_on(host: &Host, pmu: &Source, (type_id, config): (u32, u64)) -> Encod
     // Older kernels cannot aim a generic event at one of Arm's core types, but they take the event that it stands for.
     if host.is_hybrid()
         && type_id == TYPE_HARDWARE
-        && let Some(alias) = generic::arm_alias(config).filter(|alias| pmu.alias(alias).is_some())
+        && let Some(alias) = generic::ARM_ALIASES.get(config as usize).filter(|alias| pmu.alias(alias).is_some())
         && let Ok(Some(alias)) = Name::look_up(host, alias).on(pmu)
         && let Ok(encoding) = with_alias(pmu, alias, &[])
     {
