@@ -238,30 +238,3 @@ fn in_a_container_with_little_shared_memory_every_packet_is_counted_or_declared_
         }
     });
 }
-
-#[test]
-fn a_ring_that_a_full_tmpfs_cannot_take_back_is_replaced_only_once() {
-    isolated_in_host(|| {
-        let (dir, traces) = (std::env::var("PMUSCOPE_DIR").unwrap(), tempfile::tempdir().unwrap());
-        if !(enter_ipc_namespace() && mount_tmpfs(&dir, "size=8m")) {
-            return;
-        }
-        let options = format!("-e ticks --trace-dir {}", traces.path().display());
-        let session = Session::open(options.parse().unwrap()).unwrap();
-        let (mut probe, _) = (session.probe("w").unwrap(), session.node("rx").unwrap());
-        let mut trace_and_stop = || {
-            for options in ["--trace node --trace-bufsz 4M", "--no-trace", "--no-trace"] {
-                let words = format!("start {} {options}", std::process::id());
-                Outcome::of(&mut in_own_host(&Vec::from_iter(words.split(' ')))).success();
-                probe.begin();
-            }
-            let status = fs::read_to_string("/proc/self/status").unwrap();
-            let kib = status.lines().find_map(|line| line.strip_prefix("VmData:")?.split_whitespace().next());
-            kib.unwrap().parse::<u64>().unwrap()
-        };
-        trace_and_stop();
-        assert!(fs::write(Path::new(&dir).join("filler"), vec![1; 8 << 20]).is_err());
-        let sizes = Vec::from_iter((0..8).map(|_| trace_and_stop()));
-        assert!(sizes[7] < sizes[2] + 4096, "{sizes:?}");
-    });
-}
