@@ -13,13 +13,6 @@
 
 #include "plugin.h"
 
-/* Has two neighbouring words loaded together, which on arm64 takes one instruction. */
-#ifdef RTE_ARCH_ARM64
-#define TOGETHER(a, b) __asm__("" : "+r"(a), "+r"(b))
-#else
-#define TOGETHER(a, b)
-#endif
-
 static __rte_always_inline struct pmuscope_cells *cells_at(struct pmuscope_cells *cells, size_t offset)
 {
 	void *cell = RTE_PTR_ADD(cells, offset);
@@ -50,8 +43,17 @@ static __rte_always_inline struct lane *expected_lane(struct lane **last, void *
 	return LOAD(lane->queue) == queue ? *last = lane : NULL;
 }
 
+/* The compiler would widen a count anew for each of its uses. */
+static __rte_always_inline uint64_t widened(uint16_t count)
+{
+	uint64_t wide = count;
+
+	__asm__("" : "+r"(wide));
+	return wide;
+}
+
 /* A transmit that takes none of the packets that it is offered has still worked on them. */
-static __rte_always_inline bool is_idle(enum direction direction, uint16_t offered, uint16_t moved)
+static __rte_always_inline bool is_idle(enum direction direction, uint16_t offered, uint64_t moved)
 {
 	return (direction == RX ? moved : offered) == 0;
 }
@@ -87,9 +89,9 @@ static __rte_always_inline uint16_t beginning(enum direction direction, void *qu
 					      uint16_t count, burst_fn *driver, struct worker *worker, unsigned int node)
 {
 	struct pmuscope_probe *probe = next_burst(worker);
-	const uint16_t moved = LOAD(*driver)(queue, packets, count);
+	const uint64_t moved = widened(LOAD(*driver)(queue, packets, count));
 
-	if (is_idle(direction, count, moved))
+	if (unlikely(is_idle(direction, count, moved)))
 		pmuscope_plugin_lap(probe, node, 0, true);
 	else
 		pmuscope_plugin_lap(probe, node, moved, false);
@@ -196,13 +198,14 @@ static __rte_always_inline uint16_t receive(void *queue, struct rte_mbuf **packe
 	uint64_t burst = worker->burst;
 	size_t offset;
 
-	TOGETHER(unsampled, burst);
+	PMUSCOPE_TOGETHER_(unsampled, burst);
 	if (!unsampled)
 		return not_inline(RX, queue, packets, count, port, worker);
 	probe = worker->unsampled_probe;
 	app_cells = worker->app_cells;
-	TOGETHER(probe, app_cells);
-	if (unlikely(!find_cell(&worker->lanes[RX][port], queue, &offset) || !pmuscope_plugin_next_burst_inline(probe)))
+	PMUSCOPE_TOGETHER_(probe, app_cells);
+	if (unlikely(!find_cell(&worker->lanes[RX][port], queue, &offset) ||
+		     !pmuscope_plugin_next_burst_inline(probe, BURST_PACKETS(burst))))
 		return unusual(queue, packets, count, port, RX);
 
 	if (likely(!BURST_IS_IDLE(burst)))
@@ -212,9 +215,7 @@ static __rte_always_inline uint16_t receive(void *queue, struct rte_mbuf **packe
 	cells = cells_at(unsampled, offset);
 	worker->unsampled = NULL;
 	count = LOAD(drivers[RX][port])(queue, packets, count);
-	burst = count;
-	/* The compiler would otherwise widen the count twice more, to test it and to return it. */
-	__asm__("" : "+r"(burst));
+	burst = widened(count);
 	worker->unsampled = unsampled;
 	worker->burst = burst;
 	if (likely(burst))
@@ -250,7 +251,7 @@ static __rte_always_inline uint16_t transmit(void *queue, struct rte_mbuf **pack
 	uint64_t burst = worker->burst;
 	size_t offset;
 
-	TOGETHER(unsampled, burst);
+	PMUSCOPE_TOGETHER_(unsampled, burst);
 	if (!unsampled)
 		return not_inline(TX, queue, packets, count, port, worker);
 	if (unlikely(burst & BURST_MOST_CALLS * BURST_CALL || !find_cell(&worker->lanes[TX][port], queue, &offset)))

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT OR Apache-2.0 */
 
 /*
- * Each node of an rte_graph is a scope, with the packets that its function returns. A source node begins a burst, and
- * the walk itself is `app`.
+ * Each node of an rte_graph is a scope, with the packets that its function returns. A walk polls all of its source nodes
+ * and then works on their packets, so its first source begins a burst. The walk itself is `app`.
  *
  * A graph is a memzone, and is touched only from inside rte_memzone_walk, which holds the lock that rte_memzone_free
  * needs. The graph library's own functions are of no use here: they read its list without its lock, and in a secondary
@@ -103,6 +103,13 @@ static __rte_always_inline uint16_t in_scope(struct pmuscope_probe *probe, const
 	return count;
 }
 
+/* Whether a source node is the first of a walk: it has begun the last burst too, or other nodes have run since that began. */
+static __rte_always_inline bool starts_walk(const struct worker *worker, const struct rte_node *source)
+{
+	/* Half of the room for packets is left for this source's. */
+	return source == worker->first_source || (uint32_t)worker->burst >= BURST_CALL / 2;
+}
+
 static uint16_t process(struct rte_graph *graph, struct rte_node *node, void **objects, uint16_t count)
 {
 	struct worker *worker = unlikely(LOAD(self->needs_probe)) ? worker_with_probe() : self;
@@ -125,7 +132,8 @@ static uint16_t process(struct rte_graph *graph, struct rte_node *node, void **o
 	if (unlikely(!worker->looping && !worker->resting))
 		return known->process(graph, node, objects, count);
 
-	if (known->is_source || !worker->looping || worker->burst & BURST_SENDS_ONLY) {
+	if ((known->is_source && starts_walk(worker, node)) || !worker->looping || worker->burst & BURST_SENDS_ONLY) {
+		worker->first_source = node;
 		probe = next_burst(worker);
 		worker->burst = 0;
 	} else {
@@ -136,7 +144,8 @@ static uint16_t process(struct rte_graph *graph, struct rte_node *node, void **o
 	count = in_scope(probe, known, graph, node, objects, count);
 	worker->enclosing = NULL;
 	worker->looping = probe;
-	worker->burst += known->is_source ? count : BURST_CALL;
+	/* Counting the polls ends a burst whose first source has gone with its graph. */
+	worker->burst += known->is_source ? count + BURST_EMPTY_SEND : BURST_CALL;
 	return count;
 }
 

@@ -51,7 +51,7 @@ struct lane {
 
 /*
  * A burst so far, in one word that a receive resets. From the lowest bit: the packets that it received, how often it has sent
- * something or run a graph node, and how often it has been asked to send nothing. Sending nothing is no work.
+ * something or run a graph node, and how often it has been asked to send nothing or has polled a source node. Those are no work.
  */
 #define BURST_CALL (1ull << 16)
 #define BURST_EMPTY_SEND (1ull << 48)
@@ -90,6 +90,8 @@ struct worker {
 	bool must_close;
 	struct pmuscope_probe *borrowed;
 	const struct graph *last_graph;
+	/* The graph node that has begun the burst. It is only compared. */
+	const void *first_source;
 	struct worker *next;
 	/* The last lane that the thread used on each port. */
 	struct lane *lanes[DIRECTIONS][PORTS + 1];

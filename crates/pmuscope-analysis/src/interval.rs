@@ -6,8 +6,8 @@ use std::sync::{Arc, LazyLock};
 use indexmap::IndexMap;
 use pmuscope_events::Problem;
 use pmuscope_snapshot::{
-    Count, Counts, Formulas, Gaps, Histogram, KernelTime, Measured, Named, OffCpuEstimate, Row, Snapshot, Subject,
-    ThreadId, ThreadSum, Usage, Value, Values, Weighted,
+    Bursts, Count, Counts, Formulas, Gaps, Headroom, Histogram, KernelTime, Key, Measured, Named, NodeClass,
+    OffCpuEstimate, Row, Snapshot, Subject, ThreadId, ThreadSum, Usage, Value, Values, Weighted,
 };
 
 use crate::formulas::formulas_of;
@@ -19,6 +19,7 @@ static OFF_PMU: LazyLock<Arc<Problem>> = LazyLock::new(|| {
 /// What the rows of one interval are worked out with.
 struct Subtraction<'a> {
     later: &'a Snapshot,
+    seconds: f64,
     formulas: Formulas,
 }
 
@@ -37,7 +38,7 @@ pub fn interval(earlier: &Snapshot, later: &Snapshot) -> Snapshot {
     let mut renamed = Vec::from_iter(earlier.nodes().filter(|row| !later_keys.contains(&key(row))));
     // A crashed run ends at its last sign of life, which may lie before the earlier snapshot.
     let seconds = (later.seconds - earlier.seconds).max(0.0);
-    let subtraction = Subtraction { later, formulas: formulas_of(later, seconds) };
+    let subtraction = Subtraction { later, seconds, formulas: formulas_of(later, seconds) };
 
     // A thread's row follows those of its nodes, which start at `first_node`.
     let (mut rows, mut first_node) = (Vec::with_capacity(later.rows.len()), 0);
@@ -77,6 +78,7 @@ impl Subtraction<'_> {
                 difference.idle = Some(Box::new(idle));
             }
         }
+        difference.by_size = classes_since(&row.by_size, before.map_or(&[], |before| &before.by_size));
         if let Some(histogram) = &row.histogram {
             difference.histogram = histogram_since(histogram, before.and_then(|before| before.histogram.as_deref()));
         }
@@ -135,20 +137,66 @@ impl Subtraction<'_> {
         }
         let mut difference = sum.row(|key| now.events.get(key)?.problem());
         // The events that no node has are the kernel's own counts, which can be subtracted.
-        for (key, value) in now.events.entries() {
-            let growth = match (value.get(), then.events.get(&key.name)) {
-                (Some(now), Some(then)) => then.map(|then| Count::Whole(now.whole().saturating_sub(then.whole()))),
-                _ => value.clone(),
-            };
-            difference.counts.events.add_if_new(key.clone(), growth);
+        for (key, growth) in events_since(now, then).entries() {
+            difference.counts.events.add_if_new(key.clone(), growth.clone());
         }
         difference.counts.off_cpu = off_cpu;
         difference.busy = Some(sum.busy(off_cpu_ticks));
         if let Some(estimate) = estimate {
             estimate.correct_thread(&mut difference);
         }
+        if let Some(bursts) = bursts_since(row, before) {
+            let lead = bursts.lead.as_ref().map(|lead| Arc::clone(&lead.node));
+            let bursts = sum.add_to_bursts(bursts, lead.as_deref());
+            difference.headroom = Some(Box::new(judge(bursts, &difference.counts, self.later, self.seconds)));
+        }
         difference
     }
+}
+
+/// A thread's capacity and load over the seconds from an earlier row of its own, for a reader that keeps no rows of nodes.
+pub fn headroom_between(earlier: Option<&Row>, row: &Row, snapshot: &Snapshot, seconds: f64) -> Option<Headroom> {
+    let nothing = Counts::default();
+    let (now, then) = (&row.counts, earlier.map_or(&nothing, |earlier| &earlier.counts));
+    let bursts = bursts_since(row, earlier)?;
+    // The earlier row has no packets to subtract for a node by which they have only now been found to enter.
+    if earlier.and_then(|earlier| earlier.headroom.as_ref()).is_some_and(|then| !then.bursts.has_sources_of(&bursts)) {
+        return row.headroom.as_deref().cloned();
+    }
+    let counts = Counts { events: events_since(now, then), off_cpu: off_cpu_since(now, then), ..Counts::default() };
+    Some(judge(bursts, &counts, snapshot, seconds))
+}
+
+fn judge(bursts: Bursts, thread: &Counts, snapshot: &Snapshot, seconds: f64) -> Headroom {
+    Headroom::new(bursts, thread, snapshot.clock.as_deref(), seconds, snapshot.host.ticks_per_second)
+}
+
+fn bursts_since(row: &Row, earlier: Option<&Row>) -> Option<Bursts> {
+    let bursts = &row.headroom.as_ref()?.bursts;
+    Some(
+        earlier
+            .and_then(|earlier| earlier.headroom.as_ref())
+            .map_or_else(|| bursts.clone(), |then| bursts.since(&then.bursts)),
+    )
+}
+
+/// The plain difference of each event, which is exact only for those that are.
+fn events_since(now: &Counts, then: &Counts) -> Values<Count> {
+    let growth = |(key, value): (&Key, &Value<Count>)| match (value.get(), then.events.get(&key.name)) {
+        (Some(now), Some(then)) => {
+            (key.clone(), then.map(|then| Count::Whole(now.whole().saturating_sub(then.whole()))))
+        }
+        _ => (key.clone(), value.clone()),
+    };
+    now.events.entries().map(growth).collect()
+}
+
+fn classes_since(classes: &[NodeClass], earlier: &[NodeClass]) -> Box<[NodeClass]> {
+    let since = |class: &NodeClass| match earlier.iter().find(|other| other.size == class.size) {
+        Some(before) => class.combined(before, u64::saturating_sub),
+        None => class.clone(),
+    };
+    classes.iter().map(since).filter(|class| class.bursts > 0).collect()
 }
 
 /// A time off the CPU is a total that is already scaled, so it can be subtracted.

@@ -1,17 +1,20 @@
 //! Reading what applications have counted and traced. Internal to pmuscope: any release may change it.
 //!
 //! Only the command links this crate. An [`App`] is another process's session, which gives snapshots. [`interval`] gives
-//! what happened between two of those, and [`node_sums`] adds up their threads. A [`TraceReader`] reads a saved trace.
+//! what happened between two of those, and [`node_sums`] adds up their threads. A [`CostCurve`] is a node's cost by
+//! burst size. A [`TraceReader`] reads a saved trace.
 
 mod app;
 mod attached;
 mod bus_error;
 mod ctf;
+mod curves;
 mod formulas;
 mod interval;
 mod sums;
 
 pub use app::{App, DrainPass, Unreadable};
 pub use ctf::{MAX_METADATA_BYTES, StreamItem, StreamReader, TraceReader, TraceRecord};
-pub use interval::interval;
+pub use curves::{CostCurve, SAME_SIZE, SizeMix, at_sizes, cost_curves};
+pub use interval::{headroom_between, interval};
 pub use sums::{node_sums, thread_sum};

@@ -15,8 +15,9 @@ use pmuscope_snapshot::*;
 
 use serde_json::{Value as Json, json};
 
-const SEGMENT: &[u8] = include_bytes!("samples/segment-4.bin");
-const SNAPSHOT: &str = include_str!("samples/snapshot-1-off-cpu.json");
+const SEGMENT: &[u8] = include_bytes!("samples/segment-6.bin");
+const SNAPSHOT: &str = include_str!("samples/snapshot-1-capacity.json");
+const WITHOUT_SIZES: &str = include_str!("samples/snapshot-1-off-cpu.json");
 const TABLE: &str = include_str!("samples/table.txt");
 /// The snapshots that have no `off_cpu`, and must still open.
 const STORED: [&str; 2] = [include_str!("samples/snapshot-1.json"), include_str!("samples/snapshot-1-threads.json")];
@@ -87,6 +88,12 @@ fn sample_segment(dir: &Path) -> (Arc<Segment>, Block) {
     ] {
         add(cells, row, calls, packets, totals);
     }
+    let sizes = block.sizes().unwrap();
+    sizes.set_lead(route);
+    (0..100).for_each(|_| sizes.add_time(32, 400, false));
+    sizes.add_slot(route);
+    sizes.slots().for_each(|slot| slot.add_since_copy(&[1, 1, 32, 700, 350].map(AtomicU64::new), 32));
+    sizes.add_studied(32);
     // SAFETY: the block is alive and measures its time off the CPU, and this is its only writer.
     unsafe {
         block.times.add_to_row(route, 900_000);
@@ -114,6 +121,9 @@ fn words(bytes: &[u8]) -> Vec<AtomicU64> {
 fn timeless(mut snapshot: Snapshot) -> Json {
     (snapshot.seconds, snapshot.time) = (2.0, snapshot.time.and(Some(1_800_000_000.5)));
     snapshot.notes.retain(|note| !note.problem.reason.contains("not on tmpfs"));
+    for index in 0..snapshot.rows.len() {
+        snapshot.rows[index].headroom = headroom_between(None, &snapshot.rows[index], &snapshot, 2.0).map(Box::new);
+    }
     serde_json::from_str(&snapshot.to_json()).unwrap()
 }
 
@@ -152,6 +162,10 @@ fn values_are_scaled_have_the_cost_taken_out_and_say_how_sure_they_are() {
         ("/rows/1/off_cpu", json!({"status": "estimated", "value": 900_000, "coverage": 0.1})),
         // 2000 + 320000 + 4000 + 90 ticks of work, and three times as many off the CPU.
         ("/rows/4/busy/value", json!(0.25)),
+        // 32 packets in 400 ticks at 2 GHz, and 32,000 packets in 2 seconds.
+        ("/rows/4/capacity/packets_per_second", json!(160e6)),
+        ("/rows/4/load/value", json!(1e-4)),
+        ("/rows/1/by_size/0/events/instructions", json!(640)),
     ] {
         assert_eq!(snapshot.pointer(path), Some(&expected), "{path}");
     }
@@ -171,6 +185,8 @@ fn the_sample_segment_and_a_new_one_both_read_as_the_sample_snapshot() {
 
 #[test]
 fn the_sample_snapshots_open_whole_and_unknown_fields_are_ignored() {
+    let without_sizes = Snapshot::from_json(WITHOUT_SIZES).unwrap();
+    assert_eq!(timeless(without_sizes), serde_json::from_str::<Json>(WITHOUT_SIZES).unwrap());
     for stored in STORED {
         let snapshot = Snapshot::from_json(stored).unwrap();
         assert_eq!(timeless(snapshot.clone()), serde_json::from_str::<Json>(stored).unwrap());
@@ -324,8 +340,8 @@ fn a_newer_or_foreign_file_is_named_as_such() {
     assert!(Snapshot::from_json(r#"{"schema": 2}"#).unwrap_err().reason.contains("schema 2"));
     assert!(Snapshot::from_json("[]").unwrap_err().reason.contains("not a pmuscope snapshot"));
     let newer = words(SEGMENT);
-    newer[1].store(5, Relaxed);
-    assert!(read_segment(&newer).unwrap_err().reason.contains("version 5"));
+    newer[1].store(99, Relaxed);
+    assert!(read_segment(&newer).unwrap_err().reason.contains("version 99"));
     assert!(read_segment(&words(SNAPSHOT.as_bytes())).unwrap_err().reason.contains("not a pmuscope segment"));
 }
 

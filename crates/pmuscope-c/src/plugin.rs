@@ -19,7 +19,7 @@ use crate::probe::{self, ProbeUser};
 use crate::session::{self, Handle};
 
 /// `PMUSCOPE_PLUGIN_VERSION`.
-const VERSION: c_uint = 5;
+const VERSION: c_uint = 6;
 
 /// A plug-in's `void *context`, which only its own functions look into.
 #[derive(Clone, Copy)]

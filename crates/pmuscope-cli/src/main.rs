@@ -1,6 +1,7 @@
 //! The `pmuscope` command. It exits with 0 when done, 1 when it failed, and 2 on bad usage. `stat` and `run`
 //! pass on their command's status, and `diff` has statuses of its own.
 
+mod capacity;
 mod capture;
 mod client;
 mod compressed;
@@ -81,6 +82,8 @@ enum Command {
     },
     /// Watch an application's rates, and steer it.
     Top(top::Args),
+    /// Say how much more traffic each thread can take, and which gives out first.
+    Capacity(capacity::Args),
     /// Write a snapshot of an application at every interval, as JSON Lines.
     Record(record::Args),
     /// Make an application count from zero, with another bundle, other events or other sampling.
@@ -149,6 +152,7 @@ fn run(Cli { root, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::List(what) => list::run(host, &what),
         Command::Show { app, format } => Ok(format.print(&app.find()?.snapshot()?)?),
         Command::Top(args) => top::run(&args),
+        Command::Capacity(args) => capacity::run(&args),
         Command::Record(args) => record::run(&args),
         Command::Start(start) => steer::run(&start.args, &steer::start_request(&start.counting)?),
         Command::Stop(args) => steer::run(&args, "/pmu/stop"),

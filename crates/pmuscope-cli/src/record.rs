@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use pmuscope_analysis::interval;
 use pmuscope_events::printable;
 use pmuscope_output::OutputKind;
-use pmuscope_snapshot::State;
+use pmuscope_snapshot::{Snapshot, State};
 
 use crate::find::AppName;
 use crate::interrupt;
@@ -72,6 +73,17 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             std::thread::sleep(left.min(LONGEST_SLEEP));
         }
         is_last = due == length || is_interrupted.load(Relaxed);
-        snapshot = app.snapshot()?;
+        snapshot = with_recent_load(&snapshot, app.snapshot()?);
     }
+}
+
+/// Gives each thread the load and the capacity that it has had since the last line. Its totals stay the epoch's.
+fn with_recent_load(earlier: &Snapshot, mut later: Snapshot) -> Snapshot {
+    let recent = interval(earlier, &later);
+    for (row, recent) in later.rows.iter_mut().zip(recent.rows) {
+        if let (Some(own), Some(recent)) = (&mut row.headroom, recent.headroom) {
+            (own.load, own.capacity) = (recent.load, recent.capacity);
+        }
+    }
+    later
 }

@@ -60,8 +60,8 @@ fn it_shows_rates_and_its_keys_steer_the_application() {
     terminal.showing(&[
         "running  inst-and-clock",
         "worker-1 █",
-        "busy",
-        "idle",
+        "load",
+        "/s busy",
         "pkt/s",
         "ticks/pkt",
         "32.0",

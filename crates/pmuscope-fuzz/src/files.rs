@@ -15,7 +15,7 @@ const SEPARATOR: &[u8] = b"<stream>";
 /// A segment is large and mostly zeros, so the input is edits to one: a word that is in use, and its new value.
 pub(crate) fn segment(bytes: &[u8]) -> bool {
     thread_local!(static WORDS: (Vec<AtomicU64>, Vec<usize>) = {
-        let bytes = sample("pmuscope-analysis/tests/samples/segment-4.bin");
+        let bytes = sample("pmuscope-analysis/tests/samples/segment-6.bin");
         let words: Vec<u64> = bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
         let is_in_use = |at: &usize| words[at.saturating_sub(1)..=*at].iter().any(|word| *word != 0);
         (words.iter().copied().map(AtomicU64::new).collect(), (0..words.len()).filter(is_in_use).collect())

@@ -18,6 +18,7 @@ pub(crate) const BY_EMPTY_POLLS: &str = "by its empty polls";
 const MIN_FULL_BURST: u64 = 8;
 /// The share of the largest burst that the mean must reach. At 80% of its capacity a loop's bursts were 58% full.
 const FULL_BURSTS: f64 = 0.99;
+const MAX_LOAD_WITH_ROOM: f64 = 0.85;
 
 /// The busiest polling CPU or thread.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,6 +36,9 @@ pub struct IdleTime {
     /// The size of the bursts in which the loop takes a ring's packets, if nearly all of them are full.
     #[serde(default)]
     pub full_burst: Option<u64>,
+    /// The most that the thread's rate can be of its capacity, if a session says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load: Option<f64>,
 }
 
 /// Each CPU's ticks in user mode, idle, and in all.
@@ -55,6 +59,11 @@ impl CpuTimes {
 }
 
 impl IdleTime {
+    /// Which CPU or thread this is, without how its idle time is known.
+    pub fn thread(&self) -> &str {
+        self.of.strip_suffix(BY_EMPTY_POLLS).map_or(&self.of, |thread| thread.trim_end_matches(", "))
+    }
+
     /// Judges all the CPUs that a device interrupts, since one that polls without a break gets no interrupt.
     pub fn of_interrupts(host: &Host, device: &Device, times: [&CpuTimes; 2], seconds: f64) -> Result<Self, Problem> {
         let cpus = device.interrupted_cpus(host);
@@ -87,7 +96,8 @@ impl IdleTime {
         let pollers: Vec<_> = on_ports.iter().map(|row| row.probe()).collect();
         let threads = || interval.thread_rows().filter(|row| pollers.is_empty() || pollers.contains(&row.probe()));
         let busy = threads().filter_map(|row| Some((row, busy_while_offered_a_cpu(row, interval)?)));
-        let (row, busy) = busy.max_by(|a, b| a.1.total_cmp(&b.1)).ok_or_else(|| {
+        let rank = |(row, busy): &(&Row, f64)| load_while_offered_a_cpu(row, *busy).unwrap_or(*busy);
+        let (row, busy) = busy.max_by(|a, b| rank(a).total_cmp(&rank(b))).ok_or_else(|| {
             let why = threads().find_map(|row| row.busy.as_ref()?.problem()).map(|problem| Problem::clone(problem));
             why.unwrap_or_else(|| Problem::new("it is not counting").fix(format!("pmuscope start {}", interval.app)))
                 .context(&interval.app)
@@ -98,12 +108,15 @@ impl IdleTime {
         // Any other application's receive node is taken to be the first one that has packets.
         let first_node = interval.nodes().find(|node| node.probe() == row.probe() && node.counts.packets > 0);
         let receiving = if on_ports.is_empty() { Vec::from_iter(first_node) } else { on_ports };
+        let load = load_while_offered_a_cpu(row, busy);
         Ok(Self {
             share: 1.0 - busy,
             of: format!("{}, the busiest thread of {}, {BY_EMPTY_POLLS}", thread.name, interval.app),
             is_remote: are_remote(&cpus_in(&allowed.unwrap_or_default()), device),
             is_polling: true,
-            full_burst: receiving.into_iter().find_map(full_burst),
+            // A thread that sleeps between full bursts has room.
+            full_burst: if load.is_some_and(has_room) { None } else { receiving.into_iter().find_map(full_burst) },
+            load,
         })
     }
 }
@@ -114,8 +127,19 @@ fn are_remote(cpus: &[usize], device: &Device) -> bool {
     !cpus.is_empty() && !local.is_empty() && !cpus.iter().any(|cpu| local.contains(cpu))
 }
 
-/// The size of a node's bursts, if they are full. A session does not know how many packets a loop asks for, but that is
-/// nearly always a power of two, and a mean just below one is otherwise unlikely.
+/// Whether a load shows room. A load is an upper bound, so a high one shows nothing.
+pub(crate) fn has_room(load: f64) -> bool {
+    load <= MAX_LOAD_WITH_ROOM
+}
+
+/// A thread's load, over the time in which no other task had its CPU. `offered` is its busy share of that time.
+fn load_while_offered_a_cpu(thread: &Row, offered: f64) -> Option<f64> {
+    let (load, busy) = (thread.load()?, thread.busy.as_ref()?.get()?);
+    Some(if busy > 0.0 { (load * offered / busy).min(1.0) } else { load })
+}
+
+/// The size of one queue's bursts, if they are full. A loop nearly always asks for a power of two, and a mean just below
+/// one is otherwise unlikely.
 fn full_burst(node: &Row) -> Option<u64> {
     let mean = node.counts.packets as f64 / (node.counts.calls + node.idle_calls()) as f64;
     let size = (mean.ceil() as u64).checked_next_power_of_two()?;

@@ -59,7 +59,9 @@ impl NicReading {
         let mut rates =
             self.uncore.stacks.iter().flat_map(|s| [s.written, s.read, s.writes, s.reads, s.iotlb_misses]).flatten();
         self.counters.as_ref().is_none_or(|counters| (1e-9..1e19).contains(&counters.seconds))
-            && self.idle.as_ref().is_none_or(|idle| (0.0..=1.0).contains(&idle.share))
+            && self.idle.as_ref().is_none_or(|idle| {
+                [idle.share, idle.load.unwrap_or(0.0)].iter().all(|share| (0.0..=1.0).contains(share))
+            })
             && rates.all(|rate| (0.0..1e30).contains(&rate))
     }
 }

@@ -89,6 +89,9 @@ unsafe impl Sync for Cells {}
 
 impl Cells {
     pub const NONE: Self = Self(std::ptr::null());
+    /// Where among [`Cells::words`] the calls and the packets are.
+    pub const CALLS: usize = lock::CALLS;
+    pub const PACKETS: usize = lock::PACKETS;
 
     pub(crate) fn new(words: &[AtomicU64]) -> Self {
         Self(words.as_ptr())
@@ -110,13 +113,23 @@ impl Cells {
         unsafe { update(self.address(row, events), calls, packets, events, delta) }
     }
 
+    /// A row's cell.
+    ///
+    /// # Safety
+    /// As for [`Cells::add`], and the block lives for `'a`.
+    #[inline(always)]
+    pub unsafe fn words<'a>(self, row: RowId, events: usize) -> &'a [AtomicU64] {
+        // SAFETY: a live group has a cell of that size for each row below `RowId::COUNT`.
+        unsafe { std::slice::from_raw_parts(self.address(row, events), TOTALS + events) }
+    }
+
     /// A row's totals.
     ///
     /// # Safety
     /// As for [`Cells::add`].
     pub unsafe fn get(self, row: RowId, events: usize) -> Totals {
-        // SAFETY: a live group has a cell of that size for each row below `RowId::COUNT`.
-        let cell = unsafe { std::slice::from_raw_parts(self.address(row, events), TOTALS + events) };
+        // SAFETY: the caller keeps the block alive for this call, and has checked the row.
+        let cell = unsafe { self.words(row, events) };
         let mut totals = Totals::default();
         lock::try_read(cell, &mut totals.calls, &mut totals.packets, &mut totals.events);
         totals

@@ -119,6 +119,11 @@ pub enum Role {
 }
 
 impl ThreadDescription {
+    /// How many totals the nodes' costs by burst size have, unless the thread counts nothing.
+    pub(crate) fn studied_events(&self) -> Option<usize> {
+        self.groups.iter().find(|group| group.role == Role::Counted).map(|group| group.events.len())
+    }
+
     /// Whether the thread's block has words for the time off the CPU.
     pub(crate) fn measures_off_cpu(&self) -> bool {
         matches!(self.off_cpu, Some(Ok(())))

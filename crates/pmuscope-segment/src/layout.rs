@@ -9,7 +9,7 @@
 //!          a block's pace, its writer's last sign of life, and a cell for its holder
 //!          the description, as JSON
 //!          from the next 128-byte line, the cells of each group that a block lists,
-//!          its time off the CPU, its histograms and its ring
+//!          its cost by burst size, its time off the CPU, its histograms and its ring
 //! ```
 //!
 //! The revision's low 15 bits say which extent describes the session, and the next is set during a rename. Nothing that
@@ -28,6 +28,7 @@ use crate::cells::{Patience, RowId, cell_words};
 use crate::description::{GroupDescription, ThreadDescription};
 use crate::limits::{MAX_NAME_BYTES, MAX_NODES, MAX_THREADS};
 use crate::lock::{self, acquire};
+use crate::sizes::Sizes;
 use crate::times::{OFF_CPU_WORDS, OffCpuWords};
 
 /// A thread needs another block when its plan outgrows the one that it has, or it has not yet let go of that.
@@ -35,7 +36,8 @@ pub(crate) const MAX_EXTENTS: usize = 8 * MAX_THREADS;
 pub(crate) const MAX_DESCRIPTION_BYTES: usize = 1 << 20;
 
 pub(crate) const MAGIC: u64 = u64::from_le_bytes(*b"pmuscope");
-const VERSION: u64 = 4;
+/// A file that only names its chunks has 5 in this place.
+const VERSION: u64 = 6;
 const NAME_WORDS: usize = MAX_NAME_BYTES / 8;
 const LINE_WORDS: usize = 16;
 
@@ -271,6 +273,7 @@ pub struct Holder {
 #[derive(Debug)]
 pub(crate) struct Body<'a> {
     pub(crate) groups: Vec<&'a [AtomicU64]>,
+    pub(crate) sizes: Option<Sizes<'a>>,
     pub(crate) off_cpu: Option<OffCpuWords<'a>>,
     pub(crate) histograms: Option<&'a [AtomicU64]>,
     pub(crate) ring: Option<&'a [AtomicU64]>,
@@ -281,6 +284,7 @@ impl<'a> Extent<'a> {
     pub(crate) fn words(description: &[u8], thread: Option<&ThreadDescription>) -> usize {
         let body = |thread: &ThreadDescription| {
             thread.groups.iter().map(group_words).sum::<usize>()
+                + thread.studied_events().map_or(0, sizes_words)
                 + if thread.measures_off_cpu() { OFF_CPU_WORDS.next_multiple_of(LINE_WORDS) } else { 0 }
                 + if thread.histogram.is_some() { buckets::WORDS } else { 0 }
                 + thread.ring.map_or(0, |ring| ring.words())
@@ -371,11 +375,15 @@ impl<'a> Extent<'a> {
     pub(crate) fn body(self, thread: &ThreadDescription) -> Option<Body<'a>> {
         let mut rest = self.cells()?;
         let groups = thread.groups.iter().map(|group| rest.split_off(..group_words(group))).collect::<Option<_>>()?;
+        let sizes = match thread.studied_events() {
+            Some(events) => Some(Sizes::new(rest.split_off(..sizes_words(events))?, events)),
+            None => None,
+        };
         let off_cpu_words = ..OFF_CPU_WORDS.next_multiple_of(LINE_WORDS);
         let off_cpu = if thread.measures_off_cpu() { Some(OffCpuWords(rest.split_off(off_cpu_words)?)) } else { None };
         let histograms = if thread.histogram.is_some() { Some(rest.split_off(..buckets::WORDS)?) } else { None };
         let ring = if let Some(ring) = thread.ring { Some(rest.get(..ring.words())?) } else { None };
-        Some(Body { groups, off_cpu, histograms, ring })
+        Some(Body { groups, sizes, off_cpu, histograms, ring })
     }
 
     fn description_bytes(self) -> usize {
@@ -396,6 +404,10 @@ fn cells_start(description_bytes: usize) -> usize {
 
 fn group_words(group: &GroupDescription) -> usize {
     (RowId::COUNT as usize * cell_words(group.events.len())).next_multiple_of(LINE_WORDS)
+}
+
+fn sizes_words(events: usize) -> usize {
+    Sizes::words(events).next_multiple_of(LINE_WORDS)
 }
 
 fn packed(bytes: &[u8]) -> impl Iterator<Item = u64> {

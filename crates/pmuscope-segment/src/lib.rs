@@ -24,6 +24,7 @@ mod reader;
 mod record;
 mod ring;
 mod shm;
+mod sizes;
 mod store;
 mod times;
 mod writer;
@@ -45,6 +46,7 @@ pub use reader::{Contents, Position, ThreadReader, Viewpoint, read_parts, read_s
 pub use record::{Record, TracedCall};
 pub use ring::{Ring, RingDescription, RingPage, RingReader};
 pub use shm::{Access, Shm};
+pub use sizes::{BurstTimes, EXACT_SIZES, SCRATCH_SIZES, Sizes};
 pub use store::Place;
 pub use times::Times;
 pub use writer::{Block, Segment};

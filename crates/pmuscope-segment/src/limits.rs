@@ -10,3 +10,5 @@ pub const MAX_DEPTH: usize = 32;
 pub const MAX_NAME_BYTES: usize = 64;
 /// The most marks in a session.
 pub const MAX_MARKS: usize = 1024;
+/// The most nodes of one thread that have a cost by burst size.
+pub(crate) const MAX_STUDIED_NODES: usize = 128;

@@ -22,6 +22,7 @@ use crate::mapping::Region;
 use crate::process::Process;
 use crate::reader::{Contents, Mapped, Viewpoint};
 use crate::ring::Ring;
+use crate::sizes::Sizes;
 use crate::store::{Place, Store};
 use crate::times::Times;
 
@@ -57,6 +58,8 @@ pub struct Block {
     pooled: Arc<Pooled>,
     /// The cells of each of the groups that the block was described with.
     pub groups: Vec<Cells>,
+    /// Where in the extent the cost by burst size starts, and how many totals it has.
+    sizes: Option<(usize, usize)>,
     /// The worker's last sign of life, and its time off the CPU.
     pub times: Times,
     /// The histograms, if the block was described with them.
@@ -189,7 +192,9 @@ impl Segment {
         let groups = body.groups.into_iter().map(Cells::new).collect();
         let (buckets, ring) = (body.histograms.map(Buckets::new), description.ring.zip(body.ring));
         let ring = ring.map(|(description, words)| Ring::of_block(words, description, epoch));
-        Ok(Block { _segment: Arc::clone(self), pooled: Arc::clone(pooled), groups, times, buckets, ring: ring.into() })
+        let sizes = body.sizes.map(|sizes| sizes.place_in(extent.0));
+        let (_segment, pooled) = (Arc::clone(self), Arc::clone(pooled));
+        Ok(Block { _segment, pooled, groups, sizes, times, buckets, ring: ring.into() })
     }
 
     pub fn node_names(&self) -> impl ExactSizeIterator<Item = String> {
@@ -300,6 +305,12 @@ impl Pooled {
 }
 
 impl Block {
+    /// The thread's cost by burst size, unless it counts nothing.
+    #[inline]
+    pub fn sizes(&self) -> Option<Sizes<'_>> {
+        self.sizes.map(|(start, events)| Sizes::new(&self.pooled.region.words()[start..], events))
+    }
+
     /// Changes who holds the block. Changes must not race.
     pub fn update_holder(&self, update: impl FnOnce(Holder) -> Holder) {
         let extent = self.pooled.extent();

@@ -4,16 +4,23 @@
 //! [`Value`] for each event and metric. A session's rows start as [`Measured`] totals, from which
 //! [`Counts::derive_events`] takes the probe's cost and scales what was sampled. The plan's [`Formulas`] then give the
 //! metrics. A table is a list of [`Column`]s, each of which picks one value out of any row.
+//!
+//! A worker's row also has its [`Bursts`] by size, from which its [`Capacity`] follows.
 
 mod advice;
 mod bottleneck;
+mod bursts;
+mod capacity;
 mod columns;
 mod count;
+mod deferred;
 mod derive;
 mod formulas;
+mod headroom;
 mod histogram;
 mod json;
 mod measured;
+pub mod names;
 mod off_cpu;
 mod row;
 mod row_json;
@@ -26,10 +33,12 @@ mod usage;
 mod value;
 
 pub use bottleneck::Bottleneck;
+pub use bursts::{Bursts, NodeClass, PacketSource, SizeClass, interpolate, least_in_class, size_class};
 pub use columns::{Cell, Column, Tally};
 pub use count::Count;
 pub use derive::{Gaps, NO_TURN};
 pub use formulas::{Bound, Formulas, NOT_ON_THIS_CPU};
+pub use headroom::{Basis, Capacity, Headroom};
 pub use histogram::{BUCKETS, Histogram, bucket_of, least_in_bucket};
 pub use json::{from_json, json};
 pub use measured::{Measured, Named, Weighted};

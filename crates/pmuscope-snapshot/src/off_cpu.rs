@@ -89,7 +89,7 @@ impl OffCpuEstimate {
         for row in &rows {
             for (which, counts) in row.all_counts().enumerate() {
                 let ticks = counts.event(clock).unwrap_or(0) as f64;
-                elapsed += ticks + probe_cost(counts, clock);
+                elapsed += ticks + counts.probe_cost(clock);
                 if ticks > 0.0 {
                     parts.push((ticks, row.node(), which));
                 }
@@ -164,9 +164,4 @@ impl Row {
     pub fn has_estimated_time(&self) -> bool {
         self.busy.as_ref().and_then(Value::problem) == Some(&UNMEASURED)
     }
-}
-
-/// The ticks that have been subtracted from some laps as the probe's own.
-fn probe_cost(counts: &Counts, clock: &str) -> f64 {
-    counts.groups.iter().map(|group| group.cost_per_call.get(clock).unwrap_or(&0.0) * group.calls as f64).sum()
 }

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::bursts::NodeClass;
 use crate::count::Count;
+use crate::headroom::Headroom;
 use crate::histogram::Histogram;
 use crate::measured::Measured;
 use crate::subject::Subject;
@@ -24,6 +26,10 @@ pub struct Row {
     pub depth: Option<u64>,
     /// The distribution of a node's cost per call, under `--histogram`.
     pub histogram: Option<Box<Histogram>>,
+    /// A node's cost by the size of its thread's bursts, smallest first.
+    pub by_size: Box<[NodeClass]>,
+    /// A worker's capacity and load. A stored snapshot may lack them.
+    pub headroom: Option<Box<Headroom>>,
     /// The share of a thread's time that went neither to empty polls nor to being switched out.
     pub busy: Option<Value<f64>>,
     /// The ticks for which a worker ran, by the kernel's accounts, if it could not measure its time off the CPU.
@@ -62,6 +68,8 @@ impl Row {
             dropped: None,
             depth: None,
             histogram: None,
+            by_size: Box::default(),
+            headroom: None,
             busy: None,
             on_cpu: None,
             interface_packets: None,
@@ -76,6 +84,11 @@ impl Row {
     /// The number of the row's probe, if the row is of one thread.
     pub fn probe(&self) -> Option<u32> {
         self.subject.thread().map(|thread| thread.probe)
+    }
+
+    /// A worker's load, unless that is absent.
+    pub fn load(&self) -> Option<f64> {
+        self.headroom.as_ref()?.load.get()
     }
 
     pub fn idle_calls(&self) -> u64 {
@@ -101,6 +114,12 @@ impl Counts {
     /// The ticks off the CPU, unless they are absent.
     pub fn off_cpu_ticks(&self) -> Option<u64> {
         self.off_cpu.as_ref()?.get()
+    }
+
+    /// How much of an event has been subtracted from the measured laps as the probe's own.
+    #[inline]
+    pub(crate) fn probe_cost(&self, event: &str) -> f64 {
+        self.groups.iter().map(|group| group.cost_per_call.get(event).unwrap_or(&0.0) * group.calls as f64).sum()
     }
 
     pub fn has_estimates(&self) -> bool {

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::bursts::NodeClass;
 use crate::count::Count;
+use crate::headroom::Headroom;
 use crate::histogram::Histogram;
 use crate::measured::Measured;
 use crate::row::{Counts, Row};
@@ -29,6 +31,8 @@ enum StoredRow {
         off_cpu: Option<Value<u64>>,
         on_cpu: Option<u64>,
         busy: Value<f64>,
+        #[serde(flatten)]
+        headroom: Option<Box<Headroom>>,
     },
     System {
         instance: Arc<str>,
@@ -61,6 +65,8 @@ struct StoredNode {
     off_cpu: Option<Value<u64>>,
     idle: Box<Counts>,
     histogram: Option<Box<Histogram>>,
+    #[serde(default)]
+    by_size: Box<[NodeClass]>,
 }
 
 /// Reads a snapshot's rows, and skips those of an unknown level.
@@ -77,16 +83,30 @@ impl StoredRow {
                 let counts = Counts { calls, packets, groups, events: events.map(Count::Whole), off_cpu };
                 let row = Row::new(Subject::Node(thread, stored.node), counts, stored.metrics);
                 let idle = if stored.idle.calls > 0 { Some(stored.idle) } else { None };
-                Some(Row { idle, dropped: stored.dropped, depth: stored.depth, histogram: stored.histogram, ..row })
+                let StoredNode { dropped, depth, histogram, by_size, .. } = stored;
+                Some(Row { idle, dropped, depth, histogram, by_size, ..row })
             }
-            Self::Thread { thread, tid, probe, instance, packets, events, metrics, off_cpu, on_cpu, busy } => {
+            Self::Thread {
+                thread,
+                tid,
+                probe,
+                instance,
+                packets,
+                events,
+                metrics,
+                off_cpu,
+                on_cpu,
+                busy,
+                headroom,
+            } => {
                 let subject = match (&*thread, tid, probe) {
                     (TOTAL, 0, 0) => Subject::Sum(Sum::Threads(instance)),
                     (STARTED_LATER, 0, 0) => Subject::Sum(Sum::LaterThreads(instance)),
                     _ => Subject::Thread(ThreadId { name: thread, tid, probe, core_type: instance }),
                 };
                 let counts = Counts { events: events.map(Count::Whole), off_cpu, ..Counts::default() };
-                Some(Row { busy: Some(busy), on_cpu, interface_packets: packets, ..Row::new(subject, counts, metrics) })
+                let row = Row::new(subject, counts, metrics);
+                Some(Row { busy: Some(busy), on_cpu, headroom, interface_packets: packets, ..row })
             }
             Self::System { instance, cpu, socket, packets, events, metrics } => {
                 let subject = match cpu {
@@ -141,6 +161,14 @@ impl Serialize for Row {
             map.serialize_entry("idle", self.idle.as_deref().unwrap_or(&Counts::default()))?;
         }
         write_if_some(&mut map, "histogram", self.histogram.as_ref())?;
+        if !self.by_size.is_empty() {
+            map.serialize_entry("by_size", &self.by_size)?;
+        }
+        if let Some(headroom) = &self.headroom {
+            map.serialize_entry("load", &headroom.load)?;
+            map.serialize_entry("capacity", &headroom.capacity)?;
+            map.serialize_entry("bursts", &headroom.bursts)?;
+        }
         map.end()
     }
 }

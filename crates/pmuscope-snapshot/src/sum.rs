@@ -4,7 +4,9 @@ use std::sync::{Arc, LazyLock};
 
 use pmuscope_events::Problem;
 
+use crate::bursts::{Bursts, PacketSource};
 use crate::count::Count;
+use crate::deferred::Stages;
 use crate::derive::{Gaps, NO_TURN, NOT_SAMPLED};
 use crate::formulas::{Bound, Formulas};
 use crate::row::{Counts, Row};
@@ -52,6 +54,10 @@ pub struct ThreadSum<'a> {
     on_cpu: EventSum,
     /// The ticks of the thread's work alone.
     busy: EventSum,
+    /// The ticks that have been taken out of that work as the probe's own.
+    probe_ticks: f64,
+    nodes: Vec<PacketSource>,
+    stages: Stages,
 }
 
 impl EventSum {
@@ -130,6 +136,9 @@ impl<'a> ThreadSum<'a> {
             clock: keys.iter().position(|key| Some(&key.name) == clock),
             on_cpu: EventSum::default(),
             busy: EventSum::default(),
+            probe_ticks: 0.0,
+            nodes: Vec::new(),
+            stages: Stages::default(),
             thread,
         }
     }
@@ -142,12 +151,19 @@ impl<'a> ThreadSum<'a> {
             }
             self.metrics.add(counts);
         }
+        if let Some(name) = node.subject.node() {
+            let Counts { calls, packets, .. } = node.counts;
+            self.nodes.push(PacketSource { node: Arc::clone(name), calls, idle_calls: node.idle_calls(), packets });
+            let cost = node.counts.events.values().get(self.clock.unwrap_or(0)).and_then(Value::get);
+            self.stages.add(node, cost.map_or(0.0, Count::float));
+        }
         // In a snapshot that has no `off_cpu`, `unattributed` mixes what followed busy bursts and idle ones.
         let is_mixed = node.counts.off_cpu.is_none() && node.node() == UNATTRIBUTED;
         if let Some(clock) = self.clock
             && !is_mixed
         {
             self.busy.add_event(&node.counts, clock);
+            self.probe_ticks += node.counts.probe_cost(&self.formulas.events[clock].name);
             for counts in node.all_counts() {
                 self.on_cpu.add_event(counts, clock);
             }
@@ -169,6 +185,19 @@ impl<'a> ThreadSum<'a> {
             }
         }
         Row::new(Subject::Thread(self.thread.clone()), counts, Values::from_iter(metrics))
+    }
+
+    /// Adds what the nodes show to the bursts that the worker has timed. `lead` is the node that it took their sizes from.
+    pub fn add_to_bursts(self, mut bursts: Bursts, lead: Option<&str>) -> Bursts {
+        bursts.find_sources(self.nodes, lead);
+        if let Some(lead) = &bursts.lead {
+            bursts.deferred_share = bursts.deferred_share.max(self.stages.deferred_share(lead.packets));
+        }
+        bursts.probe_ticks = self.probe_ticks as u64;
+        if self.clock.is_some() {
+            bursts.busy_ticks = self.busy.value().get().map(|ticks| ticks.saturating_add(bursts.probe_ticks));
+        }
+        bursts
     }
 
     /// The share of the thread's time that went to work, given the ticks for which it was switched out.

@@ -9,7 +9,7 @@ use crate::count::Count;
 use crate::row::{Counts, Row};
 use crate::snapshot::{BudgetUse, Snapshot, Stat, State, Thread};
 use crate::subject::{IDLE_SUFFIX, WHOLE_THREAD};
-use crate::text::{ABSENT, aligned, decimal, percent, wrapped};
+use crate::text::{ABSENT, aligned, decimal, percent, short, wrapped};
 use crate::usage::Usage;
 use crate::value::{Key, Value};
 
@@ -87,6 +87,7 @@ impl Snapshot {
             }
             if let Some(row) = own_row {
                 lines.push(self.thread_summary(row));
+                lines.extend(capacity_summary(row));
             }
             if lines.len() > 1 {
                 paragraphs.push(lines.join("\n"));
@@ -160,6 +161,13 @@ impl Snapshot {
         }
         line
     }
+}
+
+/// The line on a worker's load, if it has one. `pmuscope capacity` says why not.
+fn capacity_summary(row: &Row) -> Option<String> {
+    let capacity = &row.headroom.as_ref()?.capacity;
+    let (load, most) = (percent(row.load()?), short(capacity.packets_per_second?));
+    Some(format!("load: at most {load}, of a capacity of at least {most} packets/s, from {}", capacity.origin()))
 }
 
 /// The first line of a table. The first column names each line, and has the title given.

@@ -130,11 +130,9 @@ fn a_failed_open_is_not_retried_in_a_lap() {
 fn the_guard_sees_each_kind_of_disturbance() {
     require!(perf_events);
     isolated(|| {
-        assert_eq!(
-            laps("-e page-faults", 100, || ()).syscalls,
-            2 * 501,
-            "an fcntl(2) and a read(2) for each lap and begin, and to start"
-        );
+        // Each lap and begin makes an fcntl(2) and a read(2). So does the start, and each burst that is studied.
+        let reads = laps("-e page-faults", 100, || ()).syscalls / 2;
+        assert!((501..510).contains(&reads), "{reads}");
         let found = disturbances(|| {
             let mut pages = FreshPages::new(3);
             move || keep((pages.touch(3), Box::leak(Box::new(1_u8))).1 as *mut u8 as u64)

@@ -19,7 +19,7 @@ extern "C" {
 #endif
 
 /* This changes whenever anything below does. A library refuses a plug-in that was built for another version. */
-#define PMUSCOPE_PLUGIN_VERSION 5
+#define PMUSCOPE_PLUGIN_VERSION 6
 
 /* A library of another version may lack a function. The plug-in must still load, so that it can be refused. */
 #define PMUSCOPE_WEAK_ __attribute__((__weak__))
@@ -201,7 +201,10 @@ PMUSCOPE_INLINE_ void pmuscope_plugin_rounds(int node, uint32_t rounds, int kind
 	}
 }
 
-/* Ends the burst with a lap and opens the next, with one reading of the counters for both. */
+/*
+ * Ends the burst with a lap and opens the next, with one reading of the counters for both. The packets are the burst's size,
+ * from which the thread's capacity follows, so give every burst's last lap to one node, with the packets that came in.
+ */
 PMUSCOPE_WEAK_ PMUSCOPE_HOT_ void pmuscope_plugin_next_burst(struct pmuscope_probe *probe, uint32_t node,
 							     uint32_t packets, bool is_idle);
 
@@ -236,6 +239,11 @@ struct pmuscope_cells {
 /* More of a probe. In a forked child it is all zeros. */
 struct pmuscope_plugin_probe_ {
 	struct pmuscope_probe head_;
+	/* The clock at the start of the burst, shifted up by 24 bits, and the bits of a burst that need the library. */
+	uint64_t stamp_, unusual_;
+	void *lead_;
+	/* The bursts and the ticks of each size, or NULL while bursts are not timed. */
+	uint64_t (*times_)[2];
 	/* The bursts until the library has to be called. It is below 0 while every burst needs the library. */
 	int64_t countdown_;
 	uint64_t reserved_[4];
@@ -251,20 +259,58 @@ PMUSCOPE_INLINE_ bool pmuscope_plugin_is_inline(struct pmuscope_probe *probe)
 	return PMUSCOPE_MORE_(probe)->countdown_ > 1;
 }
 
-/*
- * Opens the next burst, if both it and the one under way may be counted inline. The caller then adds the last lap to its
- * cell. After false nothing has changed, and the caller needs pmuscope_plugin_next_burst. No scope may be open.
- */
-PMUSCOPE_INLINE_ bool pmuscope_plugin_next_burst_inline(struct pmuscope_probe *probe)
+/* Times a burst of so many packets. After false nothing has changed, and the library has to do that. */
+PMUSCOPE_INLINE_ bool pmuscope_plugin_time_(struct pmuscope_plugin_probe_ *more, uint64_t (*all)[2], uint32_t packets)
 {
-	const int64_t countdown = PMUSCOPE_MORE_(probe)->countdown_, next = countdown - 1;
+	uint64_t now = 0, stamp = more->stamp_, unusual = more->unusual_, burst, *times, bursts, ticks;
 
-	if (__builtin_expect(countdown <= 1, 0))
+#if defined(__x86_64__)
+	now = __builtin_ia32_rdtsc();
+#elif defined(__aarch64__)
+	__asm__ volatile("mrs %0, cntvct_el0" : "=r"(now));
+#else
+	return false;
+#endif
+	PMUSCOPE_TOGETHER_(stamp, unusual);
+	now <<= 24;
+	burst = now - stamp + packets;
+	if (__builtin_expect(!!(burst & unusual), 0))
 		return false;
+	more->stamp_ = now;
+	times = all[PMUSCOPE_CAST_(uint16_t, burst)];
+	/* Given the address in two parts, the compiler does not pair its loads. */
+	__asm__("" : "+r"(times));
+	bursts = times[0];
+	ticks = times[1];
+	PMUSCOPE_TOGETHER_(bursts, ticks);
+	times[0] = bursts + 1;
+	times[1] = ticks + (burst >> 24);
+	return true;
+}
+
+/*
+ * Opens the next burst, if both it and the one under way may be counted inline. The caller then adds the last lap, which has
+ * these packets, to its cell. After false nothing has changed, and the caller needs pmuscope_plugin_next_burst. No scope may
+ * be open.
+ */
+PMUSCOPE_INLINE_ bool pmuscope_plugin_next_burst_inline(struct pmuscope_probe *probe, uint32_t packets)
+{
+	struct pmuscope_plugin_probe_ *more = PMUSCOPE_MORE_(probe);
+	uint64_t (*times)[2] = more->times_;
+	int64_t next = more->countdown_;
 	/* gcc would spend an instruction on the address of an atomic load. */
-	if (__builtin_expect(!!*PMUSCOPE_CAST_(void *const volatile *, &probe->mail_), 0))
+	const void *mail = *PMUSCOPE_CAST_(void *const volatile *, &probe->mail_);
+	bool is_usual;
+
+	/* The two pointers are equal only if both are NULL. */
+#if defined(__aarch64__) && defined(__GCC_ASM_FLAG_OUTPUTS__)
+	__asm__("subs %1, %1, #1; ccmp %2, %3, #0, gt" : "=@cceq"(is_usual), "+&r"(next) : "r"(mail), "r"(times));
+#else
+	is_usual = --next > 0 && mail == times;
+#endif
+	if (__builtin_expect(!is_usual, 0) && (next <= 0 || mail || !pmuscope_plugin_time_(more, times, packets)))
 		return false;
-	PMUSCOPE_MORE_(probe)->countdown_ = next;
+	more->countdown_ = next;
 	return true;
 }
 

@@ -19,7 +19,7 @@ static int inline_laps;
 /* The hook between two passes. */
 static void between(struct pmuscope_probe *probe, int rest)
 {
-	if (pmuscope_plugin_next_burst_inline(probe))
+	if (pmuscope_plugin_next_burst_inline(probe, 0))
 		pmuscope_plugin_add(&pmuscope_plugin_cells(probe)[rest].busy, 0);
 	else
 		pmuscope_plugin_next_burst(probe, rest, 0, false);

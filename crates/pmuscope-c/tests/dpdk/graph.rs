@@ -61,6 +61,12 @@ fn each_graph_node_has_the_packets_of_the_graphs_own_statistics() {
             .map(|row| (row["node"].as_str().unwrap().to_owned(), row["packets"].as_u64().unwrap()));
         assert_eq!(ours.collect::<BTreeMap<_, _>>(), table);
         assert!(calls_packets_and_idle(row(&snapshot, "lcore-1", "ethdev_rx-1-0"))[2] > 0);
+        // A walk polls both ports, and is one burst. The last may have been cut short.
+        let polls = |node| {
+            let [calls, _, idle] = calls_packets_and_idle(row(&snapshot, "lcore-1", node));
+            calls + idle
+        };
+        assert!(polls("app").abs_diff(polls("ethdev_rx-1-0")) <= 2, "{snapshot}");
         assert!(!snapshot["notes"].to_string().contains("scopes"), "{snapshot}");
     }
 }

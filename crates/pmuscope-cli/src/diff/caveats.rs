@@ -66,6 +66,7 @@ pub(super) fn add(sides: &[Vec<Run>; 2], diff: &mut Diff) {
     let mut bursts = IndexSet::new();
     for node in &diff.nodes {
         if let Some(change) = node.metrics.get(PACKETS_PER_CALL)
+            && !node.is_at_shared_sizes
             && change.change_percent.is_some_and(|by| by.abs() > SAME_BURSTS)
         {
             bursts.insert(format!("{} ({:.1} to {:.1})", node.label, change.a, change.b));

@@ -8,7 +8,7 @@ use pmuscope_snapshot::{UNATTRIBUTED, decimal};
 use serde::Serialize;
 
 use super::noise::{self, NoiseBasis};
-use crate::stored::{NANOSECONDS, Run};
+use crate::stored::{NANOSECONDS, PACKETS_PER_CALL, Run};
 
 /// A node with a smaller share of the cost is too jittery to decide anything.
 pub(super) const LEAST_SHARE: f64 = 0.01;
@@ -38,6 +38,9 @@ pub(super) struct Diff {
     pub(super) entry: Vec<Arc<str>>,
     /// Each side's packet rate, unless the runs are of a `stat` that has no packets.
     pub(super) packets_per_second: Option<[f64; 2]>,
+    /// Each side's capacity and load, if both have them.
+    pub(super) capacity: Option<[f64; 2]>,
+    pub(super) load: Option<[f64; 2]>,
     pub(super) runs: [usize; 2],
     pub(super) noise_from: NoiseBasis,
     /// The change over all nodes, unless a side has no packets.
@@ -69,6 +72,12 @@ pub(super) struct NodeChange {
     /// The one of its metrics that best explains the change.
     pub(super) moved: Option<Arc<str>>,
     pub(super) metrics: IndexMap<Arc<str>, Change>,
+    /// Whether the comparison is too coarse for the node's own size, so that only a change that matters to the total counts.
+    #[serde(skip)]
+    pub(super) is_judged_by_total: bool,
+    /// Whether the costs are those at the same sizes of burst on both sides, so that packets per call explain nothing.
+    #[serde(skip)]
+    pub(super) is_at_shared_sizes: bool,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -83,9 +92,12 @@ pub(super) struct Change {
     /// How far the true difference may lie from the measured one, at a gate's confidence. `None` if nothing shows that.
     #[serde(skip)]
     pub(super) margin: Option<f64>,
-    /// How much of `a`, and of `b`, may be sleep or idling and not cost.
+    /// How much of `a`, and of `b`, may be sleep, idling or the price of smaller bursts, and not cost.
     #[serde(skip)]
     pub(super) doubt: [f64; 2],
+    /// Whether the sizes of the bursts are a reason for that doubt.
+    #[serde(skip)]
+    pub(super) is_of_other_bursts: bool,
 }
 
 impl NodeChange {
@@ -118,6 +130,7 @@ impl NodeChange {
             let distance = change.difference().abs() / scale;
             let is_candidate = change.exceeds_noise != Some(false)
                 && distance >= least
+                && !(self.is_at_shared_sizes && **name == *PACKETS_PER_CALL)
                 && !clocks.iter().any(|clock| **clock == **name);
             if is_candidate { Some((distance, Arc::clone(name))) } else { None }
         };
@@ -134,7 +147,29 @@ impl Change {
     pub(super) fn new(a: f64, b: f64) -> Self {
         let change_percent =
             if a == b { Some(0.0) } else { Some(100.0 * (b - a) / a.abs()).filter(|by| by.is_finite()) };
-        Self { a, b, change_percent, noise: None, exceeds_noise: None, margin: None, doubt: [0.0; 2] }
+        Self {
+            a,
+            b,
+            change_percent,
+            noise: None,
+            exceeds_noise: None,
+            margin: None,
+            doubt: [0.0; 2],
+            is_of_other_bursts: false,
+        }
+    }
+
+    /// Allows for an error that no number of runs would show.
+    pub(super) fn widen(&mut self, error: f64) {
+        self.margin = self.margin.map(|margin| margin + error);
+        *self = self.with_noise(self.noise.map(|noise| noise + error));
+    }
+
+    /// Adds to the doubt of each side, and widens the noise by as much as that could explain.
+    pub(super) fn add_doubt(&mut self, doubt: [f64; 2]) {
+        self.doubt = [(self.doubt[0] + doubt[0]).min(self.a.abs()), (self.doubt[1] + doubt[1]).min(self.b.abs())];
+        let explained = if self.difference() > 0.0 { doubt[1] } else { doubt[0] };
+        *self = self.with_noise(self.noise.map(|noise| noise + explained));
     }
 
     pub(super) fn with_noise(self, noise: Option<f64>) -> Self {

@@ -9,9 +9,10 @@ use pmuscope_snapshot::TOTAL;
 use super::change::{Change, Diff, DiffVerdict, NodeChange, SMALL_SHARE};
 use super::noise::{self, MetricKind, NoiseBasis, Spread};
 use super::side::{self, NAMES};
+use super::sizes::{self, BurstSizes};
 use super::values::{PART, SideValues};
 use super::{caveats, doubt, merge, verdict, witnesses, work};
-use crate::stored::{EntryNodes, Per, Period, Run, flaws, typical};
+use crate::stored::{CAPACITY, EntryNodes, LOAD, Per, Period, Run, flaws, typical};
 
 struct Comparison<'a> {
     wholes: [SideValues; 2],
@@ -65,10 +66,13 @@ pub(super) fn compare(
     }
 
     work::compare(&sides, &entry, &mut diff);
+    let mut sizes = BurstSizes::Alike;
     if diff.reasons.is_empty() {
+        sizes = sizes::match_up(&mut sides, &mut diff);
         merge::shifting_queues(&mut sides, &mut entry, &mut diff.notes);
     }
-    let total = compare_costs(&sides, by, &entry, &mut diff)?;
+    let total = compare_costs(&sides, by, &entry, &sizes, &mut diff)?;
+    [diff.capacity, diff.load] = [CAPACITY, LOAD].map(|metric| total.metrics.get(metric).map(|own| [own.a, own.b]));
     if diff.reasons.is_empty() {
         (diff.verdict, diff.reasons) = verdict::of(&diff, &total);
     } else {
@@ -98,6 +102,7 @@ fn compare_costs(
     sides: &[Vec<Run>; 2],
     by: Option<&str>,
     entry: &EntryNodes,
+    sizes: &BurstSizes,
     diff: &mut Diff,
 ) -> Result<NodeChange, Problem> {
     let (run, runs) = (&sides[0][0], || sides.iter().flatten());
@@ -144,7 +149,16 @@ fn compare_costs(
         let mut metrics: IndexMap<Arc<str>, Change> = alike.filter_map(change).collect();
         let cost = metrics.shift_remove(PART)?;
         let (node, label) = name.map_or((TOTAL.into(), TOTAL.into()), |name| (Arc::clone(name), run.whole.label(name)));
-        Some(NodeChange { node, label, cost, share_percent: None, moved: None, metrics })
+        Some(NodeChange {
+            node,
+            label,
+            cost,
+            share_percent: None,
+            moved: None,
+            metrics,
+            is_judged_by_total: false,
+            is_at_shared_sizes: false,
+        })
     };
     let mut total = node(None).ok_or_else(|| Problem::new("the two sides have no node to compare"))?;
     let mut nodes: Vec<NodeChange> = names.iter().filter_map(|name| node(Some(name))).collect();
@@ -154,6 +168,7 @@ fn compare_costs(
         witnesses::allow_for_drift(&mut nodes, &mut total, &cost, run);
     }
     doubt::add(&mut nodes, &mut total, sides, &cost);
+    sizes::allow_for(sizes, &mut nodes, &mut total, &cost, run);
 
     let all: f64 = nodes.iter().map(|node| node.cost.difference().abs()).sum();
     for node in &mut nodes {

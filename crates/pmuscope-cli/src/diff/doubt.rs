@@ -24,21 +24,20 @@ pub(super) fn add(nodes: &mut [NodeChange], total: &mut NodeChange, sides: &[Vec
         let has_remainder = at == count || node.is_remainder();
         let of_time = if is_guessed && at < count { [1.0; 2] } else { of_time };
         for (metric, change) in node.changes_mut(cost) {
+            let mut doubt = [0.0; 2];
             for (side, value) in [change.a.abs(), change.b.abs()].into_iter().enumerate() {
-                let mut doubt = 0.0;
                 if of_time[side] > 0.0 && MetricKind::of(metric, &sides[side][0]) == MetricKind::Time {
-                    doubt += of_time[side] * value;
+                    doubt[side] += of_time[side] * value;
                 }
                 if has_remainder
                     && is_mixed[side]
                     && let Some(remainder) = remainder.get(metric)
                 {
-                    doubt += [remainder.a, remainder.b][side];
+                    doubt[side] += [remainder.a, remainder.b][side];
                 }
-                change.doubt[side] = doubt.min(value);
+                doubt[side] = doubt[side].min(value);
             }
-            let explained = if change.difference() > 0.0 { change.doubt[1] } else { change.doubt[0] };
-            *change = change.with_noise(change.noise.map(|noise| noise + explained));
+            change.add_doubt(doubt);
         }
     }
 }

@@ -8,6 +8,7 @@ use pmuscope_events::Problem;
 use super::change::{Change, Diff, DiffVerdict, LEAST_SHARE, NodeChange, SMALL_SHARE};
 use super::values::PACKET_SHARE;
 use super::verdict::remedy;
+use crate::stored::OF_THE_WHOLE;
 
 #[derive(Clone)]
 pub(super) struct Limit {
@@ -60,7 +61,10 @@ pub(super) fn apply(limits: &[Limit], diff: &mut Diff) -> Result<(), Problem> {
         for node in diff.nodes.iter().chain([total]) {
             let Some(own) = node.metrics.get(&**metric) else {
                 // A node has a share of the packets here only if both sides gave it some.
-                if node.metrics.contains_key(PACKET_SHARE) && node.matters_to(total) {
+                if node.metrics.contains_key(PACKET_SHARE)
+                    && node.matters_to(total)
+                    && !OF_THE_WHOLE.contains(&&**metric)
+                {
                     undecided.insert(format!("{} could not be checked, as a side has no {metric} for it", node.label));
                 }
                 continue;
@@ -127,7 +131,8 @@ impl Limit {
     fn allowance(&self, own: &Change, node: &NodeChange, total: &NodeChange, base: fn(&Change) -> f64) -> (f64, f64) {
         // The limit itself is allowed, whatever the rounding.
         let share = self.percent.abs() / 100.0 * (1.0 + 1e-9);
-        let slack = total.metrics.get(&*self.metric).map_or(0.0, |total| share * SMALL_SHARE * base(total));
+        let part = if node.is_judged_by_total { 1.0 } else { SMALL_SHARE };
+        let slack = total.metrics.get(&*self.metric).map_or(0.0, |total| share * part * base(total));
         let slack = slack / node.metrics.get(PACKET_SHARE).map_or(1.0, |packets| packets.a);
         (if node.is_remainder() { slack.max(share * base(own)) } else { share * base(own) }, slack)
     }

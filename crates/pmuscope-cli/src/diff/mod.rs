@@ -9,6 +9,7 @@ mod merge;
 mod noise;
 mod print;
 mod side;
+mod sizes;
 mod values;
 mod verdict;
 mod witnesses;

@@ -6,7 +6,7 @@
 use distrs::StudentsT;
 use serde::Serialize;
 
-use crate::stored::{NANOSECONDS, Run, sorted, trimmed};
+use crate::stored::{NANOSECONDS, OF_THE_WHOLE, Run, sorted, trimmed};
 
 /// The chance that a test on unchanged runs reports a change, in any of the nodes.
 const FALSE_ALARMS: f64 = 0.01;
@@ -61,7 +61,10 @@ impl MetricKind {
         let formula = run.snapshot.formulas.get(metric).map_or("", String::as_str);
         if event == "instructions" || event == "inst_retired" {
             Self::Instructions
-        } else if is_clock(event) || formula.split([' ', '(', ')', '*', '/', '+']).any(is_clock) {
+        } else if is_clock(event)
+            || OF_THE_WHOLE.contains(&metric)
+            || formula.split([' ', '(', ')', '*', '/', '+']).any(is_clock)
+        {
             Self::Time
         } else {
             Self::Count

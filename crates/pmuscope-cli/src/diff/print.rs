@@ -3,7 +3,7 @@
 use std::io;
 
 use pmuscope_events::printable;
-use pmuscope_snapshot::{ABSENT, aligned, decimal, json, short};
+use pmuscope_snapshot::{ABSENT, aligned, decimal, json, percent, short};
 
 use super::caveats::some_nodes;
 use super::change::{Change, Diff, DiffVerdict, NodeChange};
@@ -71,6 +71,10 @@ fn summary(diff: &Diff) -> Vec<String> {
             line += &format!(", entering by {}", some_nodes(&diff.entry));
         }
         lines.push(line);
+    }
+    if let (Some(capacity), Some(load)) = (diff.capacity, diff.load) {
+        let ([a, b], [load_a, load_b]) = (capacity.map(short), load.map(percent));
+        lines.push(format!("capacity: at least {a}/s in A and {b}/s in B, at a load of at most {load_a} and {load_b}"));
     }
     lines.iter().map(|line| printable(line)).collect()
 }

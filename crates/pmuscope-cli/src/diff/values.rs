@@ -49,6 +49,9 @@ impl SideValues {
                 values.insert(PACKET_SHARE.into(), period.count_of(row) / entered);
             }
         }
+        if name.is_none() {
+            values.extend(period.metrics_of_whole(entered));
+        }
         // A node that was not called cost nothing. The cost of one that was not sampled is unknown, and so is the total.
         if let Some(cost) = row.map_or(Some(Count::Whole(0)), |row| row.counts.events.number(cost)) {
             values.insert(PART.into(), cost.float() / entered);

@@ -69,6 +69,9 @@ fn is_open(node: &NodeChange, total: &NodeChange) -> bool {
 }
 
 fn smallest_that_matters(node: &NodeChange, total: &NodeChange) -> f64 {
+    if node.is_judged_by_total {
+        return MATTERS * total.cost.a;
+    }
     let (own, as_if_not_small) = (node.cost.size(), MATTERS * SMALL_SHARE * total.cost.a);
     let matters = as_if_not_small.max(MATTERS * own);
     if node.is_remainder() { matters } else { matters.min(MATTERS_IN_SMALL_NODE * own) }
@@ -77,6 +80,10 @@ fn smallest_that_matters(node: &NodeChange, total: &NodeChange) -> f64 {
 /// What would bring the uncertainty of a change down to the room that there is for it.
 pub(super) fn remedy(own: &Change, uncertainty: Option<f64>, room: f64, diff: &Diff) -> String {
     let doubt = own.doubt[0].max(own.doubt[1]);
+    if doubt > room / 2.0 && own.is_of_other_bursts {
+        return "the load differed, and smaller bursts cost more per packet: take both sides under the same load"
+            .to_owned();
+    }
     if doubt > room / 2.0 {
         let side = match own.doubt.map(|own| own > room / 2.0) {
             [true, true] => "both sides",

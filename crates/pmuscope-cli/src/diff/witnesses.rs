@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use super::change::NodeChange;
 use super::noise::{MetricKind, NoiseBasis};
-use crate::stored::Run;
+use crate::stored::{NANOSECONDS, OF_THE_WHOLE, Per, Run};
 
 /// The least noise of a count between single runs, as code and data land elsewhere in each process.
 const LEAST_OF_COUNT: f64 = 0.03;
@@ -43,6 +43,8 @@ impl Moves {
 
     /// The share by which the median node moved, if there are two nodes to go by.
     fn median(&self, metric: &str) -> Option<f64> {
+        // No node has the metrics of the whole, which follow from their time.
+        let metric = if OF_THE_WHOLE.contains(&metric) { &Per::Packet.metric(NANOSECONDS) } else { metric };
         let moves = self.0.get(metric).filter(|moves| moves.len() > 1)?;
         Some(moves[moves.len() / 2].0)
     }

@@ -1,5 +1,6 @@
 //! The series of one application: those that say what state it is in, and those of its rows.
 
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 use pmuscope_analysis::{App, node_sums, thread_sum};
@@ -7,6 +8,7 @@ use pmuscope_events::Problem;
 use pmuscope_segment::is_label_key;
 use pmuscope_snapshot::{Row, Snapshot, State};
 
+use super::loads::Loads;
 use super::rows::add_row;
 use super::text::{Family, Labels, Page, gauge};
 
@@ -46,7 +48,7 @@ pub(super) struct AppSeries {
 
 impl AppSeries {
     /// Detail that comes to more than `room` bytes is given up.
-    pub(super) fn read(app: &App, per_thread: bool, room: usize) -> Result<Self, Problem> {
+    pub(super) fn read(app: &App, per_thread: bool, loads: &RefCell<Loads>, room: usize) -> Result<Self, Problem> {
         let start = |first: &Snapshot| {
             let (labels, omitted_labels) = app_labels(first);
             let epoch_labels = labels.and("epoch", &first.epoch.to_string());
@@ -54,7 +56,8 @@ impl AppSeries {
             let mut series = Self { summary, detail, omitted_labels, is_oversized: false, labels, epoch_labels };
             series.add_summary(first, first.state.unwrap_or(State::Running));
             if !first.has_ended() {
-                add_threads(&mut series.detail, &series.epoch_labels, first, per_thread);
+                let threads = loads.borrow_mut().recent(first);
+                add_threads(&mut series.detail, &series.epoch_labels, first, threads, per_thread);
             }
             series
         };
@@ -113,12 +116,15 @@ fn weigh(snapshot: &mut Snapshot) {
     }
 }
 
-fn add_threads(page: &mut Page, labels: &Labels, snapshot: &Snapshot, per_thread: bool) {
+/// A sum has the load and the capacity of the thread that gives out first.
+fn add_threads(page: &mut Page, labels: &Labels, snapshot: &Snapshot, threads: Vec<Row>, per_thread: bool) {
     if per_thread {
-        for row in snapshot.thread_rows() {
+        for row in &threads {
             add_row(page, labels, row, None);
         }
-    } else if let Some(sum) = thread_sum(snapshot) {
+    } else if let Some(mut sum) = thread_sum(snapshot) {
+        let load = |row: &Row| row.load().unwrap_or(-1.0);
+        sum.headroom = threads.into_iter().max_by(|a, b| load(a).total_cmp(&load(b))).and_then(|row| row.headroom);
         add_row(page, labels, &sum, None);
     }
 }

@@ -3,6 +3,7 @@
 mod access;
 mod application;
 mod exporter;
+mod loads;
 mod log;
 mod pages;
 mod peer;
@@ -71,6 +72,7 @@ pub(crate) fn run(host: Host, args: &Args) -> Result<()> {
         write_timeout: args.write_timeout,
         per_thread: args.per_thread,
         systems: systems.into(),
+        loads: Default::default(),
         pages: Pages::default(),
         log: Log::new().into(),
     };

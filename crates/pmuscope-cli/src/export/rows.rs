@@ -26,6 +26,9 @@ const IDLE_MEASURED: [Family; 3] = [
 ];
 const OFF_CPU: Family =
     counter("node_off_cpu_ticks_total", "The ticks for which threads were switched out in those laps.");
+const LOAD: Family =
+    gauge("thread_load", "The most that a worker's rate can be of its capacity, since an earlier scrape.");
+const CAPACITY: Family = gauge("thread_capacity_packets_per_second", "The least that this capacity can be.");
 const THREAD_OFF_CPU: Family =
     gauge("thread_off_cpu_ticks", "The ticks for which workers have been switched out in the epoch.");
 const NODE_METRIC: Family = gauge("node_metric", "One of the bundle's metrics, over the whole epoch.");
@@ -57,7 +60,8 @@ pub(super) fn add_row(page: &mut Page, labels: &Labels, row: &Row, estimated_clo
             add_metrics(page, &NODE_METRIC, &labels, row);
         }
         Subject::Thread(_) | Subject::Sum(Sum::Threads(_) | Sum::LaterThreads(_)) => {
-            add_usage(page, &labels, &row.counts)
+            add_load(page, &labels, row);
+            add_usage(page, &labels, &row.counts);
         }
         Subject::Pmu { .. } | Subject::Sum(Sum::Pmus(..)) => add_metrics(page, &SYSTEM_METRIC, &labels, row),
     }
@@ -153,6 +157,14 @@ fn add_histogram(page: &mut Page, labels: &Labels, histogram: &Histogram) {
     page.add_with_suffix(&CALL_COST, "_sum", labels, histogram.sum());
     page.add_with_suffix(&CALL_COST, "_count", labels, histogram.calls);
     page.add(&MAX_CALL_COST, labels, histogram.max);
+}
+
+fn add_load(page: &mut Page, labels: &Labels, row: &Row) {
+    let capacity = row.headroom.as_ref().and_then(|headroom| headroom.capacity.packets_per_second);
+    if let (Some(load), Some(capacity)) = (row.load(), capacity) {
+        page.add(&LOAD, labels, load);
+        page.add(&CAPACITY, labels, capacity.round());
+    }
 }
 
 fn add_usage(page: &mut Page, labels: &Labels, counts: &Counts) {

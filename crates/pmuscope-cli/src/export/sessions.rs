@@ -1,5 +1,6 @@
 //! From the directory of segments to one page of bounded size, on which no application can crowd out a smaller one.
 
+use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -10,6 +11,7 @@ use pmuscope_segment::segment_dir;
 
 use super::access::Viewer;
 use super::application::{AppSeries, MAX_LABEL_BYTES};
+use super::loads::Loads;
 use super::log::Log;
 use super::text::{Family, Labels, Page, gauge};
 
@@ -24,6 +26,7 @@ const UNREADABLE: Family = gauge("unreadable_segments", "Segments that are priva
 /// use up the exporter's descriptors.
 struct ExportedApps<'a> {
     per_thread: bool,
+    loads: &'a RefCell<Loads>,
     log: &'a mut Log,
     by_name: IndexMap<String, ExportedApp>,
     /// The size of all their series.
@@ -46,9 +49,10 @@ struct Rank {
 }
 
 /// The page for every application that the viewer may see. What is wrong with the others goes to the log.
-pub(super) fn read(viewer: &Viewer, per_thread: bool, log: &mut Log) -> Result<Page, Problem> {
+pub(super) fn read(viewer: &Viewer, per_thread: bool, loads: &RefCell<Loads>, log: &mut Log) -> Result<Page, Problem> {
+    loads.borrow_mut().forget_old_sessions();
     let dir = segment_dir();
-    let mut sessions = ExportedApps { per_thread, log, by_name: IndexMap::new(), bytes: 0, unreadable: 0 };
+    let mut sessions = ExportedApps { per_thread, loads, log, by_name: IndexMap::new(), bytes: 0, unreadable: 0 };
     if let Viewer::User(user) = viewer
         && dir.exists()
         && !user.may_list(&dir)
@@ -98,7 +102,7 @@ impl ExportedApps<'_> {
         // Detail that neither fits nor is smaller than another application's would be the first to be given up.
         let largest = self.by_name.values().map(|session| session.series.detail.bytes()).max().unwrap_or(0);
         let room = MAX_PAGE_BYTES.saturating_sub(self.bytes).max(largest);
-        let series = AppSeries::read(app, self.per_thread, room)?;
+        let series = AppSeries::read(app, self.per_thread, self.loads, room)?;
         if series.summary.bytes() > MAX_SUMMARY_BYTES {
             return Err(Problem::new("its names are longer than a session's can be"));
         }

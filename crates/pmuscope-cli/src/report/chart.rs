@@ -89,6 +89,7 @@ pub(super) fn lines(
                 text x=((left + right) / 2.0) y=(SIZE[1] - 6.0) text-anchor="middle" { (x_title) }
                 @for series in series {
                     polyline class={ "c" (series.colour) } points=(path(series)) { title { (printable(&series.name)) } }
+                    @if let [[x, y]] = series.points[..] { circle class={ "c" (series.colour) } cx=(across(x)) cy=(up(y)) r="3" {} }
                 }
                 @if let Some(([x, y], text)) = mark {
                     @let is_left = across(x) < SIZE[0] / 2.0;

@@ -25,6 +25,8 @@ pub(super) struct Scale {
     pub(super) seconds: f64,
     /// The ends of each metric's lines.
     lines: HashMap<Arc<str>, Vec<f64>>,
+    /// The points of every side's costs by burst size.
+    by_size: Vec<[f64; 2]>,
     /// The ends of each event's tails.
     tails: HashMap<Arc<str>, Vec<f64>>,
 }
@@ -44,6 +46,7 @@ impl Scale {
                     scale.lines.entry(Arc::clone(&metric)).or_default().push(value);
                 }
             }
+            scale.by_size.extend(side.by_size.values().flatten());
             for (_, tail) in tails(side) {
                 let ends = [tail.buckets.first().map_or(tail.p50, |first| first.0), tail.max];
                 scale.tails.entry(Arc::clone(&tail.event)).or_default().extend(ends.map(|cost| cost as f64));
@@ -101,6 +104,12 @@ impl Scale {
 
     pub(super) fn metric_axis(&self, metric: &str) -> Axis {
         Axis::linear(self.lines.get(metric).into_iter().flatten().copied())
+    }
+
+    /// The axes of a burst's size, and of a packet's cost in it.
+    pub(super) fn size_axes(&self) -> [Axis; 2] {
+        let column = |column: usize| self.by_size.iter().map(move |point| point[column]);
+        [Axis::log(2.0, column(0).chain([1.0])), Axis::linear(column(1))]
     }
 
     pub(super) fn tail_axis(&self, event: &str) -> Axis {

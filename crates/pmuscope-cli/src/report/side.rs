@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use pmuscope_analysis::cost_curves;
 use pmuscope_events::{Problem, printable};
 use pmuscope_pcie::NicReport;
 
@@ -35,6 +36,8 @@ pub(super) struct Side<'a> {
     pub(super) packets_per_second: Option<f64>,
     /// The nodes by which the side's packets entered.
     pub(super) entry: Vec<Arc<str>>,
+    /// Each node's cost per packet at each size of burst, in the median run.
+    pub(super) by_size: IndexMap<Arc<str>, Vec<[f64; 2]>>,
 }
 
 pub(super) struct Cost {
@@ -97,10 +100,12 @@ impl<'a> Side<'a> {
 
         let runs = Vec::from_iter(files.iter().map(|(_, run)| run));
         let timed = runs.iter().filter(|run| run.whole.per == Per::Packet && run.whole.end > 0.0);
+        let median = loaded.get(loaded.len() / 2).copied().unwrap_or(&files[0]);
         Self {
+            by_size: event.as_ref().map(|event| by_size(&median.1, event)).unwrap_or_default(),
             packets_per_second: typical(&Vec::from_iter(timed.map(|run| entry.count(&run.whole) / run.whole.end))),
             total: typical(&Vec::from_iter(loaded.iter().map(|(_, run)| total(run)))).unwrap_or(0.0),
-            median: loaded.get(loaded.len() / 2).copied().unwrap_or(&files[0]),
+            median,
             entry: entry.nodes.iter().filter(|name| estimates.contains_key(name)).cloned().collect(),
             runs,
             event,
@@ -116,6 +121,18 @@ impl<'a> Side<'a> {
     pub(super) fn run(&self) -> &'a Run {
         &self.median.1
     }
+}
+
+fn by_size(run: &Run, event: &str) -> IndexMap<Arc<str>, Vec<[f64; 2]>> {
+    let ((counted, factor), mut lines) = (run.counted_as(event), IndexMap::new());
+    for (node, curve) in cost_curves(&run.snapshot) {
+        lines.insert(
+            node,
+            Vec::from_iter(curve.per_packet(counted).into_iter().map(|[size, cost]| [size, cost * factor])),
+        );
+    }
+    lines.retain(|_, points| !points.is_empty());
+    lines
 }
 
 /// The best measure of cost that every session with packets has.

@@ -11,10 +11,10 @@ use indexmap::{IndexMap, IndexSet};
 use pmuscope_events::Problem;
 use pmuscope_snapshot::{Row, Snapshot, UNATTRIBUTED};
 
-use super::names::{device_queue, family, is_exit, is_handing_over, is_receiving};
 use super::period::Period;
 use super::run::Run;
 use super::typical::typical;
+use pmuscope_snapshot::names::{device_queue, family, is_exit, is_handing_over, is_receiving};
 
 /// Packets are in flight while a snapshot is taken, so two counts that differ by less than this share are the same.
 const SAME_COUNT: f64 = 0.01;

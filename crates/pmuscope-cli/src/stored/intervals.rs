@@ -57,7 +57,8 @@ impl Intervals {
 /// A measure of the memory that periods take, in values.
 pub(super) fn weight(periods: &[Period]) -> usize {
     let rows = periods.iter().flat_map(|period| period.rows.values());
-    rows.map(|row| ROW_WEIGHT + row.counts.events.keys().len() + row.metrics.keys().len()).sum()
+    let loads: usize = periods.iter().map(|period| period.loads.len()).sum();
+    loads + rows.map(|row| ROW_WEIGHT + row.counts.events.keys().len() + row.metrics.keys().len()).sum::<usize>()
 }
 
 pub(super) fn halve(periods: &mut Vec<Period>) {
@@ -83,7 +84,14 @@ fn join(period: &mut Period, next: Period) {
         }
         period.rows.insert(name, row);
     }
-    period.end = next.end;
+    let seconds = period.seconds + next.seconds;
+    for load in period.loads.values_mut() {
+        *load *= period.seconds / seconds;
+    }
+    for (thread, load) in next.loads {
+        *period.loads.entry(thread).or_default() += load * next.seconds / seconds;
+    }
+    (period.end, period.seconds) = (next.end, seconds);
     period.stat_count = period.stat_count.zip(next.stat_count).map(|(own, next)| own + next);
 }
 

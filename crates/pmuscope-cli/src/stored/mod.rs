@@ -4,7 +4,6 @@ mod combine;
 mod entry;
 mod flaws;
 mod intervals;
-pub(crate) mod names;
 mod period;
 mod run;
 mod runs;
@@ -26,7 +25,7 @@ use serde_json::value::RawValue;
 pub(crate) use self::combine::{combine, event_sums};
 pub(crate) use self::entry::EntryNodes;
 pub(crate) use self::flaws::flaws;
-pub(crate) use self::period::{NANOSECONDS, PACKETS_PER_CALL, Per, Period};
+pub(crate) use self::period::{CAPACITY, LOAD, NANOSECONDS, OF_THE_WHOLE, PACKETS_PER_CALL, Per, Period};
 pub(crate) use self::run::Run;
 use self::runs::Runs;
 pub(crate) use self::typical::{sorted, trimmed, typical};
@@ -63,8 +62,8 @@ pub(crate) fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Problem> {
             all.push(path.clone());
             continue;
         };
-        let is_json = |file: &PathBuf| EXTENSIONS.iter().any(|end| file.to_string_lossy().ends_with(end));
-        let mut files: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).filter(is_json).collect();
+        let mut files: Vec<PathBuf> =
+            entries.flatten().map(|entry| entry.path()).filter(|file| is_stored_name(file)).collect();
         // `zstd FILE` keeps the original, and the two are one run.
         files.retain(|file| file.extension().is_none_or(|end| end != "zst") || !file.with_extension("").exists());
         files.sort();
@@ -76,7 +75,11 @@ pub(crate) fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Problem> {
     Ok(all)
 }
 
-/// The entry that the user has named, for `diff` and `report`.
+pub(crate) fn is_stored_name(file: &Path) -> bool {
+    EXTENSIONS.iter().any(|end| file.to_string_lossy().ends_with(end))
+}
+
+/// The entry that the user has named, for `diff`, `report` and `capacity`.
 #[derive(clap::Args)]
 pub(crate) struct EntryArgs {
     /// A node by which packets enter. Costs are divided by the packets of these nodes. Repeatable [default: the receive

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use pmuscope_analysis::node_sums;
+use pmuscope_snapshot::names::{family, is_receiving};
 use pmuscope_snapshot::{Count, Counts, Key, Row, Snapshot, TOTAL, Value, Values, node_label};
 
 use super::combine::combine;
@@ -11,6 +12,13 @@ use super::combine::combine;
 /// The name of the clock in nanoseconds, which is compared in place of ticks, as those differ from host to host.
 pub(crate) const NANOSECONDS: &str = "ns";
 pub(crate) const PACKETS_PER_CALL: &str = "packets_per_call";
+/// The metrics that only a whole application has.
+pub(crate) const PACKETS_PER_SECOND: &str = "packets_per_second";
+pub(crate) const CAPACITY: &str = "capacity";
+pub(crate) const LOAD: &str = "load";
+pub(crate) const OF_THE_WHOLE: [&str; 3] = [PACKETS_PER_SECOND, CAPACITY, LOAD];
+/// From this load on, a thread may be at its limit.
+const NO_ROOM: f64 = 0.95;
 
 /// What costs are divided by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
@@ -28,7 +36,13 @@ pub(crate) enum Per {
 pub(crate) struct Period {
     /// The seconds from the start of the run to the end of the period.
     pub(crate) end: f64,
+    /// The period's own length.
+    pub(crate) seconds: f64,
     pub(crate) per: Per,
+    /// The load of each thread that has one. Of threads that share a name, this is the greatest.
+    pub(crate) loads: IndexMap<Arc<str>, f64>,
+    /// The most packets a second that are known to get through every stage. It is infinite where each stage has room.
+    passed: f64,
     /// How many packets, seconds or runs the rows of a `stat` cover. A session's nodes each have their own packets.
     pub(crate) stat_count: Option<f64>,
     /// Each node over all threads, or each total of a `stat`. The values that are absent are left out.
@@ -43,10 +57,11 @@ impl Per {
 }
 
 impl Period {
-    pub(super) fn of(snapshot: &Snapshot, end: f64) -> Self {
+    pub(crate) fn of(snapshot: &Snapshot, end: f64) -> Self {
+        let (seconds, loads, passed) = (snapshot.seconds, loads(snapshot), passed(snapshot));
         let Some(stat) = &snapshot.stat else {
             let rows = node_sums(snapshot).into_iter().map(|row| (row.node().into(), for_comparing(row, snapshot)));
-            return Self { end, per: Per::Packet, stat_count: None, rows: rows.collect() };
+            return Self { end, seconds, loads, passed, per: Per::Packet, stat_count: None, rows: rows.collect() };
         };
         let (per, count) = match &stat.packets {
             Some(packets) => (Per::Packet, packets.count.get().unwrap_or(0) as f64),
@@ -64,12 +79,13 @@ impl Period {
             };
             rows.insert(name.into(), for_comparing(row.clone(), snapshot));
         }
-        Self { end, per, stat_count: Some(count), rows }
+        Self { end, seconds, loads, passed, per, stat_count: Some(count), rows }
     }
 
     /// The whole of a `stat`, given its intervals and its last snapshot.
     pub(super) fn sum_of_stat(intervals: &[Self], last: &Snapshot) -> Option<Self> {
         let mut sum = intervals.last()?.clone();
+        sum.seconds = sum.end;
         sum.stat_count = intervals.iter().map(|interval| interval.stat_count).sum();
         if sum.per == Per::Second && is_of_threads(last) {
             (sum.per, sum.stat_count) = (Per::Run, Some(1.0));
@@ -109,6 +125,22 @@ impl Period {
 
     pub(crate) fn packets<'a>(&self, nodes: impl IntoIterator<Item = &'a Arc<str>>) -> f64 {
         nodes.into_iter().filter_map(|name| self.weighted(name)).fold(0.0, |sum, (_, packets)| sum + packets)
+    }
+
+    /// The values of [`OF_THE_WHOLE`], given the packets that entered.
+    pub(crate) fn metrics_of_whole(&self, entered: f64) -> impl Iterator<Item = (Arc<str>, f64)> {
+        let rate = if self.per == Per::Packet { entered / self.seconds } else { f64::NAN };
+        let values = OF_THE_WHOLE.into_iter().zip([rate, self.capacity(rate), self.load()]);
+        values.filter(|(_, value)| value.is_finite()).map(|(name, value)| (name.into(), value))
+    }
+
+    /// The rate of entering packets at which the thread with the most load gives out, given the present one.
+    pub(crate) fn capacity(&self, rate: f64) -> f64 {
+        (if self.passed < rate { self.passed } else { rate }) / self.load()
+    }
+
+    fn load(&self) -> f64 {
+        self.loads.values().copied().fold(f64::NAN, f64::max)
     }
 
     /// The events that all of these periods have, with the best measure of cost first.
@@ -172,6 +204,31 @@ fn for_comparing(mut row: Row, snapshot: &Snapshot) -> Row {
         **idle = Counts { calls: idle.calls, ..Counts::default() };
     }
     row
+}
+
+fn loads(snapshot: &Snapshot) -> IndexMap<Arc<str>, f64> {
+    let mut loads = IndexMap::new();
+    for row in snapshot.thread_rows() {
+        if let (Some(thread), Some(load)) = (row.subject.thread(), row.load()) {
+            let most = loads.entry(Arc::clone(&thread.name)).or_insert(load);
+            *most = load.max(*most);
+        }
+    }
+    loads
+}
+
+/// The ring before a stage that has no room may be dropping packets, so only those that the stage takes have got through.
+fn passed(snapshot: &Snapshot) -> f64 {
+    let mut stages = IndexMap::<String, (f64, bool)>::new();
+    for row in snapshot.thread_rows() {
+        let Some(bursts) = row.headroom.as_ref().map(|headroom| &headroom.bursts) else { continue };
+        if let Some(source) = bursts.entry.first().filter(|source| !is_receiving(&source.node)) {
+            let (rate, is_full) = stages.entry(family(&source.node)).or_default();
+            *rate += bursts.packets() as f64 / snapshot.seconds;
+            *is_full |= row.load().is_some_and(|load| load >= NO_ROOM);
+        }
+    }
+    stages.values().filter(|(_, is_full)| *is_full).map(|(rate, _)| *rate).fold(f64::INFINITY, f64::min)
 }
 
 fn present<T: Copy>(values: &Values<T>) -> Values<T> {

@@ -2,7 +2,7 @@
 
 use pmuscope_snapshot::Snapshot;
 
-use super::period::Period;
+use super::period::{NANOSECONDS, Period};
 
 /// One epoch of a session, or one run of `stat`.
 pub(crate) struct Run {
@@ -16,6 +16,19 @@ pub(crate) struct Run {
 }
 
 impl Run {
+    /// The run of one session's snapshot.
+    pub(crate) fn of(snapshot: Snapshot) -> Self {
+        Self { whole: Period::of(&snapshot, snapshot.seconds), snapshot, intervals: Vec::new(), span: 1 }
+    }
+
+    /// The event that the snapshot has for one of the run's, and what to multiply its counts by.
+    pub(crate) fn counted_as<'a>(&'a self, event: &'a str) -> (&'a str, f64) {
+        match &self.snapshot.clock {
+            Some(clock) if event == NANOSECONDS => (clock, 1e9 / self.snapshot.host.ticks_per_second),
+            _ => (event, 1.0),
+        }
+    }
+
     /// Whether the other is another look at the same session.
     pub(crate) fn is_of_process(&self, other: &Self) -> bool {
         let (own, other) = (&self.snapshot, &other.snapshot);

@@ -1,6 +1,6 @@
 //! Gathering a file's snapshots into runs, in memory that does not grow with the length of a recording.
 
-use pmuscope_analysis::interval;
+use pmuscope_analysis::{headroom_between, interval};
 use pmuscope_events::Problem;
 use pmuscope_snapshot::Snapshot;
 
@@ -125,7 +125,7 @@ impl Open {
     fn finish(self) -> Run {
         let snapshot = match self.last {
             Some(last) => interval(&self.first, &last),
-            None => self.first,
+            None => with_epochs_load(self.first),
         };
         let (intervals, span) = (self.intervals.periods, self.intervals.span);
         let sum = if snapshot.stat.is_some() { Period::sum_of_stat(&intervals, &snapshot) } else { None };
@@ -135,6 +135,15 @@ impl Open {
         }
         Run { snapshot, whole, intervals, span }
     }
+}
+
+/// A line of a recording has the load of its last interval, which does not go with its totals.
+fn with_epochs_load(mut snapshot: Snapshot) -> Snapshot {
+    for index in 0..snapshot.rows.len() {
+        let headroom = headroom_between(None, &snapshot.rows[index], &snapshot, snapshot.seconds);
+        snapshot.rows[index].headroom = headroom.map(Box::new);
+    }
+    snapshot
 }
 
 /// When an interval of `stat` ended.

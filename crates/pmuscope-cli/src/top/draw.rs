@@ -2,7 +2,7 @@
 
 use pmuscope_events::printable;
 use pmuscope_segment::segment_dir;
-use pmuscope_snapshot::{ABSENT, Counts, Note, Snapshot, State, Usage, Value, percent, short};
+use pmuscope_snapshot::{ABSENT, Note, Row as ThreadRow, Snapshot, State, Usage, percent, short};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
@@ -118,32 +118,31 @@ fn said_of(interval: &Snapshot) -> Vec<String> {
     bottlenecks.into_iter().chain(notes).chain(hints).collect()
 }
 
-/// Busy against idle. Where not all fit, the busiest are shown.
+/// Each thread's load as a bar. Where not all fit, those with the most are shown.
 fn draw_threads(frame: &mut Frame<'_>, area: Rect, interval: &Snapshot) {
-    let mut rows = Vec::new();
-    for row in interval.thread_rows() {
-        if let (Some(name), Some(busy)) = (row.subject.thread_name(), &row.busy) {
-            rows.push((printable(name), busy, &row.counts));
-        }
-    }
+    let name = |row: &ThreadRow| printable(row.subject.thread_name().unwrap_or_default());
+    let mut rows = Vec::from_iter(interval.thread_rows());
     let hidden = rows.len().saturating_sub(area.height.into());
     if hidden > 0 {
-        rows.sort_by(|a, b| b.1.get().unwrap_or(0.0).total_cmp(&a.1.get().unwrap_or(0.0)));
+        rows.sort_by(|a, b| b.load().unwrap_or(0.0).total_cmp(&a.load().unwrap_or(0.0)));
         rows.truncate(usize::from(area.height).saturating_sub(1));
     }
-    let name_width = width(rows.iter().map(|(name, ..)| name.as_str())).min(MAX_NAME_WIDTH);
-    let bar_width = area.width.saturating_sub(name_width + 64).clamp(4, 40);
-    let line = |(name, busy, counts): (String, &Value<f64>, &Counts)| {
-        let filled = (busy.get().unwrap_or(0.0) * f64::from(bar_width)).round() as usize;
-        let empty = if busy.get().is_some() { "░" } else { " " }.repeat(usize::from(bar_width).saturating_sub(filled));
-        let idle = busy.map(|busy| 1.0 - busy);
-        let rate = |key| Some(short(counts.event(key)? as f64 / seconds(interval)?));
-        let [switches, _, faults, _] = Usage::KEYS.map(|key| rate(key).unwrap_or_else(|| ABSENT.to_owned()));
-        let (busy, idle) = (busy.show(percent), idle.show(percent));
+    let name_width = width(rows.iter().map(|row| name(row))).min(MAX_NAME_WIDTH);
+    let bar_width = area.width.saturating_sub(name_width + 70).clamp(2, 40);
+    let line = |row: &ThreadRow| {
+        let filled = (row.load().unwrap_or(0.0) * f64::from(bar_width)).round() as usize;
+        let empty = if row.load().is_some() { "░" } else { " " }.repeat(usize::from(bar_width).saturating_sub(filled));
+        let or_absent = |text: Option<String>| text.unwrap_or_else(|| ABSENT.to_owned());
+        let rate = |key| Some(short(row.counts.event(key)? as f64 / seconds(interval)?));
+        let [switches, _, faults, _] = Usage::KEYS.map(|key| or_absent(rate(key)));
+        let (load, busy) =
+            (or_absent(row.load().map(percent)), or_absent(row.busy.as_ref().map(|busy| busy.show(percent))));
+        let capacity = or_absent(row.headroom.as_ref().and_then(|own| own.capacity.packets_per_second).map(short));
         Row::new([
-            name.into(),
+            name(row).into(),
             Line::from_iter(["█".repeat(filled).green(), empty.dim()]),
-            format!("busy {busy:>7}  idle {idle:>7}  {switches:>6} switches/s {faults:>6} faults/s").into(),
+            format!("load {load:>6} of {capacity:>6}/s busy {busy:>7} {switches:>5} switches/s {faults:>5} faults/s")
+                .into(),
         ])
     };
     let widths = [Constraint::Length(name_width), Constraint::Length(bar_width), Constraint::Fill(1)];
@@ -151,7 +150,7 @@ fn draw_threads(frame: &mut Frame<'_>, area: Rect, interval: &Snapshot) {
     if hidden > 0
         && let Some(last) = area.rows().next_back()
     {
-        frame.render_widget(format!("and {} threads that are no busier", hidden + 1).dim(), last);
+        frame.render_widget(format!("and {} threads that have no more load", hidden + 1).dim(), last);
     }
 }
 

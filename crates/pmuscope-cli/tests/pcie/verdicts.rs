@@ -273,6 +273,16 @@ fn a_polling_core_without_idle_time_is_no_evidence() {
 }
 
 #[test]
+fn a_low_load_shows_room_in_a_core_that_has_no_empty_polls() {
+    let judge = |idle| replay(&[mlx5(60.0, [10.0, 0.0, 5.0])], idle, json!({}), json!({}));
+    let with_load = |load: f64| judge(json!({"share": 0.0, "of": "a", "is_polling": true, "load": load}));
+    let [idle, busy] = [0.7, 0.0].map(|share| ruling(&judge(json!({"share": share, "of": "a", "is_polling": true}))));
+    assert_ne!(idle, busy);
+    assert_eq!([ruling(&with_load(0.3)), ruling(&with_load(0.95))], [idle, busy]);
+    assert_mentions(&with_load(0.3)["evidence"], &["the load was at most 30.0% on a"]);
+}
+
+#[test]
 fn drops_at_the_port_beside_full_rings_on_an_empty_link_are_the_cpus() {
     let ixgbe = "rx_packets=3e6, rx_bytes=18e7, rx_no_dma_resources=4e5, rx_missed_errors=9e6";
     let e1000e = "rx_packets=2e5, rx_bytes=128e5, rx_broadcast=0, rx_no_buffer_count=9e4, rx_missed_errors=5e4";

@@ -8,6 +8,7 @@ mod flaws;
 mod gate;
 mod loops;
 mod report;
+mod sizes;
 mod streams;
 mod work;
 

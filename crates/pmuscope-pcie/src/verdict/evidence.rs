@@ -158,7 +158,10 @@ fn of_host(report: &NicReport, signs: &Signs, evidence: &mut Weighing) {
     if let Some(idle) = &report.idle
         && !matches!(signs.pressure, Pressure::Unread | Pressure::Quiet)
     {
-        let text = format!("{} of the time was idle on {}", percent(idle.share), idle.of);
+        let text = match idle.load {
+            Some(load) => format!("the load was at most {} on {}", percent(load), idle.thread()),
+            None => format!("{} of the time was idle on {}", percent(idle.share), idle.of),
+        };
         match (signs.cpus, idle.full_burst) {
             (_, Some(size)) => {
                 let text = format!("a polling loop takes its packets in full bursts of {size}");

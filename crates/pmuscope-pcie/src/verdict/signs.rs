@@ -1,6 +1,6 @@
 //! What the rules ask about, and their thresholds. docs/pcie-reference.md gives the reasons.
 
-use crate::idle::IdleTime;
+use crate::idle::{IdleTime, has_room};
 use crate::report::NicReport;
 use crate::traffic::{MIN_PPS, Traffic};
 use crate::wire;
@@ -300,7 +300,7 @@ impl CpuRoom {
     fn of(idle: &IdleTime) -> Self {
         if idle.full_burst.is_some() || (idle.share <= NO_IDLE && !idle.is_polling) {
             Self::Saturated
-        } else if idle.share >= SPARE_IDLE {
+        } else if idle.share >= SPARE_IDLE || idle.load.is_some_and(has_room) {
             Self::Spare
         } else {
             Self::Unclear

@@ -25,6 +25,14 @@ pub(super) struct ProbeCosts {
     pub(super) begin: Arc<Named<f64>>,
 }
 
+impl ProbeCosts {
+    /// The cost in each call of a row.
+    #[inline]
+    pub(super) fn of(&self, row: RowId) -> &Arc<Named<f64>> {
+        if row.busy() == RowId::UNATTRIBUTED { &self.begin } else { &self.lap }
+    }
+}
+
 impl<'a> GroupReader<'a> {
     pub(super) fn new(group: GroupDescription, cells: &'a [AtomicU64], contents: &Contents<'a>) -> Self {
         // With the session's own copy of a key, looking it up need not compare any text.

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use pmuscope_events::{MAX_EVENTS, MAX_PLAN_EVENTS, Problem};
 use pmuscope_snapshot::{
-    BudgetUse, Count, Counts, Gaps, Histogram, Key, Measured, NO_CLOCK, NO_TURN, Named, OffCpuEstimate, Row, Subject,
-    Thread, ThreadId, ThreadSum, UNMEASURED, Usage, Value, Weighted, saturating_sum,
+    BudgetUse, Count, Counts, Gaps, Headroom, Histogram, Key, Measured, NO_CLOCK, NO_TURN, Named, OffCpuEstimate, Row,
+    Subject, Thread, ThreadId, ThreadSum, UNMEASURED, Usage, Value, Weighted, saturating_sum,
 };
 
 use super::accounts::Accounts;
 use super::contents::{Contents, Position};
 use super::group::GroupReader;
+use super::sizes::Studies;
 use crate::buckets::read_buckets;
 use crate::cells::{RowId, Totals};
 use crate::description::{Role, ThreadDescription};
@@ -31,6 +32,7 @@ pub struct ThreadReader<'a> {
     pub(super) groups: Vec<GroupReader<'a>>,
     holder: Holder,
     body: Body<'a>,
+    studies: Option<Studies<'a>>,
     /// What the kernel has counted for the thread, read at most once.
     accounts: OnceCell<Result<Accounts, Arc<Problem>>>,
     off_cpu_estimate: OnceCell<OffCpuEstimate>,
@@ -63,6 +65,7 @@ impl<'a> ThreadReader<'a> {
             pace: block.pace(),
             groups,
             holder,
+            studies: body.sizes.map(|sizes| Studies::read(sizes, contents.patience)),
             body,
             accounts: OnceCell::new(),
             off_cpu_estimate: OnceCell::new(),
@@ -116,7 +119,7 @@ impl<'a> ThreadReader<'a> {
         for (_, row) in self.rows(Position(0)) {
             sum.add(&row);
         }
-        self.own_row(&sum)
+        self.own_row(sum)
     }
 
     /// A node's row, if the node has been called.
@@ -155,6 +158,10 @@ impl<'a> ThreadReader<'a> {
             row.histogram = Histogram::new(event, buckets, max);
         }
 
+        if let (Some(studies), Some(group)) = (&self.studies, self.counted().next()) {
+            row.by_size = studies.of_node(id, group).into();
+        }
+
         if id == RowId::FOREIGN {
             self.has_foreign_laps.set(true);
         }
@@ -188,7 +195,7 @@ impl<'a> ThreadReader<'a> {
                 calls: totals.calls,
                 packets: totals.packets,
                 raw: Named::new(&group.events, totals.events),
-                cost_per_call: Arc::clone(if row.busy() == RowId::UNATTRIBUTED { &costs.begin } else { &costs.lap }),
+                cost_per_call: Arc::clone(costs.of(row)),
                 weighted: if group.role == Role::Counted { self.weighted(group, row) } else { None },
             });
         }
@@ -222,7 +229,7 @@ impl<'a> ThreadReader<'a> {
     }
 
     /// The thread's own row: the sum of its nodes, and then what the kernel counts for every thread.
-    pub(super) fn own_row(&self, sum: &ThreadSum<'_>) -> Option<Row> {
+    pub(super) fn own_row(&self, sum: ThreadSum<'_>) -> Option<Row> {
         if self.groups.is_empty() {
             return None;
         }
@@ -239,6 +246,12 @@ impl<'a> ThreadReader<'a> {
         }
         if let Some(estimate) = self.off_cpu_estimate() {
             estimate.correct_thread(&mut row);
+        }
+        if let Some(sizes) = self.body.sizes {
+            let lead = sizes.lead().map(|row| self.contents.row_name(row));
+            let bursts = sum.add_to_bursts(sizes.read_times(), lead.as_deref());
+            let (seconds, ticks_per_second) = (self.contents.seconds, self.contents.description.host.ticks_per_second);
+            row.headroom = Some(Box::new(Headroom::new(bursts, &row.counts, self.clock(), seconds, ticks_per_second)));
         }
         Some(row)
     }

@@ -71,7 +71,7 @@ impl Contents<'_> {
                     }
                 }
             }
-            if let Some(own) = thread.own_row(&sum) {
+            if let Some(own) = thread.own_row(sum) {
                 if self.is_overestimate(&own) {
                     let problem = Problem::new(
                         "the estimates are too high: a thread's add up to more time than has passed, as its few sampled \

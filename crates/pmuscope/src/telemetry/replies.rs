@@ -123,6 +123,10 @@ fn thread_head(item: &mut Dict<'_>, thread: &Thread, row: Option<&Row>) {
         item.put("unsampled_percent", budget.unsampled_percent);
     }
     if let Some(row) = row {
+        if let Some(headroom) = &row.headroom {
+            item.dict("load", |dict| write_value(dict, &headroom.load));
+            item.put("capacity", headroom.capacity.packets_per_second);
+        }
         put_value(item, "busy", &row.busy);
         put_value(item, "off_cpu", &row.counts.off_cpu);
     }

@@ -24,8 +24,8 @@ pub(super) struct Budget {
     share: f64,
     lap_ticks: LapTicks,
     bursts: u32,
-    total: TimedBurst,
-    longest: TimedBurst,
+    total: SampledBurst,
+    longest: SampledBurst,
 }
 
 /// The calls of a sampled burst. The low half counts the readings of the counters. The high half has the rows other
@@ -51,7 +51,7 @@ impl BurstCalls {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct TimedBurst {
+struct SampledBurst {
     ticks: u64,
     laps: u64,
     measuring_switches: u64,
@@ -87,8 +87,8 @@ impl Budget {
         }
         // A thread that has moved may find the other CPU's clock behind.
         let ticks = now.saturating_sub(self.began);
-        let burst = TimedBurst { ticks, laps: tally.reads(), measuring_switches: self.measuring_switches };
-        self.total = TimedBurst {
+        let burst = SampledBurst { ticks, laps: tally.reads(), measuring_switches: self.measuring_switches };
+        self.total = SampledBurst {
             ticks: self.total.ticks.saturating_add(burst.ticks),
             laps: self.total.laps + burst.laps,
             measuring_switches: self.total.measuring_switches + burst.measuring_switches,
@@ -114,9 +114,10 @@ impl Budget {
         let sampling = ((own + self.lap_ticks.sampled) / work - unsampled).max(0.0);
 
         // The costs were measured with warm caches, so aim at half of the budget. Where unsampled laps take that
-        // already, spend a little of what is left.
+        // already, spend a little of what is left, and where they take more than all, a little of what they overspend.
         let left = self.share - unsampled;
-        let allowance = if left > 0.0 { (left - self.share / 2.0).max(left / 8.0) } else { self.share / 16.0 };
+        let allowance =
+            if left > 0.0 { (left - self.share / 2.0).max(left / 8.0) } else { (-left / 8.0).min(self.share / 16.0) };
         let is_cold = (sampling / allowance).ceil() >= f64::from(COLD_SAMPLE);
         let sampling = sampling + if is_cold { self.lap_ticks.warming / work } else { 0.0 };
         let sample = (sampling / allowance).ceil().clamp(1.0, MAX_SAMPLE);

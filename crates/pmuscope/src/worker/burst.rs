@@ -17,8 +17,10 @@ use super::assignment::Assignment;
 use super::budget::{BurstCalls, COLD_SAMPLE};
 use super::caller::Rehearsed;
 use super::scopes::close_scopes;
+use super::sizes::{next_stretch, start_study};
 use super::stack::Depth;
 use super::state::{Ids, Shared, Worker, WorkerHead, WorkerRef};
+use super::timer::TimedBurst;
 
 /// Set in the countdown of a worker that samples every burst. A plug-in sees that countdown as a negative number.
 const EVERY_BURST: u64 = 1 << 63;
@@ -50,18 +52,26 @@ impl<'a> Calls<'a> {
 
     #[inline(always)]
     pub(crate) fn begin(&mut self) {
+        let node = match self.head().timer.end_burst() {
+            Some(unusual) => begin_after_unusual(Calls(self.0, PhantomData), unusual),
+            None => self.next_burst(),
+        };
+        self.lap(node, 0);
+    }
+
+    /// Ends the burst and decides on the next. It returns the node that `begin` is to lap.
+    #[inline(always)]
+    fn next_burst(&mut self) -> u64 {
         // The burst is ended in a copy, so that its words are loaded together with the countdown's.
         let WorkerHead { countdown, between, depth, mut burst, .. } = *self.head();
         load_together(countdown, between);
         load_together(depth.offset(), burst.bits());
-        let node = if self.count_down() {
-            begin_slowly(Calls(self.0, PhantomData))
-        } else {
-            let node = between + burst.end();
-            self.head().burst = burst;
-            node
-        };
-        self.lap(node, 0);
+        if self.count_down() {
+            return begin_slowly(Calls(self.0, PhantomData));
+        }
+        let node = between + burst.end();
+        self.head().burst = burst;
+        node
     }
 
     /// An odd number is an idle poll.
@@ -112,10 +122,37 @@ impl<'a> Calls<'a> {
     /// Ends a burst with a lap and begins the next, with one reading for both unless `begin` has more to do.
     #[inline(always)]
     pub(super) fn lap_and_begin(mut self, node: u64, packets: u32) {
-        if self.count_down() | !self.ids().marks.is_null() {
+        match self.head().timer.end_burst_of(packets) {
+            Some(unusual) => lap_and_begin_after_unusual(self, node, packets, unusual),
+            None => self.lap_into_next_burst(node, packets),
+        }
+    }
+
+    #[inline(always)]
+    fn lap_into_next_burst(mut self, node: u64, packets: u32) {
+        if self.count_down() {
             return lap_and_begin_slowly(self, node, packets);
         }
-        self.last_lap(node, packets);
+        // SAFETY: zero bytes are a valid `None`, and `self` is borrowed exclusively.
+        let charge = unsafe { (*UnsafeCell::raw_get(&raw const (*self.0.as_ptr()).worker)).untraced_last_lap };
+        match charge {
+            // SAFETY: a state that has a function has not been wiped.
+            Some(charge) => unsafe { WorkerRef::new(self.0) }.read_then(charge, node, packets),
+            None if self.ids().marks.is_null() => self.lap(node, packets),
+            None => lap_and_begin_slowly(self, node, packets),
+        }
+    }
+
+    /// Records a burst that the timer has not. If its followers are to be studied, this `begin` takes its slow path.
+    #[inline(always)]
+    fn time_unusual(&mut self, burst: TimedBurst) {
+        let Some(mut worker) = self.if_on() else { return };
+        if worker.study.is_under_way {
+            // The burst's last lap is still to come, and would bear the work.
+            worker.study.unusual = Some(burst);
+        } else if worker.time_unusual(burst) {
+            worker.head.countdown = EVERY_BURST | 1;
+        }
     }
 
     /// The worker, if it is on.
@@ -163,7 +200,7 @@ impl<'a> Calls<'a> {
     fn last_lap(&mut self, node: u64, packets: u32) {
         match self.if_on() {
             Some(worker) if worker.is_measuring => {
-                let charge = worker.steps.last_lap;
+                let charge = worker.more_steps.last_lap;
                 worker.read_then(charge, node, packets)
             }
             _ => self.lap(node, packets),
@@ -181,8 +218,25 @@ impl WorkerHead {
 
 #[cold]
 #[inline(never)]
+fn begin_after_unusual(mut calls: Calls<'_>, burst: TimedBurst) -> u64 {
+    calls.time_unusual(burst);
+    calls.next_burst()
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn lap_and_begin_after_unusual(mut calls: Calls<'_>, node: u64, packets: u32, burst: TimedBurst) {
+    calls.time_unusual(burst);
+    calls.lap_into_next_burst(node, packets);
+}
+
+#[cold]
+#[inline(never)]
 extern "C" fn lap_and_begin_slowly(mut calls: Calls<'_>, node: u64, packets: u32) {
     calls.last_lap(node, packets);
+    if let Some(mut worker) = calls.if_on() {
+        worker.take_plugins_lead(node);
+    }
     let start = begin_slowly(Calls(calls.0, PhantomData));
     calls.last_lap(start, 0);
 }
@@ -201,8 +255,12 @@ fn begin_slowly(mut calls: Calls<'_>) -> u64 {
     if worker.head.depth != Depth::NO_SCOPE {
         close_scopes(worker.reborrow());
     }
-    if !has_mail && worker.head.countdown == EVERY_BURST {
+    if !has_mail && worker.head.countdown == EVERY_BURST && !worker.study.is_due() {
         worker.beat();
+    }
+    if !has_mail && worker.head.countdown as u32 == 0 && worker.study.gap.rest > 0 {
+        let bursts = next_stretch(worker.reborrow());
+        worker.count_down_from(bursts);
     }
     if !has_mail && worker.head.countdown as u32 != 0 {
         return worker.head.end_burst();
@@ -231,11 +289,18 @@ fn start_next_burst(mut worker: WorkerRef<'_>) -> u64 {
     }
 
     worker.end_timed_burst();
+    let mut has_studied = worker.end_study();
     let gap = worker.unsampled_bursts();
     worker.in_sampled_burst = Some(gap == 0);
     worker.set_sampled(gap == 0);
+    if gap == 0 && worker.study.is_due() && worker.trial.is_none() {
+        start_study(worker.reborrow());
+        has_studied = true;
+    }
     if worker.rows.weight > 1 || worker.budget.is_some() {
-        worker.count_down_from(gap.max(1));
+        let bursts = worker.first_stretch_of(gap.max(1));
+        worker.count_down_from(bursts);
+        worker.study.count_down(gap.max(1));
         worker.give_sign_of_life(ticks_unordered());
     } else if worker.trial.is_some() {
         worker.head.countdown = u64::MAX;
@@ -250,6 +315,9 @@ fn start_next_burst(mut worker: WorkerRef<'_>) -> u64 {
         // The end of a lap that has gone cold would be charged to the burst's first node.
         Calls::of(worker.reborrow()).lap(start, 0);
         warm_plugin(worker.reborrow());
+    }
+    if worker.trial.is_none() {
+        worker.time_next_burst(has_studied);
     }
     if gap == 0
         && let Some(budget) = &mut worker.budget
@@ -266,6 +334,7 @@ fn warm_plugin(mut worker: WorkerRef<'_>) {
     if worker.trial.is_none() && worker.is_plugins() {
         let countdown = std::mem::replace(&mut worker.head.countdown, u64::MAX);
         worker.trial = Some(RowId::BURST_START);
+        worker.stop_recording_bursts();
         rehearse(worker.reborrow(), 1, Rehearsed::Nested);
         (worker.head.countdown, worker.trial) = (countdown, None);
     }
@@ -349,7 +418,9 @@ impl Worker {
         let is_soon = (now.wrapping_sub(self.last_seen) as f64) < HEARTBEAT_SECONDS * ticks_per_second();
         let bursts = if is_soon { self.heartbeat * 2 } else { self.heartbeat / 2 };
         self.heartbeat = bursts.clamp(*HEARTBEAT_BURSTS.start(), *HEARTBEAT_BURSTS.end());
-        self.head.countdown = EVERY_BURST | u64::from(self.heartbeat);
+        let bursts = self.heartbeat.min(self.study.bursts_left).max(1);
+        self.head.countdown = EVERY_BURST | u64::from(bursts);
+        self.study.count_down(bursts);
         self.give_sign_of_life(now);
     }
 }

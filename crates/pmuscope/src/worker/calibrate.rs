@@ -14,6 +14,7 @@ use super::charge::AnyTotals;
 use super::costs::{CLOCK_FRACTION_BITS, Costs, LapCosts, LapTicks, PerEvent, Quality, ScopeCosts, SlowReadCosts};
 use super::rows::{Measure, Shape};
 use super::state::{Worker, WorkerRef, lap_flat};
+use super::timer::BurstTimer;
 
 const MAX_BATCHES: usize = 15;
 
@@ -307,7 +308,7 @@ fn measure(mut worker: WorkerRef<'_>, batches: Batches, way: Way, round: Round) 
             worker.leave_view();
             worker.chosen_for = worker.group().map(|group| group.generation());
         } else if way == Way::TwoSteps {
-            worker.steps.flat_lap_entry = lap_flat;
+            worker.more_steps.flat_lap_entry = lap_flat;
             worker.set_sampled(true);
         }
         Calls::of(worker.reborrow()).lap(start, 0);
@@ -366,7 +367,10 @@ fn time_laps(mut worker: WorkerRef<'_>, batches: Batches) -> LapTicks {
     let sampled = per_round(batches.rounds, &mut |rounds| round.run(worker.reborrow(), rounds));
     worker.set_sampled(false);
     worker.count_down_from(u32::MAX);
+    // A budget matters once the loop is saturated, and few of its unsampled bursts are timed then.
+    worker.head.timer = BurstTimer::OFF;
     let unsampled = per_round(64, &mut |rounds| round.run(worker.reborrow(), rounds));
+    worker.stop_recording_bursts();
     worker.set_sampled(true);
     let sampled = (sampled - unwrapped).max(0.0) / sampled_reads;
     let unsampled = (unsampled - unwrapped).max(0.0) / unsampled_reads;

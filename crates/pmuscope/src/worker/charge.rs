@@ -80,8 +80,14 @@ impl Worker {
     /// Charges a call that the counters have measured whole.
     #[inline(always)]
     pub(super) fn charge<T: TotalsShape, F: Features>(&mut self, call: Call, totals: &PerEvent) {
+        self.head.burst.add(call.cell.row, call.packets);
+        self.charge_last::<T, F>(call, totals);
+    }
+
+    /// As [`Worker::charge`], for the call that ends a plug-in's burst. Nothing follows that could be billed as idle.
+    #[inline(always)]
+    pub(super) fn charge_last<T: TotalsShape, F: Features>(&mut self, call: Call, totals: &PerEvent) {
         let (shape, Call { cell, packets, reads, off_cpu }) = (T::shape(self), call);
-        self.head.burst.add(cell.row, packets);
         cell.add(shape, packets, |total| totals[total]);
         if F::HISTOGRAM.unwrap_or(self.histogram.is_on()) {
             // The clock is the histogram's total wherever it is counted.

@@ -13,20 +13,22 @@ use pmuscope_counter::{thread_pointer, ticks_unordered};
 use pmuscope_events::Problem;
 use pmuscope_segment::{MAX_MARKS, RowId};
 
+use super::arm64::opaque;
 use super::burst::Calls;
 use super::caller::{CProbe, Mistake};
 use super::rows::Rows;
 use super::state::{Ids, Membership, Shared, Worker, WorkerHead};
 
-// The first ten words are `struct pmuscope_probe`, which can only ever grow. Plug-ins read three of the next seven.
+// The first ten words are `struct pmuscope_probe`, which can only ever grow. Plug-ins read some of the next eleven.
 const _: () = {
     let word = size_of::<usize>();
     assert!(offset_of!(Shared, ids) == 0 && offset_of!(Shared, mailbox) == 16 + word);
     assert!(offset_of!(Shared, worker) == 16 + 3 * word && offset_of!(Worker, head) == 0);
     assert!(offset_of!(WorkerHead, lap) == 0 && offset_of!(WorkerHead, thread) == word);
     assert!(offset_of!(WorkerHead, enter) == 2 * word && offset_of!(WorkerHead, leave) == 3 * word);
-    assert!(offset_of!(WorkerHead, status) == 4 * word && offset_of!(WorkerHead, countdown) == 5 * word);
-    assert!(offset_of!(Worker, rows) + Rows::UNSAMPLED_OFFSET == 10 * word);
+    assert!(offset_of!(WorkerHead, status) == 4 * word && offset_of!(WorkerHead, countdown) == 9 * word);
+    assert!(offset_of!(WorkerHead, timer) == 5 * word);
+    assert!(offset_of!(Worker, rows) + Rows::UNSAMPLED_OFFSET == 14 * word);
     assert!(Rows::FIRST_NODE_OFFSET == Rows::UNSAMPLED_OFFSET + 8);
 };
 
@@ -155,7 +157,7 @@ impl<'call> CProbe<'call> {
     pub unsafe fn lap_and_begin(self, id: u32, packets: u32, is_idle: bool) {
         // SAFETY: the probe is open and this thread's, and C makes one call on it at a time.
         let mut calls = unsafe { Calls::new(NonNull::new_unchecked(self.0.cast())) };
-        let node = calls.ids().first + 2 * u64::from(id) + u64::from(is_idle);
+        let node = opaque(opaque(calls.ids().first + 2 * u64::from(id)) + u64::from(is_idle));
         calls.lap_and_begin(node, packets);
     }
 

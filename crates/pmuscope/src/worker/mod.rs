@@ -6,6 +6,7 @@
 //!
 //! `burst` is `begin`, which decides whether a burst is sampled. There the worker also finds a new `assignment` in its
 //! `mailbox`, and makes the `switch`: it picks its `steps`, and runs `calibrate` unless it is given its `costs`.
+//! `begin` also runs the `timer`, and now and then makes a `study` of one burst. `sizes` has the slow side of both.
 //!
 //! Rust reaches a worker through `owned`, and C through `foreign`. Each module uses only those above it in the list
 //! below.
@@ -16,9 +17,11 @@ mod caller;
 mod costs;
 mod mailbox;
 mod rows;
+mod timer;
 
 mod histogram;
 mod stack;
+mod study;
 mod tracer;
 
 mod assignment;
@@ -27,6 +30,7 @@ mod state;
 
 mod charge;
 mod off_cpu;
+mod sizes;
 
 mod read;
 mod scopes;

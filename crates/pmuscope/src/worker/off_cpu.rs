@@ -32,6 +32,9 @@ impl Worker {
         if self.rows.weight > 1 {
             self.last_ticks += cost.min(now.saturating_sub(self.last_ticks));
         }
+        if self.head.timer.is_recording() {
+            self.head.timer.spoil();
+        }
         self.give_sign_of_life(now);
         self.rows.add_thread_off_cpu(ticks, by_cpu_clock);
         self.frame().add_off_cpu(ticks);

@@ -74,7 +74,7 @@ impl Worker {
 
     fn set_read(&mut self, read: Read, plain_lap: Option<Step>) {
         self.steps.read = read;
-        self.steps.flat_lap_entry = match plain_lap {
+        self.more_steps.flat_lap_entry = match plain_lap {
             Some(lap) if !self.histogram.is_on() && self.budget.is_none() => lap,
             _ => lap_flat,
         };
@@ -254,10 +254,10 @@ fn go_on_after(found: Found, mut worker: WorkerRef<'_>, node: u64, packets: u32,
     // Only the steps that have a carry look at the call's frame.
     worker.head.lap = Some(lap_carried);
     if fn_addr_eq(then, worker.steps.flat_lap) {
-        then = worker.steps.carried_lap;
+        then = worker.more_steps.carried_lap;
     }
     // A carried lap reads again by itself.
-    let reads_again = fn_addr_eq(then, worker.steps.carried_lap) || fn_addr_eq(then, discard as Step);
+    let reads_again = fn_addr_eq(then, worker.more_steps.carried_lap) || fn_addr_eq(then, discard as Step);
     if found == Found::Change && !reads_again {
         let deltas = worker.deltas;
         read_again(worker.reborrow());

@@ -5,6 +5,9 @@
 
 #![allow(unsafe_code)]
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use pmuscope_events::MAX_EVENTS;
 use pmuscope_segment::{Cells, RowId, Times, Totals};
 
@@ -201,6 +204,37 @@ impl Rows {
         let (cells, count) = self.cells(measure);
         // SAFETY: `cells` gives a group together with its number of totals, and a `CheckedRow` is in bounds.
         unsafe { cells.get(CheckedRow::of(row).0, count) }
+    }
+
+    /// A row's counted cell. The worker is measuring.
+    #[inline(always)]
+    pub(super) fn counted_words(&self, row: CheckedRow) -> &[AtomicU64] {
+        // SAFETY: the counted cells have the totals of the shape, and a `CheckedRow` is in bounds.
+        unsafe { self.counted.words(row.0, self.shape().totals()) }
+    }
+
+    /// A row's unsampled cell and its counted one.
+    #[inline(always)]
+    fn both_cells(&self, row: CheckedRow) -> [&[AtomicU64]; 2] {
+        // SAFETY: the unsampled cells have no totals, and a `CheckedRow` is in bounds.
+        [unsafe { self.unsampled.words(row.0, 0) }, self.counted_words(row)]
+    }
+
+    /// The words to which an unsampled call and a measured one add their packets.
+    pub(super) fn packet_words(&self, row: CheckedRow) -> [&AtomicU64; 2] {
+        self.both_cells(row).map(|cell| &cell[Cells::PACKETS])
+    }
+
+    pub(super) fn unsampled_packets(&self, row: CheckedRow) -> u64 {
+        self.packet_words(row)[0].load(Relaxed)
+    }
+
+    /// A row's calls and packets, in unsampled bursts and in this group's measured ones.
+    #[inline(always)]
+    pub(super) fn calls_and_packets(&self, row: CheckedRow) -> (u64, u64) {
+        let [unsampled, counted] = self.both_cells(row);
+        let sum = |word: usize| unsampled[word].load(Relaxed).wrapping_add(counted[word].load(Relaxed));
+        (sum(Cells::CALLS), sum(Cells::PACKETS))
     }
 
     /// Shows readers that the worker was alive at `now`.

@@ -76,7 +76,7 @@ impl Worker {
     /// What `lap` is in a sampled burst, while its call has no carry.
     #[inline(always)]
     pub(super) fn uncarried_lap<F: Features>(&self) -> Step {
-        if F::TRACER && self.has_tracer() { lap_unless_traced } else { self.steps.flat_lap_entry }
+        if F::TRACER && self.has_tracer() { lap_unless_traced } else { self.more_steps.flat_lap_entry }
     }
 
     /// Ends the innermost call, whatever has happened in it. The deltas are its last.
@@ -118,7 +118,7 @@ impl Worker {
 }
 
 pub(super) extern "C" fn enter_measured(worker: WorkerRef<'_>, node: u64) {
-    let push = worker.steps.enter;
+    let push = worker.more_steps.enter;
     worker.read_then(push, node, 0);
 }
 
@@ -171,7 +171,12 @@ pub(super) extern "C" fn charge_carried_lap<T: TotalsShape, F: Features, const I
         return charge_lap_slowly::<IS_LAST>(worker, node, packets);
     };
     let totals = worker.totals_of_call::<T>(End::of_lap(IS_LAST));
-    worker.charge::<T, F>(Call { cell, packets, reads: 1, off_cpu: 0 }, &totals);
+    let call = Call { cell, packets, reads: 1, off_cpu: 0 };
+    if IS_LAST {
+        worker.charge_last::<T, F>(call, &totals);
+    } else {
+        worker.charge::<T, F>(call, &totals);
+    }
     if F::TRACER && worker.traces_nodes() {
         worker.start_call_after_lap::<T>(true);
         return trace_and_read_again::<T>(worker, depth, true, cell.row, packets, &totals);
@@ -253,7 +258,7 @@ extern "C" fn begin_and_read_again(mut worker: WorkerRef<'_>) {
 fn end_as_flat_lap(worker: WorkerRef<'_>, row: CheckedRow) {
     if row.id() != RowId::RESTART {
         let node = worker.rows.node(RowId::RESTART);
-        (worker.steps.flat_lap_entry)(worker, node, 0);
+        (worker.more_steps.flat_lap_entry)(worker, node, 0);
     }
 }
 
@@ -263,7 +268,7 @@ extern "C" fn lap_unless_traced(mut worker: WorkerRef<'_>, node: u64, packets: u
         worker.head.lap = Some(lap_carried);
         return lap_carried(worker, node, packets);
     }
-    (worker.steps.flat_lap_entry)(worker, node, packets);
+    (worker.more_steps.flat_lap_entry)(worker, node, packets);
 }
 
 pub(super) extern "C" fn enter_unsampled<const TRACER: bool>(mut worker: WorkerRef<'_>, node: u64) {

@@ -25,6 +25,8 @@ use super::histogram::Histograms;
 use super::mailbox::Mailbox;
 use super::rows::{CheckedRow, Rows};
 use super::stack::{Depth, Frame, STACK_OFFSET, Stack};
+use super::study::Study;
+use super::timer::BurstTimer;
 use super::tracer::Tracer;
 
 /// Takes a node's number and the packets. An odd number is an idle poll.
@@ -82,6 +84,7 @@ pub(super) struct WorkerHead {
     pub(super) leave: Option<Step>,
     /// What a C caller's `enter` or `leave` returns. The caller clears it, and a mistake sets it.
     pub(super) status: c_int,
+    pub(super) timer: BurstTimer,
     /// The low half counts the `begin`s until one takes its slow path.
     pub(super) countdown: u64,
     /// The node that `begin` charges.
@@ -107,7 +110,10 @@ pub(super) struct Worker {
     pub(super) view: View,
     pub(super) scope_costs: ScopeCosts,
     pub(super) histogram: Histograms,
-    _up_to_the_stack: MaybeUninit<[u8; STACK_OFFSET - 1408]>,
+    pub(super) more_steps: MoreSteps,
+    /// The second step of a plug-in's last lap, while the burst is measured and the worker has no tracer.
+    pub(super) untraced_last_lap: Option<Step>,
+    _up_to_the_stack: MaybeUninit<[u8; STACK_OFFSET - 1448]>,
     pub(super) stack: Stack,
     /// The same histogram with the costs of a lap off the PMU, if it is of the clock, which those laps measure too.
     pub(super) off_pmu_histogram: Histograms,
@@ -139,6 +145,7 @@ pub(super) struct Worker {
     /// The clock at the last sign of life that the worker gave, and the bursts from one such sign to the next.
     pub(super) last_seen: u64,
     pub(super) heartbeat: u32,
+    pub(super) study: Study,
 
     /// What the worker holds of the mailbox. That keeps the cells alive, and the three things below.
     assignment: Option<NonNull<Assignment>>,
@@ -155,6 +162,11 @@ pub(super) struct Steps {
     pub(super) flat_lap: Step,
     pub(super) read: Read,
     pub(super) leave: Step,
+}
+
+/// The steps that are never loaded together with the read, and so need not lie near the start of the worker.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct MoreSteps {
     pub(super) enter: Step,
     /// The second step of a lap whose call has a carry, and of the one with which a plug-in ends a burst.
     pub(super) carried_lap: Step,
@@ -194,9 +206,12 @@ impl Steps {
     /// The steps of a worker that measures nothing, and so takes none of them.
     const NONE: Self = {
         extern "C" fn read_nothing(_: WorkerRef<'_>, _: u64, _: u32, _: Step) {}
-        let [flat_lap, leave, enter, carried_lap, last_lap, flat_lap_entry] = [discard as Step; 6];
-        Self { flat_lap, read: read_nothing, leave, enter, carried_lap, last_lap, flat_lap_entry }
+        Self { flat_lap: discard, read: read_nothing, leave: discard }
     };
+}
+
+impl MoreSteps {
+    const NONE: Self = Self { enter: discard, carried_lap: discard, last_lap: discard, flat_lap_entry: discard };
 }
 
 /// The step after a read whose deltas are the probe's own work.
@@ -210,7 +225,7 @@ pub(super) extern "C" fn lap_flat(worker: WorkerRef<'_>, node: u64, packets: u32
 
 /// A lap that is in a scope, has had one, or has been disturbed.
 pub(super) extern "C" fn lap_carried(worker: WorkerRef<'_>, node: u64, packets: u32) {
-    let charge = worker.steps.carried_lap;
+    let charge = worker.more_steps.carried_lap;
     worker.read_then(charge, node, packets);
 }
 
@@ -238,6 +253,8 @@ impl Worker {
             deltas: PerEvent::default(),
             view: View::EMPTY,
             steps: Steps::NONE,
+            more_steps: MoreSteps::NONE,
+            untraced_last_lap: None,
             scope_costs: ScopeCosts::default(),
             tally: BurstCalls::default(),
             histogram: Histograms::NONE,
@@ -256,6 +273,7 @@ impl Worker {
             random,
             last_seen: 0,
             heartbeat: 0,
+            study: Study::NONE,
             assignment: None,
             group: None,
             tracer: None,
@@ -362,6 +380,12 @@ impl WorkerRef<'_> {
     /// Whether a plug-in's hooks make the worker's calls.
     pub(super) fn is_plugins(&self) -> bool {
         self.shared().caller.is_some_and(|caller| caller.is_plugin)
+    }
+
+    /// How many nodes the session has now, or 0 while the probe is being opened.
+    pub(super) fn node_count(&self) -> usize {
+        // SAFETY: the membership is set once, by this thread, and not during a call of the probe's.
+        unsafe { &*self.shared().membership.get() }.as_ref().map_or(0, |membership| membership.node_count())
     }
 
     /// Lends the worker to C.

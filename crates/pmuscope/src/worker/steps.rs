@@ -32,6 +32,8 @@ impl Worker {
     #[inline(always)]
     pub(super) fn set_sampled(&mut self, is_sampled: bool) {
         self.is_measuring = is_sampled && self.rows.shape().totals() > 0;
+        self.untraced_last_lap =
+            if self.is_measuring && !self.has_tracer() { Some(self.more_steps.last_lap) } else { None };
         let (lap, enter, leave): (Step, Enter, Step) = if self.is_measuring {
             (self.uncarried_lap::<Everything>(), enter_measured, leave_measured)
         } else if self.has_tracer() {
@@ -49,7 +51,7 @@ impl Worker {
             (false, true) => charge_flat_lap::<T, BudgetOnly>,
             (true, true) => charge_flat_lap::<T, Untraced>,
         };
-        self.steps.enter = if self.has_tracer() { push_scope::<T, true> } else { push_scope::<T, false> };
+        self.more_steps.enter = if self.has_tracer() { push_scope::<T, true> } else { push_scope::<T, false> };
         if self.has_tracer() {
             self.choose_among_scopes::<T, Everything>();
         } else if self.histogram.is_on() || self.budget.is_some() {
@@ -61,7 +63,7 @@ impl Worker {
 
     fn choose_among_scopes<T: TotalsShape, F: Features>(&mut self) {
         self.steps.leave = pop_scope::<T, F>;
-        self.steps.carried_lap = charge_carried_lap::<T, F, false>;
-        self.steps.last_lap = charge_carried_lap::<T, F, true>;
+        self.more_steps.carried_lap = charge_carried_lap::<T, F, false>;
+        self.more_steps.last_lap = charge_carried_lap::<T, F, true>;
     }
 }

@@ -23,6 +23,9 @@ pub(super) fn take_mail_with(mut worker: WorkerRef<'_>, quality: Quality) {
         worker.save_progress();
         if worker.take_assignment() && worker.start_counting() {
             start_measuring(worker.reborrow(), quality);
+            if !worker.is_plugins() {
+                worker.find_lead();
+            }
         }
     }
 }
@@ -95,6 +98,7 @@ impl Worker {
         if let Some(watch) = self.switch_watch() {
             self.switch_sign = watch.sign();
         }
+        self.open_sizes();
         self.choose_charges();
         self.choose_first_read();
         self.set_sampled(true);

@@ -5,6 +5,7 @@ mod support;
 
 mod bad_hosts;
 mod budget;
+mod capacity;
 mod control_thread;
 mod counters;
 #[cfg(target_arch = "x86_64")]

@@ -72,6 +72,7 @@ fn long_lists_are_paged_and_lose_nothing() {
     let session = open("-e ticks");
     (0..100).for_each(|n| drop(session.probe(&n.to_string()).unwrap()));
     let (threads, pages) = crate::support::client(&session).list("/pmu/threads", "threads");
+    assert_mentions(&threads[0]["load"]["reason"], &["no packets"]);
     assert!(pages > 1 && threads.iter().map(|thread| text(thread, "thread")).eq((0..100).map(|n| n.to_string())));
 }
 

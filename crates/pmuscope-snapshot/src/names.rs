@@ -13,7 +13,7 @@ const HANDING_OVER: [&str; 3] = ["ring", "deq", "dequeue"];
 
 /// The name that a node shares with the nodes of the other queues: its own, with `*` for each queue's number. The digit
 /// of a name such as `ip4` is no queue's.
-pub(crate) fn family(name: &str) -> String {
+pub fn family(name: &str) -> String {
     if let Some((direction, _)) = device_queue(name) {
         return format!("{direction}.*");
     }
@@ -34,7 +34,7 @@ pub(crate) fn family(name: &str) -> String {
 }
 
 /// The direction and the port of a node of the DPDK plug-in, such as `rx.0.1` or `tx.other`.
-pub(crate) fn device_queue(name: &str) -> Option<(&str, &str)> {
+pub fn device_queue(name: &str) -> Option<(&str, &str)> {
     let (direction, rest) = name.split_once('.')?;
     if direction != "rx" && direction != "tx" {
         return None;
@@ -47,16 +47,16 @@ pub(crate) fn device_queue(name: &str) -> Option<(&str, &str)> {
 }
 
 /// Whether the name says that the node takes packets from outside, and not from another thread.
-pub(super) fn is_receiving(name: &str) -> bool {
+pub fn is_receiving(name: &str) -> bool {
     has_word(name, &RECEIVING) && !is_handing_over(name)
 }
 
 /// Whether the name says that the node is where packets end up.
-pub(crate) fn is_exit(name: &str) -> bool {
+pub fn is_exit(name: &str) -> bool {
     has_word(name, &LEAVING) && !has_word(name, &RECEIVING)
 }
 
-pub(super) fn is_handing_over(name: &str) -> bool {
+pub fn is_handing_over(name: &str) -> bool {
     has_word(name, &HANDING_OVER)
 }
 

@@ -1,0 +1,63 @@
+//! Each thread's load and capacity since an earlier scrape. Those of the whole epoch would not follow the traffic.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use pmuscope_analysis::headroom_between;
+use pmuscope_snapshot::{Row, Snapshot};
+
+/// A scrape goes back to one that is at least this old, as a shorter time has too few large bursts.
+const SHORTEST_SECONDS: f64 = 0.5;
+/// A session that has not been scraped for so long is forgotten.
+const LONGEST: Duration = Duration::from_secs(600);
+
+/// The earlier scrapes of each session.
+#[derive(Default)]
+pub(super) struct Loads(HashMap<String, Scrapes>);
+
+struct Scrapes {
+    epoch: u64,
+    last_read: Instant,
+    /// The latest scrape that was kept, and the one before that. Each starts as the epoch's beginning.
+    newer: Scrape,
+    older: Scrape,
+}
+
+#[derive(Default)]
+struct Scrape {
+    seconds: f64,
+    threads: HashMap<Option<u32>, Row>,
+}
+
+impl Loads {
+    pub(super) fn forget_old_sessions(&mut self) {
+        self.0.retain(|_, scrapes| scrapes.last_read.elapsed() < LONGEST);
+    }
+
+    /// The rows of a snapshot's threads, with the load and the capacity that they have had of late.
+    pub(super) fn recent(&mut self, now: &Snapshot) -> Vec<Row> {
+        let mut scrapes = match self.0.remove(&now.session) {
+            Some(scrapes) if scrapes.epoch == now.epoch => Scrapes { last_read: Instant::now(), ..scrapes },
+            _ => Scrapes {
+                epoch: now.epoch,
+                last_read: Instant::now(),
+                newer: Scrape::default(),
+                older: Scrape::default(),
+            },
+        };
+        if now.seconds - scrapes.newer.seconds >= SHORTEST_SECONDS {
+            let threads = now.thread_rows().map(|row| (row.probe(), row.clone())).collect();
+            scrapes.older = std::mem::replace(&mut scrapes.newer, Scrape { seconds: now.seconds, threads });
+        }
+        let mut rows = Vec::from_iter(now.thread_rows().cloned());
+        for row in &mut rows {
+            let earlier = scrapes.older.threads.get(&row.probe());
+            // A stopped session's last load would pass for the present one.
+            let recent =
+                headroom_between(earlier, row, now, now.seconds - scrapes.older.seconds).filter(|_| now.counting);
+            row.headroom = recent.map(Box::new);
+        }
+        self.0.insert(now.session.clone(), scrapes);
+        rows
+    }
+}
