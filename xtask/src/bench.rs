@@ -15,6 +15,8 @@ pub(crate) enum BenchPart {
     Instructions,
     /// Time for each call and command, on this machine.
     Time,
+    /// The capacity at part load against the true one, on this machine.
+    Capacity,
     /// Large inputs and many readers, on this machine.
     Scale,
     /// Instructions for C, the demo and testpmd, in the lab.
@@ -27,7 +29,10 @@ pub(crate) fn run(shell: &Shell, only: Option<BenchPart>) -> Result<()> {
         count_instructions(shell)?;
     }
     if is_wanted(BenchPart::Time) {
-        measure_time(shell)?;
+        run_natively(shell, None)?;
+    }
+    if is_wanted(BenchPart::Capacity) {
+        run_natively(shell, Some("capacity"))?;
     }
     if is_wanted(BenchPart::Scale) {
         measure_scale(shell)?;
@@ -50,13 +55,13 @@ fn count_instructions(shell: &Shell) -> Result<()> {
     print_barriers(shell, built.program("pmuscope-bench")?)
 }
 
-fn measure_time(shell: &Shell) -> Result<()> {
+fn run_natively(shell: &Shell, part: Option<&str>) -> Result<()> {
     crate::prerequisites::peers(shell)?;
     let packages = ["--package=pmuscope-bench", "--package=pmuscope-cli", "--package=pmuscope-c"];
     let native = Built::by(cmd!(shell, "cargo build --release --locked {packages...}"))?;
     let stage = shell.current_dir().join("target/stage");
     dist::stage(shell, &Platform::native(shell, true, true)?, &native, &stage)?;
-    Ok(shell.cmd(native.program("pmuscope-bench")?).env(STAGE, stage).run()?)
+    Ok(shell.cmd(native.program("pmuscope-bench")?).args(part).env(STAGE, stage).run()?)
 }
 
 fn measure_scale(shell: &Shell) -> Result<()> {

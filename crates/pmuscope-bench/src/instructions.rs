@@ -49,6 +49,9 @@ fn measure() -> Result<Vec<(&'static str, u64)>> {
     add("a mark that is off", mark(&four)?);
     add("`begin`", begin(&four)?);
     add("`begin`, unsampled burst", begin(&unsampled)?);
+    add("`begin` and three laps, full bursts", burst(&four, |_| 32)?);
+    add("the same, with sizes of 1 to 32", burst(&four, |number| 1 + number % 32)?);
+    add("the same, unsampled", burst(&unsampled, |number| 1 + number % 32)?);
     add("the `begin` that switches plans", switch("", "/pmu/reset")?);
     add("the same, to a plan that the session has not had", switch("-e ticks", "/pmu/start,-b inst-and-clock")?);
 
@@ -112,6 +115,29 @@ fn begin(options: &str) -> Result<u64> {
     let session = Session::open(options.parse()?)?;
     let mut probe = session.probe("worker")?;
     Ok(cost(|| probe.begin()))
+}
+
+/// The mean of many bursts, some of which are studied, less the same loop without a probe.
+fn burst(options: &str, size: fn(u32) -> u32) -> Result<u64> {
+    const BURSTS: u32 = 50_000;
+    let session = Session::open(options.parse()?)?;
+    let (nodes, mut probe) =
+        ([session.node("rx")?, session.node("route")?, session.node("tx")?], session.probe("worker")?);
+    let (mut oracle, size) =
+        (Oracle::instructions(false).expect("the lab counts instructions"), std::hint::black_box(size));
+    let start = oracle.read();
+    for number in 0..BURSTS {
+        keep_any(Some(size(number).into()));
+    }
+    let without = oracle.read() - start;
+    for number in 0..BURSTS {
+        let packets = size(number);
+        probe.begin();
+        for node in nodes {
+            probe.lap(node, packets);
+        }
+    }
+    Ok((oracle.read() - start - 2 * without).div_ceil(BURSTS.into()))
 }
 
 /// The `begin` after a request, in a session with these options: the least of five.

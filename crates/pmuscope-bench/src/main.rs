@@ -1,5 +1,6 @@
 //! What pmuscope's reads and laps cost, beside its peers: in instructions in the lab, and in time on the host.
 
+mod capacity;
 mod instructions;
 mod plugin;
 mod scale;
@@ -7,11 +8,14 @@ mod start_up;
 mod time;
 mod trace;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 fn main() -> Result<()> {
     if pmuscope_lab::needs::in_lab() {
         return instructions::print();
+    }
+    if std::env::args().nth(1).as_deref() == Some("capacity") {
+        return capacity::print(&pmuscope_lab::needs::stage().context("run `cargo xtask bench --only capacity`")?);
     }
     start_up::print()?;
     if let Some(stage) = pmuscope_lab::needs::stage() {
