@@ -8,7 +8,7 @@ use pmuscope_analysis::{CostCurve, SAME_SIZE, SizeMix, at_sizes, cost_curves};
 use pmuscope_snapshot::names::family;
 use pmuscope_snapshot::{Key, Value};
 
-use super::change::{Change, Diff, NodeChange};
+use super::change::{Diff, NodeChange};
 use super::noise::MetricKind;
 use crate::stored::{CAPACITY, LOAD, PACKETS_PER_CALL, Period, Run, typical};
 
@@ -125,8 +125,13 @@ fn allow_for_curves(nodes: &mut [NodeChange], total: &mut NodeChange, cost: &str
     for node in nodes.iter_mut().chain([total]) {
         node.is_judged_by_total = MetricKind::of(cost, run) != MetricKind::Instructions;
         for (metric, change) in node.changes_mut(cost).filter(|(metric, _)| is_per_packet(metric)) {
-            let of_total = totals.get(metric).filter(|_| MetricKind::of(metric, run) != MetricKind::Instructions);
-            change.widen(CURVE_ERROR * of_total.map_or(0.0, Change::size).max(change.size()));
+            let mut size = change.size();
+            if MetricKind::of(metric, run) != MetricKind::Instructions
+                && let Some(of_total) = totals.get(metric)
+            {
+                size = size.max(of_total.size());
+            }
+            change.widen(CURVE_ERROR * size);
         }
     }
 }

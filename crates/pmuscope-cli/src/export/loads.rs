@@ -51,11 +51,13 @@ impl Loads {
         }
         let mut rows = Vec::from_iter(now.thread_rows().cloned());
         for row in &mut rows {
-            let earlier = scrapes.older.threads.get(&row.probe());
-            // A stopped session's last load would pass for the present one.
-            let recent =
-                headroom_between(earlier, row, now, now.seconds - scrapes.older.seconds).filter(|_| now.counting);
-            row.headroom = recent.map(Box::new);
+            if now.counting {
+                let (earlier, seconds) = (scrapes.older.threads.get(&row.probe()), now.seconds - scrapes.older.seconds);
+                row.headroom = headroom_between(earlier, row, now, seconds).map(Box::new);
+            } else {
+                // A stopped session's last load would pass for the present one.
+                row.headroom = None;
+            }
         }
         self.0.insert(now.session.clone(), scrapes);
         rows

@@ -19,7 +19,10 @@ pub(super) struct Studies<'a> {
 impl<'a> Studies<'a> {
     pub(super) fn read(sizes: Sizes<'a>, patience: &'a Patience) -> Self {
         let classes = sizes.read_studied(patience);
-        let slots = sizes.slots().filter(|_| !classes.is_empty()).map(|slot| (slot.row().0, slot)).collect();
+        let mut slots = HashMap::new();
+        if !classes.is_empty() {
+            slots.extend(sizes.slots().map(|slot| (slot.row().0, slot)));
+        }
         Self { classes, slots, patience }
     }
 
