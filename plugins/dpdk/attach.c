@@ -23,7 +23,8 @@
 #define LATE_MILLISECONDS 10
 #define PROMPT_MILLISECONDS 250
 
-#define STAND_IN __attribute__((visibility("default")))
+/* The front forwards to a stand-in whose name is in the table in front/front.h. */
+#define STAND_IN __attribute__((visibility("hidden")))
 /* Calls DPDK's own. A program that only looks whether it has DPDK finds the stand-in, and there may be none. */
 #define REAL(failure, name, ...) \
 	({ \
@@ -150,23 +151,6 @@ static void end_change(void)
 	errno = error;
 }
 
-/* The tables that the plug-in patches are internal to DPDK, and change from one release to the next. */
-static bool is_our_release(void)
-{
-	__typeof__(&rte_version_year) year = FIND(rte_version_year), month = FIND(rte_version_month);
-
-	return year && month && year() == RTE_VER_YEAR && month() == RTE_VER_MONTH;
-}
-
-static void say_other_release(void)
-{
-	__typeof__(&rte_version) version = FIND(rte_version);
-
-	say("counting nothing: the plug-in was built for DPDK %d.%02d, and this is %s (fix: run `cargo xtask dist` with "
-	    "the application's libdpdk.pc in PKG_CONFIG_PATH)",
-	    RTE_VER_YEAR, RTE_VER_MONTH, version ? version() : "another, or does not export its symbols");
-}
-
 static void say_line(const char *line)
 {
 	say("%s", line);
@@ -189,10 +173,6 @@ static void attach(int argc, char **argv)
 
 	if (__atomic_exchange_n(&has_tried, true, __ATOMIC_RELAXED))
 		return;
-	if (!is_our_release()) {
-		say_other_release();
-		return;
-	}
 	is_late = late;
 	if (!workers_prepare() || attach_with_trace_flags(argc, argv) < 0 || !workers_init() || !ports_init()) {
 		say("counting nothing: %s", pmuscope_last_error());
@@ -250,11 +230,10 @@ static void attach_late(void)
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-__attribute__((constructor)) static void load(void)
+/* The front calls this from its constructor. */
+__attribute__((visibility("hidden"))) void load_late(void)
 {
-	if (is_ours(dlsym(RTLD_DEFAULT, "rte_eal_init")))
-		return;
-	is_eal_watched = has_graph_library() && is_our_release() && eal_watch();
+	is_eal_watched = has_graph_library() && eal_watch();
 	attach_late();
 	/* A daemon forks before it starts DPDK. */
 	pthread_atfork(NULL, NULL, attach_late);

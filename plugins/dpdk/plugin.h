@@ -3,7 +3,9 @@
 /*
  * The DPDK plug-in: nodes for an application that has none.
  *
- *   attach.c     finds DPDK, opens and closes the session, and stands in for a few of DPDK's functions
+ *   front/       a library of its own, which loads the plug-in that was built for the application's release
+ *   entry.c      what the plug-in offers the front
+ *   attach.c     opens and closes the session, and stands in for a few of DPDK's functions
  *   symbols.c    looks DPDK's symbols up, as the plug-in links none
  *   eal.c        finds out whether the EAL is running, and whether other processes share it
  *   ports.c      puts the wrappers into each port's burst functions, and takes them out
@@ -111,7 +113,6 @@ void set_eal_running(bool);
 /* symbols.c */
 void *find_symbol(void *first, const char *name);
 size_t symbol_size(void *address);
-bool is_ours(void *address);
 #define FIND(name) ((__typeof__(&name))find_symbol(RTLD_DEFAULT, #name))
 
 /* eal.c */

@@ -14,7 +14,7 @@ const PLACES: &str = "bin lib include share/man/man1 share/bash-completion/compl
 const DESCRIPTION: &str = "where a packet-processing loop spends its cycles
  Hardware counters per stage and per packet for DPDK, VPP and XDP, without
  interrupting the core, and a verdict on whether PCIe is the limit. It has
- the pmuscope command, the C library with its headers, and the DPDK plug-in.";
+ the pmuscope command, the C library with its headers, and the DPDK plug-ins.";
 const OTHER_TERMS: &str = "Or, at your option, /usr/share/common-licenses/Apache-2.0.
 
 The names and numbers of hardware events are from Linux 6.12's tables.
@@ -47,11 +47,8 @@ pub(crate) fn pack(shell: &Shell, prefix: &Path, dir: &Path) -> Result<Option<Pa
     shell.write_file(docs.join("copyright"), format!("{licence}\n{OTHER_TERMS}\n\n{crates}\n"))?;
     cmd!(shell, "gzip -9nr {usr}/share/man").quiet().run()?;
 
-    let is_shared = |file: &PathBuf| {
-        !file.is_symlink() && file.file_name().is_some_and(|name| name.to_string_lossy().contains(".so"))
-    };
-    let programs: Vec<PathBuf> =
-        shell.read_dir(usr.join("lib"))?.into_iter().filter(is_shared).chain([usr.join("bin/pmuscope")]).collect();
+    let libraries = cmd!(shell, "find {usr}/lib -type f -name *.so*").quiet().read()?;
+    let programs: Vec<PathBuf> = libraries.lines().map(PathBuf::from).chain([usr.join("bin/pmuscope")]).collect();
     cmd!(shell, "strip --strip-unneeded").args(&programs).quiet().run()?;
     let needs = cmd!(shell, "readelf --version-info").args(&programs).quiet().read()?;
     let minor = |word: &str| word.strip_prefix("GLIBC_2.")?.split('.').next()?.parse::<u32>().ok();

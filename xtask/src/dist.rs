@@ -1,4 +1,4 @@
-//! Linking the C library and the plug-in, and installing them with the command.
+//! Linking the C library, and installing it with the command and the DPDK plug-ins.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -8,36 +8,27 @@ use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::cargo::{Built, files_with_extension};
-use crate::{deb, prerequisites};
+use crate::{deb, plugins};
 
-const INCLUDE: &str = "crates/pmuscope-c/include";
+pub(crate) const INCLUDE: &str = "crates/pmuscope-c/include";
 const HEADERS: [&str; 3] = ["pmuscope.h", "pmuscope/plugin.h", "pmuscope/compat/rte_pmu.h"];
 const SONAME: &str = "libpmuscope.so.1";
-const PLUGIN: &str = "libpmuscope-dpdk.so";
 const SYSTEM_LIBRARIES: [&str; 3] = ["-lpthread", "-ldl", "-lm"];
 
-/// A C toolchain, and the DPDK to build for.
+/// A C toolchain, and the releases of DPDK to build for.
 pub(crate) struct Platform {
     /// What the names of its programs start with.
     pub(crate) tools: &'static str,
-    /// The compiler's flags for DPDK's headers. `None` leaves the plug-in out.
-    pub(crate) dpdk: Option<Vec<String>>,
+    /// The compiler's flags for the headers of each release. Each gets a plug-in.
+    pub(crate) dpdks: Vec<Vec<String>>,
     pub(crate) is_strict: bool,
 }
 
 impl Platform {
     /// This machine, with the DPDK that pkg-config finds.
     pub(crate) fn native(shell: &Shell, with_dpdk: bool, is_strict: bool) -> Result<Self> {
-        let flags = || cmd!(shell, "pkg-config --cflags libdpdk").quiet().ignore_stderr().read();
-        if !with_dpdk {
-            return Ok(Self { tools: "", dpdk: None, is_strict });
-        }
-        let found = flags().or_else(|_| {
-            let packages = [("/usr/bin/pkg-config", "pkgconf"), ("/usr/include/dpdk/rte_eal.h", "libdpdk-dev")];
-            prerequisites::packages(shell, &packages).and_then(|()| Ok(flags()?))
-        });
-        let found = found.context("the plug-in needs libdpdk.pc in PKG_CONFIG_PATH; --no-dpdk leaves it out")?;
-        Ok(Self { tools: "", dpdk: Some(found.split_whitespace().map(Into::into).collect()), is_strict })
+        let dpdks = if with_dpdk { vec![plugins::default_flags(shell)?] } else { Vec::new() };
+        Ok(Self { tools: "", dpdks, is_strict })
     }
 
     fn tool<'a>(&self, shell: &'a Shell, name: &str) -> Cmd<'a> {
@@ -50,8 +41,12 @@ impl Platform {
     }
 }
 
-pub(crate) fn run(shell: &Shell, prefix: &Path, with_dpdk: bool) -> Result<()> {
-    let platform = Platform::native(shell, with_dpdk, false)?;
+/// Installs under `prefix`, with a plug-in for each of `pc_files`, or else for the DPDK that pkg-config finds.
+pub(crate) fn run(shell: &Shell, prefix: &Path, with_dpdk: bool, pc_files: &[PathBuf]) -> Result<()> {
+    let mut platform = Platform::native(shell, with_dpdk && pc_files.is_empty(), false)?;
+    for pc_file in pc_files {
+        platform.dpdks.push(plugins::flags_from(shell, pc_file)?);
+    }
     let built = Built::by(cmd!(shell, "cargo build --release --locked --package=pmuscope-cli --package=pmuscope-c"))?;
     assemble(shell, &platform, &built, prefix)?;
     add_manuals(shell, prefix)?;
@@ -83,15 +78,8 @@ pub(crate) fn assemble(shell: &Shell, platform: &Platform, built: &Built, prefix
         (at("pmuscope.pc"), "lib/pkgconfig/pmuscope.pc".into()),
     ];
     files.extend(HEADERS.map(|header| (Path::new(INCLUDE).join(header), format!("include/{header}"))));
-    if let Some(dpdk) = &platform.dpdk {
-        let sources = files_with_extension(shell, "plugins/dpdk", "c")?;
-        // `defs` refuses any symbol of DPDK's. `nodelete` keeps the wrappers there after a dlclose.
-        let linking = ["-shared", "-fPIC", "-Wl,-z,defs,-z,now,-z,nodelete,-rpath,$ORIGIN", "-o"];
-        // arm64 keeps a frame pointer by default, which would be a tenth of an unsampled wrapper.
-        let flags = ["-DALLOW_EXPERIMENTAL_API", "-fomit-frame-pointer", "-I", INCLUDE];
-        let compiler = platform.compiler(shell).args(dpdk).args(flags);
-        compiler.args(sources).args(linking).args([at(PLUGIN), at(SONAME)]).arg("-ldl").run()?;
-        files.push((at(PLUGIN), format!("lib/{PLUGIN}")));
+    for file in plugins::build(shell, platform, &at(SONAME), scratch.path())? {
+        files.push((at(&file), format!("lib/{file}")));
     }
     for (from, to) in files {
         // `install` replaces a file and does not write into it, so running applications keep theirs.

@@ -12,6 +12,7 @@ mod fuzz;
 mod installs;
 mod lab;
 mod native;
+mod plugins;
 mod prerequisites;
 mod tables;
 
@@ -67,13 +68,16 @@ enum Xtask {
     },
     /// Install the last commit in every way that the manual gives, and use each outside the checkout.
     Installs,
-    /// Install the command, its manuals, the C library and the DPDK plug-in, and pack them in target/debian.
+    /// Install the command, its manuals, the C library and the DPDK plug-ins, and pack them in target/debian.
     Dist {
         /// They go to bin, lib, include and share in this directory.
         #[arg(long, value_name = "DIR", default_value = "target/dist")]
         prefix: PathBuf,
-        /// Leave out the plug-in, which is built for the DPDK that pkg-config finds.
-        #[arg(long)]
+        /// Build a plug-in for the DPDK of this libdpdk.pc. Repeat it for several. [default: the one that pkg-config finds]
+        #[arg(long, value_name = "PC")]
+        dpdk: Vec<PathBuf>,
+        /// Build no plug-in.
+        #[arg(long, conflicts_with = "dpdk")]
         no_dpdk: bool,
     },
     /// Rewrite the built-in event tables, from Debian's Linux source.
@@ -104,7 +108,7 @@ fn run(task: Xtask) -> Result<()> {
             native::test(&shell, false, &["--test=soak".to_owned()])
         }
         Xtask::Installs => installs::run(&shell),
-        Xtask::Dist { prefix, no_dpdk } => dist::run(&shell, &std::path::absolute(prefix)?, !no_dpdk),
+        Xtask::Dist { prefix, dpdk, no_dpdk } => dist::run(&shell, &std::path::absolute(prefix)?, !no_dpdk, &dpdk),
         Xtask::Lab { guest, filter } => lab::test(&shell, &guest, &filter),
         Xtask::Bench { only } => bench::run(&shell, only),
         Xtask::Tables => tables::run(&shell),

@@ -15,6 +15,14 @@ fn symbols(host: &Host, flags: &[&str], file: &str) -> BTreeSet<String> {
     listed.lines().filter(|line| !line.is_empty() && !line.ends_with(':')).map(str::to_owned).collect()
 }
 
+/// The paths in the prefix of the plug-ins, one for each release of DPDK.
+fn plugins(host: &Host) -> Vec<String> {
+    let files = std::fs::read_dir(host.prefix.join("lib/pmuscope")).unwrap();
+    let plugins = Vec::from_iter(files.map(|file| format!("lib/pmuscope/{}", file.unwrap().file_name().display())));
+    assert!(!plugins.is_empty());
+    plugins
+}
+
 fn pkg_config(host: &Host, flags: &str) -> Vec<String> {
     let mut command = host.command("pkg-config");
     command.env("PKG_CONFIG_PATH", host.prefix.join("lib/pkgconfig")).args(flags.split(' '));
@@ -33,8 +41,12 @@ fn the_libraries_export_the_listed_symbols_and_the_plugins_alone() {
     }
     let library = succeed(host.command("readelf").arg("-d").arg(host.prefix.join("lib/libpmuscope.so")));
     assert_mentions(library, &["soname: [libpmuscope.so.1]"]);
-    let needed = symbols(&host, &["--dynamic", "--undefined-only"], "lib/libpmuscope-dpdk.so");
-    assert!(needed.contains("pmuscope_node") && !needed.iter().any(|symbol| symbol.contains("rte_")), "{needed:?}");
+    for plugin in plugins(&host) {
+        let needed = symbols(&host, &["--dynamic", "--undefined-only"], &plugin);
+        assert!(needed.contains("pmuscope_node") && !needed.iter().any(|symbol| symbol.contains("rte_")), "{needed:?}");
+        let exported = symbols(&host, &["--dynamic", "--defined-only"], &plugin);
+        assert_eq!(Vec::from_iter(exported), ["pmuscope_dpdk_plugin"]);
+    }
 }
 
 #[test]
@@ -62,7 +74,7 @@ fn a_plugin_of_release_0_1_is_refused_by_name_and_the_application_runs_on() {
 #[test]
 fn a_plugin_needs_only_one_call_of_the_api_to_load_and_be_refused() {
     let Some(host) = Host::new() else { return };
-    let listed = succeed(host.command("nm").arg("--dynamic").arg(host.prefix.join("lib/libpmuscope-dpdk.so")));
+    let listed = succeed(host.command("nm").arg("--dynamic").arg(host.prefix.join(&plugins(&host)[0])));
     let needed: Vec<&str> = listed.lines().filter_map(|line| line.trim().strip_prefix("U pmuscope_plugin_")).collect();
     assert_eq!(needed, ["attach"]);
 }
@@ -164,6 +176,9 @@ fn the_debian_package_works_by_itself_and_has_its_manuals() {
         "share/fish/vendor_completions.d/pmuscope.fish",
     ] {
         assert!(usr.join(file).exists(), "{file}");
+    }
+    for plugin in plugins(&host) {
+        assert!(usr.join(&plugin).exists(), "{plugin}");
     }
     let page =
         succeed(host.command(man).arg("-M").arg(usr.join("share/man")).arg("pmuscope-pcie-model").env("LC_ALL", "C"));

@@ -33,8 +33,8 @@ impl Image {
         cmd!(shell, "cp -a {perf}/. {dpdk}/bin {dpdk}/lib {root}").quiet().run()?;
         if built.archive.is_some() {
             let headers = ["-include", "rte_config.h", "-march=armv8-a+crc", "-isystem"].map(str::to_owned);
-            let dpdk = Some([headers.as_slice(), &[dpdk.join("include").display().to_string()]].concat());
-            let platform = Platform { tools: "aarch64-linux-gnu-", dpdk, is_strict: true };
+            let dpdks = vec![[headers.as_slice(), &[dpdk.join("include").display().to_string()]].concat()];
+            let platform = Platform { tools: "aarch64-linux-gnu-", dpdks, is_strict: true };
             dist::stage(shell, &platform, built, &root.join(&PREFIX[1..]))?;
         }
         for path in built.programs.iter().map(|program| &program.path) {

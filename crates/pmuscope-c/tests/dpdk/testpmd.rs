@@ -253,7 +253,7 @@ fn bad_options_and_another_release_get_one_line_and_it_forwards_on() {
         ("--smaple 4", ("A", ""), "--smaple"),
         ("", ("PMUSCOPE", "-b nothing"), "(fix: "),
         ("", ("PMUSCOPE_PLUGIN", "/nowhere"), "no plug-in at /nowhere"),
-        ("", ("LD_PRELOAD", other_release.to_str().unwrap()), "was built for DPDK"),
+        ("", ("LD_PRELOAD", other_release.to_str().unwrap()), "no plug-in for DPDK 19.11 (fix: cargo xtask dist"),
     ] {
         let mut launcher = host.pmuscope(&format!("run {options} --"));
         launcher.env(variable.0, variable.1);
