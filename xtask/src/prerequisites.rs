@@ -57,9 +57,9 @@ pub(crate) fn peers(shell: &Shell) -> Result<()> {
     }
     // Prometheus is only unpacked, as installing it would start a server.
     if !dir.join("usr/bin/promtool").exists() {
-        let architecture = cmd!(shell, "dpkg --print-architecture").quiet().read()?;
-        apt::update(shell, &architecture, "prometheus")?;
-        apt::unpack(shell, &architecture, &["download", "prometheus"], &dir)?;
+        let source = apt::Source { suite: None, architecture: &apt::own_architecture(shell)? };
+        apt::update(shell, source, "prometheus")?;
+        apt::unpack(shell, source, &["download", "prometheus"], &dir)?;
     }
     Ok(())
 }

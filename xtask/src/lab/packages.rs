@@ -12,7 +12,7 @@ use crate::apt;
 pub(super) const DIR: &str = "target/lab";
 /// The libraries that come from the cross compiler.
 pub(super) const LIBRARIES: [&str; 4] = ["ld-linux-aarch64.so.1", "libc.so.6", "libm.so.6", "libgcc_s.so.1"];
-const ARM64: &str = "arm64";
+const ARM64: apt::Source<'_> = apt::Source { suite: None, architecture: "arm64" };
 
 /// The kernel that a metapackage stands for today.
 pub(super) fn kernel(shell: &Shell, metapackage: &str) -> Result<PathBuf> {
