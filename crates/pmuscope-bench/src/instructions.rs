@@ -117,9 +117,10 @@ fn begin(options: &str) -> Result<u64> {
     Ok(cost(|| probe.begin()))
 }
 
-/// The mean of many bursts, some of which are studied, less the same loop without a probe.
+/// The mean of many bursts, some of which are studied, less the same loop without a probe. The studies are picked at
+/// random, and it takes about a thousand of them for the mean to be within one instruction.
 fn burst(options: &str, size: fn(u32) -> u32) -> Result<u64> {
-    const BURSTS: u32 = 50_000;
+    const BURSTS: u32 = 500_000;
     let session = Session::open(options.parse()?)?;
     let (nodes, mut probe) =
         ([session.node("rx")?, session.node("route")?, session.node("tx")?], session.probe("worker")?);

@@ -1,5 +1,6 @@
 //! How many packets a second a thread could take, and how much of that it has. `docs/capacity.md` gives the reasons.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use pmuscope_events::Problem;
@@ -12,8 +13,10 @@ use crate::sum::NO_CLOCK;
 use crate::usage::Usage;
 use crate::value::Value;
 
-/// The fewest bursts of one class, or calls of a loop that has none, that a capacity may rest on.
+/// The fewest bursts, or calls of a loop that has none, that a capacity may rest on.
 const MIN_BURSTS: u64 = 20;
+/// A class that has fewer bursts than these may be one odd event, and does not lead a pool of classes.
+const MIN_LARGEST_BURSTS: u64 = 5;
 /// So many calls with packets and no class with enough bursts mean that the bursts do not show the sizes.
 const MIN_UNTIMED_CALLS: u64 = 100;
 /// A thread blocks if it has slept so often, and for this share of the time. Any other has only been paused.
@@ -88,7 +91,7 @@ fn throughput(bursts: &Bursts, thread: &Counts, clock: Option<&str>, elapsed: f6
 }
 
 fn too_few_bursts() -> Problem {
-    Problem::new(format!("too few bursts: it takes {MIN_BURSTS} of one size"))
+    Problem::new(format!("too few bursts: it takes {MIN_BURSTS} that have packets"))
         .fix("run for longer, or send more traffic")
 }
 
@@ -120,15 +123,21 @@ fn show_sizes(bursts: &Bursts) -> bool {
 
 fn of_largest_bursts(bursts: &Bursts) -> Option<Throughput> {
     let most = largest_steady_size(bursts);
-    let has_enough = |class: &&SizeClass| class.bursts >= MIN_BURSTS && class.ticks > 0 && class.mean_size() <= most;
+    let is_usable = |class: &&SizeClass| class.ticks > 0 && class.mean_size() <= most;
+    let has_enough = |class: &&SizeClass| class.bursts >= MIN_BURSTS && is_usable(class);
     let mut known = Vec::from_iter(bursts.by_size.iter().filter(has_enough));
-    // A stall can only lower what sudden bursts show, so they serve wherever they are larger and show more.
-    for sudden in bursts.sudden.iter().filter(has_enough) {
-        if known
-            .last()
-            .is_none_or(|last| sudden.size > last.size && sudden.packets_per_tick() > last.packets_per_tick())
-        {
-            known.push(sudden);
+    // A stall can only lower what sudden bursts show, and smaller bursts what a pool shows. So each of those serves
+    // wherever it is larger and shows more.
+    let pools = [
+        pool_of_largest(bursts.by_size.iter().filter(is_usable).collect()),
+        pool_of_largest(bursts.with_packets().filter(is_usable).collect()),
+    ];
+    for other in bursts.sudden.iter().filter(has_enough).chain(pools.iter().flatten()) {
+        let shows_more = |last: &&SizeClass| {
+            other.mean_size() > last.mean_size() && other.packets_per_tick() > last.packets_per_tick()
+        };
+        if known.last().is_none_or(shows_more) {
+            known.push(other);
         }
     }
     let largest = known.last().filter(|class| class.size > 0)?;
@@ -142,6 +151,23 @@ fn of_largest_bursts(bursts: &Bursts) -> Option<Throughput> {
     let per_packet = ticks / packets;
     let per_packet = per_packet + stalls_per_packet(bursts, per_packet) + deferred_per_packet(bursts)?;
     Some(Throughput { packets_per_tick: entered / per_packet, burst, bursts: largest.bursts, basis })
+}
+
+/// The sum of as many of the largest classes as it takes to have enough bursts.
+fn pool_of_largest(mut classes: Vec<&SizeClass>) -> Option<SizeClass> {
+    classes.sort_by_key(|class| Reverse(class.size));
+    let mut pool = SizeClass::default();
+    for class in classes.into_iter().skip_while(|class| class.bursts < MIN_LARGEST_BURSTS) {
+        if class.size == 0 {
+            break;
+        }
+        pool.add(class);
+        pool.size = class.size;
+        if pool.bursts >= MIN_BURSTS {
+            return Some(pool);
+        }
+    }
+    None
 }
 
 /// The largest size that bursts could keep up. A stall fills all the queues of a burst, and steady traffic only the busiest.

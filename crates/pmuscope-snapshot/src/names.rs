@@ -61,8 +61,8 @@ pub fn is_handing_over(name: &str) -> bool {
 }
 
 fn has_word(name: &str, words: &[&str]) -> bool {
-    name.split(|letter: char| !letter.is_alphabetic())
-        .any(|own| words.iter().any(|word| own.eq_ignore_ascii_case(word)))
+    let mut own_words = name.split(|letter: char| !letter.is_alphabetic()).filter(|own| !own.is_empty());
+    own_words.any(|own| words.iter().any(|word| own.eq_ignore_ascii_case(word)))
 }
 
 #[test]

@@ -130,6 +130,16 @@ fn rare_large_bursts_are_all_timed_whatever_their_size_and_the_sampling() {
 }
 
 #[test]
+fn large_bursts_that_are_too_few_in_each_class_count_together() {
+    require!(lab);
+    // A burst of 128 packets takes 5% longer for each packet than one of 256, and a burst of 2 five times as long.
+    let thread = thread("", |looping| looping.at_part_load(8, &[128, 192, 256]));
+    let (burst, bursts) = (thread["capacity"]["burst"].as_u64().unwrap(), &thread["capacity"]["bursts"]);
+    assert!((128..256).contains(&burst) && bursts.as_u64() >= Some(20), "{thread}");
+    assert_within(capacity(&thread), 1e9 / (200.0 + 2250.0 / 192.0), 0.05);
+}
+
+#[test]
 fn the_capacity_at_part_load_is_the_saturated_rate() {
     require!(lab);
     for options in SAMPLINGS {
