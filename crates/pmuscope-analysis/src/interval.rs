@@ -46,6 +46,7 @@ pub fn interval(earlier: &Snapshot, later: &Snapshot) -> Snapshot {
         let before = earlier_rows.get(&key(row)).copied();
         let difference = match &row.subject {
             Subject::Node(..) => subtraction.node(row, before.or_else(|| take_former_self(&mut renamed, row))),
+            Subject::Thread(_) if row.is_unhooked => totals_since(row, before),
             Subject::Thread(thread) => subtraction.thread(thread, row, before, &mut rows[first_node..]),
             _ => row.clone(),
         };
@@ -54,7 +55,21 @@ pub fn interval(earlier: &Snapshot, later: &Snapshot) -> Snapshot {
             first_node = rows.len();
         }
     }
-    Snapshot { seconds, rows, bottlenecks: Vec::new(), ..later.clone() }.with_bottlenecks()
+    let resource = |row: &Row| match &row.subject {
+        Subject::Resource(kind, _) if kind.has_totals() => {
+            totals_since(row, earlier.resources.iter().find(|before| before.subject == row.subject))
+        }
+        _ => row.clone(),
+    };
+    let resources = later.resources.iter().map(resource).collect();
+    Snapshot { seconds, rows, resources, bottlenecks: Vec::new(), ..later.clone() }.with_bottlenecks()
+}
+
+/// The growth of a row that has only plain totals.
+fn totals_since(row: &Row, before: Option<&Row>) -> Row {
+    let Some(Row { counts: then, .. }) = before else { return row.clone() };
+    let (events, off_cpu) = (events_since(&row.counts, then), off_cpu_since(&row.counts, then));
+    Row { counts: Counts { events, off_cpu, ..Counts::default() }, ..row.clone() }
 }
 
 /// Takes the first of the renamed nodes that could have grown into `row`. A row has no id that would make this certain.
@@ -72,6 +87,7 @@ impl Subtraction<'_> {
         let mut difference = Row::new(row.subject.clone(), counts, metrics);
         let dropped_before = before.and_then(|before| before.dropped).unwrap_or(0);
         (difference.dropped, difference.depth) = (row.dropped.map(|now| now.saturating_sub(dropped_before)), row.depth);
+        difference.device.clone_from(&row.device);
         if let Some(idle) = &row.idle {
             let (idle, _) = self.counts(row, idle, before.and_then(|before| before.idle.as_deref()));
             if idle.calls > 0 {

@@ -1,29 +1,39 @@
 //! Adding up a session's rows over all of its threads.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use indexmap::IndexMap;
 use pmuscope_events::Problem;
+use pmuscope_snapshot::names::queues_of_device;
 use pmuscope_snapshot::{
     Count, Counts, EventSum, Formulas, Histogram, Key, MetricSums, Row, Snapshot, Subject, Sum, Value, Values,
     saturating_sum,
 };
 
 use crate::formulas::formulas_of;
+use crate::stages::{Pipeline, without_packets};
 
 static MIXED_CORES: LazyLock<Arc<Problem>> = LazyLock::new(|| {
     Problem::new("the threads are on core types whose formulas differ").fix("look at each thread by itself").into()
 });
 
-/// A row for each node, over all threads. If threads are missing, the values are estimates that cover the others.
+/// A row for each node, over all threads. A packet that passes through the node in several stages counts once. If threads
+/// are missing, the values are estimates that cover the others.
 pub fn node_sums(snapshot: &Snapshot) -> Vec<Row> {
     let mut nodes: IndexMap<&str, Vec<&Row>> = IndexMap::new();
     for row in snapshot.nodes() {
         nodes.entry(row.node()).or_default().push(row);
     }
     let (formulas, is_multiplexed) = (formulas_of(snapshot, snapshot.seconds), snapshot.is_multiplexed());
-    let mut sums = Vec::from_iter(nodes.iter().map(|(name, rows)| sum_of_rows(name, rows, &formulas, is_multiplexed)));
+    let (pipeline, mut sums) = (Pipeline::of(snapshot), Vec::new());
+    for (name, rows) in nodes {
+        let once = |(row, repeats)| if repeats { Cow::Owned(without_packets(row)) } else { Cow::Borrowed(row) };
+        let rows = Vec::from_iter(rows.iter().copied().zip(pipeline.repeats(&rows)).map(once));
+        let rows = Vec::from_iter(rows.iter().map(AsRef::as_ref));
+        sums.push(sum_of_rows(Subject::Sum(Sum::Node(name.into())), &rows, &formulas, is_multiplexed));
+    }
     if snapshot.missing_threads > 0 {
         let present = snapshot.threads.len() as f64;
         let share = present / (present + f64::from(snapshot.missing_threads));
@@ -53,7 +63,26 @@ pub fn thread_sum(snapshot: &Snapshot) -> Option<Row> {
     Some(Row::new(Subject::Sum(Sum::Threads(None)), counts, Values::default()))
 }
 
-fn sum_of_rows(name: &str, rows: &[&Row], formulas: &Formulas, is_multiplexed: bool) -> Row {
+/// Some of a snapshot's rows, or their sums, with one row in place of each thread's queues of one device.
+pub fn with_queues_grouped<'a>(snapshot: &Snapshot, rows: impl IntoIterator<Item = &'a Row>) -> Vec<Row> {
+    let mut groups: IndexMap<Subject, Vec<&Row>> = IndexMap::new();
+    for row in rows {
+        let subject = match (queues_of_device(row.node()), row.subject.thread()) {
+            (Some(queues), Some(thread)) => Subject::Node(thread.clone(), queues.into()),
+            (Some(queues), None) => Subject::Sum(Sum::Node(queues.into())),
+            (None, _) => row.subject.clone(),
+        };
+        groups.entry(subject).or_default().push(row);
+    }
+    let (formulas, is_multiplexed) = (formulas_of(snapshot, snapshot.seconds), snapshot.is_multiplexed());
+    let sum = |(subject, rows): (Subject, Vec<&Row>)| match rows[..] {
+        [row] => row.clone(),
+        _ => sum_of_rows(subject, &rows, &formulas, is_multiplexed),
+    };
+    groups.into_iter().map(sum).collect()
+}
+
+fn sum_of_rows(subject: Subject, rows: &[&Row], formulas: &Formulas, is_multiplexed: bool) -> Row {
     let counts = sum_of_counts(&Vec::from_iter(rows.iter().map(|row| &row.counts)), formulas);
     let core_type = rows[0].subject.instance();
     let mut sums = MetricSums::new(formulas.on(core_type), is_multiplexed);
@@ -68,13 +97,14 @@ fn sum_of_rows(name: &str, rows: &[&Row], formulas: &Formulas, is_multiplexed: b
             sums.evaluate(position, &counts)
         }
     });
-    let mut sum = Row::new(Subject::Sum(Sum::Node(name.into())), counts, metrics);
+    let mut sum = Row::new(subject, counts, metrics);
     let idle = Vec::from_iter(rows.iter().filter_map(|row| row.idle.as_deref()));
     if !idle.is_empty() {
         sum.idle = Some(Box::new(sum_of_counts(&idle, formulas)));
     }
     sum.dropped = rows.iter().filter_map(|row| row.dropped).reduce(u64::saturating_add);
     sum.depth = rows.iter().filter_map(|row| row.depth).max();
+    sum.device.clone_from(&rows[0].device);
     sum.histogram = sum_of_histograms(&Vec::from_iter(rows.iter().filter_map(|row| row.histogram.as_deref())));
     sum
 }

@@ -5,11 +5,16 @@
 use std::ffi::{CStr, OsStr, c_char, c_int, c_uint, c_void};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
+use std::ptr::NonNull;
+use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
 use pmuscope::Options;
-use pmuscope::plugin::{self, CProbe, Follower, Lasts, RawProbe, Rehearsal, SteeringCommand, Workers};
+use pmuscope::plugin::{
+    self, CProbe, Follower, Lasts, NodeDescription, RawProbe, Rehearsal, Resource, ResourceKind, SteeringCommand,
+    Workers,
+};
 use pmuscope_events::{Problem, printable};
 use serde::Deserialize;
 
@@ -19,7 +24,10 @@ use crate::probe::{self, ProbeUser};
 use crate::session::{self, Handle};
 
 /// `PMUSCOPE_PLUGIN_VERSION`.
-const VERSION: c_uint = 6;
+const VERSION: c_uint = 7;
+
+/// The most characters that are kept of the name of a device or a resource.
+const MAX_LABEL: usize = 64;
 
 /// A plug-in's `void *context`, which only its own functions look into.
 #[derive(Clone, Copy)]
@@ -37,6 +45,17 @@ struct CCount {
     name: *const c_char,
     value: u64,
     is_estimate: bool,
+}
+
+/// `struct pmuscope_resource`.
+#[repr(C)]
+struct CResource<'a> {
+    kind: c_uint,
+    name: Text<'a>,
+    device: Text<'a>,
+    values: [u64; 2],
+    reason: Text<'a>,
+    fix: Text<'a>,
 }
 
 /// `struct pmuscope_writer`.
@@ -165,6 +184,50 @@ extern "C" fn pmuscope_plugin_retire(handle: Handle, node: c_uint) -> c_int {
 #[unsafe(no_mangle)]
 extern "C" fn pmuscope_plugin_set_depth(handle: Handle, node: c_uint, depth: u32) -> c_int {
     session::on_workers(handle, |workers| Ok(workers.set_depth(node as usize, depth)?))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pmuscope_plugin_describe(handle: Handle, node: c_uint, device: Text<'_>, counts_drops: bool) -> c_int {
+    let description = || NodeDescription { device: label(device), counts_drops };
+    session::on_workers(handle, |workers| Ok(workers.describe_node(node as usize, description())?))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pmuscope_plugin_watch(handle: Handle, name: Text<'_>, tid: u32) -> c_int {
+    let tid = if tid == 0 { None } else { Some(tid) };
+    session::on_workers(handle, |workers| Ok(workers.watch_thread(name.to_str("the thread name")?, tid)?))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pmuscope_plugin_set_resources(
+    plugin: *const Plugin,
+    first: Option<NonNull<CResource<'_>>>,
+    count: usize,
+) -> c_int {
+    guarded(|| {
+        let (plugin, handle) = session::of_plugin(plugin)?;
+        // SAFETY: the header asks for an array of `count` resources, which lasts for the call.
+        let given = first.map_or(&[][..], |first| unsafe { std::slice::from_raw_parts(first.as_ptr(), count) });
+        let resources = given.iter().map(CResource::convert).collect::<Result<_, _>>()?;
+        session::find(handle)?.workers()?.set_resources(plugin.name.to_str("the plug-in's name")?, resources)?;
+        Ok(0)
+    })
+}
+
+impl CResource<'_> {
+    fn convert(&self) -> Result<Resource, Failure> {
+        let values = match self.reason.get() {
+            Some(_) => Err(Problem::new(self.reason.to_str("the reason")?).fix(self.fix.or_empty("the fix")?).into()),
+            None => Ok(self.values),
+        };
+        let name = label(self.name).ok_or_else(|| null("a resource's name"))?;
+        Ok(Resource { kind: variant(self.kind, &ResourceKind::ALL)?, name, device: label(self.device), values })
+    }
+}
+
+/// A name that the host has chosen, and that may be in any encoding and of any length.
+fn label(text: Text<'_>) -> Option<Arc<str>> {
+    Some(format!("{:.MAX_LABEL$}", text.get()?.to_string_lossy()).into())
 }
 
 #[unsafe(no_mangle)]

@@ -11,13 +11,15 @@ use pmuscope_snapshot::{Row, Snapshot};
 const SESSION_FIELDS: &[&str] = &["thread", "node", "calls", "packets", "idle_calls", "coverage"];
 const STAT_FIELDS: &[&str] =
     &["elapsed", "seconds", "instance", "socket", "cpu", "thread", "tid", "packets", "coverage"];
+/// The last columns, where a plug-in has added to some node.
+const PLUGIN_FIELDS: [&str; 3] = ["dropped", "depth", "device"];
 
 /// The columns for the rows of a snapshot, and of any later snapshots of the same run.
 pub(crate) struct CsvColumns {
     leading: &'static [&'static str],
     events: IndexSet<Arc<str>>,
     metrics: IndexSet<Arc<str>>,
-    trailing: &'static [&'static str],
+    trailing: Vec<&'static str>,
 }
 
 impl CsvColumns {
@@ -29,6 +31,10 @@ impl CsvColumns {
         } else {
             (SESSION_FIELDS, &["off_cpu"])
         };
+        let mut trailing = trailing.to_vec();
+        if snapshot.nodes().any(|row| row.dropped.is_some() || row.depth.is_some() || row.device.is_some()) {
+            trailing.extend(PLUGIN_FIELDS);
+        }
         let events = rows(snapshot).flat_map(|row| row.counts.events.keys()).map(|key| key.name.clone()).collect();
         let metrics = rows(snapshot).flat_map(|row| row.metrics.keys()).map(|key| key.name.clone()).collect();
         Self { leading, events, metrics, trailing }
@@ -77,6 +83,9 @@ fn field(name: &str, row: &Row, snapshot: &Snapshot) -> String {
         ("p99", _, Some(histogram)) => histogram.p99.to_string(),
         ("max", _, Some(histogram)) => histogram.max.to_string(),
         ("off_cpu", ..) => number(counts.off_cpu_ticks()),
+        ("dropped", ..) => number(row.dropped),
+        ("depth", ..) => number(row.depth),
+        ("device", ..) => text(row.device.as_deref().unwrap_or_default()),
         _ => String::new(),
     }
 }

@@ -23,6 +23,7 @@ mod print;
 mod record;
 mod report;
 mod run;
+mod show;
 mod sigpipe;
 mod socket;
 mod stat;
@@ -39,7 +40,6 @@ use clap::{CommandFactory, Parser};
 use pmuscope::ErrorKind;
 use pmuscope_events::{Host, Problem};
 
-use self::find::AppName;
 use self::options::BadUsage;
 use self::print::Format;
 
@@ -74,12 +74,7 @@ enum Command {
     #[command(subcommand)]
     List(list::ListCommand),
     /// Print an application's totals.
-    Show {
-        #[command(flatten)]
-        app: AppName,
-        #[command(flatten)]
-        format: Format,
-    },
+    Show(show::Args),
     /// Watch an application's rates, and steer it.
     Top(top::Args),
     /// Say how much more traffic each thread can take, and which gives out first.
@@ -150,7 +145,7 @@ fn run(Cli { root, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Pcie(args) => pcie::run(&host()?, &args),
         Command::Demo(args) => demo::run(&args),
         Command::List(what) => list::run(host, &what),
-        Command::Show { app, format } => Ok(format.print(&app.find()?.snapshot()?)?),
+        Command::Show(args) => show::run(&args),
         Command::Top(args) => top::run(&args),
         Command::Capacity(args) => capacity::run(&args),
         Command::Record(args) => record::run(&args),

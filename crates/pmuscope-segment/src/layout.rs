@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! head     magic, version, when it was closed, nodes, extents, revision, whether it has a trace to recover,
-//!          and how many of the epoch's blocks are in private memory
+//!          how many of the epoch's blocks are in private memory, and the revision of the plug-ins' report
 //!          an offset per extent, or 0 if it is in private memory
 //!          8 words per node: its name, padded with NUL, or only NULs if the place is free
 //! extent   its length in words, its description's in bytes, and the epoch if it is a thread's block
@@ -14,7 +14,8 @@
 //!
 //! The revision's low 15 bits say which extent describes the session, and the next is set during a rename. Nothing that
 //! a revision leads to is reused until another has replaced it, so a reader that finds it unchanged afterwards has read
-//! one epoch. A count, and a block's epoch, are stored after what they stand for.
+//! one epoch. The report's revision works in the same way, and is 0 while there is no report. A count, and a block's epoch,
+//! are stored after what they stand for.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
@@ -22,12 +23,14 @@ use std::sync::atomic::{AtomicU64, fence};
 use pmuscope_events::Problem;
 use pmuscope_snapshot::Usage;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::buckets;
 use crate::cells::{Patience, RowId, cell_words};
 use crate::description::{GroupDescription, ThreadDescription};
 use crate::limits::{MAX_NAME_BYTES, MAX_NODES, MAX_THREADS};
 use crate::lock::{self, acquire};
+use crate::process::Process;
 use crate::sizes::Sizes;
 use crate::times::{OFF_CPU_WORDS, OffCpuWords};
 
@@ -47,7 +50,8 @@ const EXTENT_COUNT: usize = 4;
 const REVISION: usize = 5;
 const TRACES: usize = 6;
 const HIDDEN_BLOCKS: usize = 7;
-const OFFSETS: usize = 8;
+const REPORT: usize = 8;
+const OFFSETS: usize = 9;
 const NAMES: usize = OFFSETS + MAX_EXTENTS;
 pub(crate) const HEAD_WORDS: usize = NAMES + MAX_NODES * NAME_WORDS;
 
@@ -110,7 +114,7 @@ impl Remains {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Head<'a>(pub(crate) &'a [AtomicU64]);
 
-/// Which description of the session is the current one.
+/// Which description of the session, or which report, is the current one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Revision(u64);
 
@@ -119,6 +123,10 @@ impl Revision {
 
     pub(crate) fn extent(self) -> usize {
         self.0 as usize % Self::RENAMING
+    }
+
+    fn next(self, extent: usize) -> u64 {
+        (self.0 | 0xffff) + 1 + extent as u64
     }
 
     /// Whether a node's name is half written.
@@ -160,7 +168,19 @@ impl<'a> Head<'a> {
 
     /// Makes an extent the session's description. Revisions must not race.
     pub(crate) fn revise(self, extent: usize) {
-        self.0[REVISION].store((self.revision().0 | 0xffff) + 1 + extent as u64, Release);
+        self.0[REVISION].store(self.revision().next(extent), Release);
+        fence(Release);
+    }
+
+    /// The revision of the plug-ins' report, if there is one. It follows all that has been read so far.
+    pub(crate) fn report(self) -> Option<Revision> {
+        fence(Acquire);
+        Some(Revision(acquire(&self.0[REPORT]))).filter(|revision| revision.0 != 0)
+    }
+
+    /// Makes an extent the plug-ins' report. Revisions must not race.
+    pub(crate) fn revise_report(self, extent: usize) {
+        self.0[REPORT].store(self.report().unwrap_or(Revision(0)).next(extent), Release);
         fence(Release);
     }
 
@@ -259,7 +279,7 @@ pub struct Pace {
 }
 
 /// The thread that last wrote a block, and what the kernel counted for those that have.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Holder {
     /// The thread's id, in the application's pid namespace.
     pub tid: u32,
@@ -388,6 +408,24 @@ impl<'a> Extent<'a> {
 
     fn description_bytes(self) -> usize {
         self.0[DESCRIPTION_BYTES].load(Relaxed).min(MAX_DESCRIPTION_BYTES as u64) as usize
+    }
+}
+
+impl Holder {
+    /// The holder of a block that has counted nothing yet.
+    pub fn new(tid: u32) -> Self {
+        Self { tid, is_counting: false, usage: Some(Usage::default()) }
+    }
+
+    /// Starts or stops adding what the kernel counts for a thread of `process`.
+    #[must_use]
+    pub fn counting(self, process: &Process, tid: u32, is_counting: bool) -> Self {
+        if self.is_counting == is_counting {
+            return self;
+        }
+        let apply = if is_counting { Usage::minus } else { Usage::plus };
+        let usage = self.usage.zip(process.task(tid).ok()).map(|(sum, now)| apply(sum, now.usage));
+        Self { tid, is_counting, usage }
     }
 }
 

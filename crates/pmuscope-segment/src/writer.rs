@@ -21,6 +21,7 @@ use crate::limits::MAX_NODES;
 use crate::mapping::Region;
 use crate::process::Process;
 use crate::reader::{Contents, Mapped, Viewpoint};
+use crate::report::PluginReport;
 use crate::ring::Ring;
 use crate::sizes::Sizes;
 use crate::store::{Place, Store};
@@ -28,6 +29,11 @@ use crate::times::Times;
 
 /// Giving pages back interrupts every worker, which is not worth it for fewer than this many words.
 const MIN_RELEASED_WORDS: usize = (1 << 20) / 8;
+
+/// These stand in place of a probe's number for the extents of descriptions and of reports. Each kind keeps its own, so
+/// that a full tmpfs still has a place for the next description.
+const SESSION: u32 = 0;
+const REPORT: u32 = u32::MAX;
 
 /// One session's totals. Nothing is unmapped before it is dropped, since an unmap interrupts every worker.
 #[derive(Debug)]
@@ -46,7 +52,7 @@ struct Pooled {
     /// How many words the extent's last taker needed, and how many have pages. Both are whole pages.
     used_words: AtomicUsize,
     resident_words: AtomicUsize,
-    /// The probe whose thread faulted the extent in, and so is on the same NUMA node. 0 for a session's description.
+    /// The probe whose thread faulted the extent in, and so is on the same NUMA node, or else [`SESSION`] or [`REPORT`].
     probe: AtomicU32,
 }
 
@@ -133,10 +139,22 @@ impl Segment {
         description.notes.extend(self.store.notes.iter().cloned());
         let replaced = self.pooled(self.head().revision().extent());
         self.head().set_traces(description.trace.is_some());
-        let (index, pooled) = self.take_extent(&description, None, 0)?;
+        let (index, pooled) = self.take_extent(&description, None, SESSION)?;
         pooled.extent().last_seen().store(ticks(), Relaxed);
         self.head().revise(index);
         self.count_hidden_blocks(description.epoch);
+        if let Some(replaced) = replaced {
+            replaced.is_taken.store(false, Release);
+        }
+        Ok(())
+    }
+
+    /// Replaces the plug-ins' report.
+    pub fn report(&self, report: &PluginReport) -> Result<(), Problem> {
+        let _writing = locked(&self.writing);
+        let replaced = self.head().report().and_then(|revision| self.pooled(revision.extent()));
+        let (index, _) = self.take_extent(report, None, REPORT)?;
+        self.head().revise_report(index);
         if let Some(replaced) = replaced {
             replaced.is_taken.store(false, Release);
         }
@@ -185,7 +203,7 @@ impl Segment {
         let (_, pooled) = self.take_extent(description, Some(description), probe)?;
         let extent = pooled.extent();
         let body = extent.body(description).ok_or_else(damaged)?;
-        extent.set_holder(Holder { tid, is_counting: false, usage: Some(Default::default()) });
+        extent.set_holder(Holder::new(tid));
         extent.publish(epoch, probe);
         self.count_hidden_blocks(epoch);
         let times = Times::new(extent.last_seen(), body.off_cpu);
@@ -246,10 +264,11 @@ impl Segment {
             return Err(Problem::new("the labels and the bundle are over the limit of 1 MiB"));
         }
         let words = Extent::words(&description, thread).next_multiple_of(page_size() / 8);
+        let kind = |probe: u32| (probe == SESSION, probe == REPORT);
         let suits = |(_, pooled): &(usize, &Arc<Pooled>)| {
             !pooled.is_taken.load(Acquire)
                 && pooled.region.words().len() >= words
-                && (pooled.probe.load(Relaxed) == 0) == (probe == 0)
+                && kind(pooled.probe.load(Relaxed)) == kind(probe)
         };
         let mut free = Vec::from_iter(self.all_pooled().filter(suits));
         free.sort_by_key(|(_, pooled)| (pooled.probe.load(Relaxed) != probe, pooled.region.words().len()));
@@ -279,7 +298,7 @@ impl Segment {
         let (region, offset) = self.store.allocate(words)?;
         Extent::format(region.words(), &[]);
         let (used_words, resident_words) = (words.into(), words.into());
-        let pooled = Pooled { region, is_taken: true.into(), used_words, resident_words, probe: 0.into() };
+        let pooled = Pooled { region, is_taken: true.into(), used_words, resident_words, probe: SESSION.into() };
         let pooled = slot.get_or_init(|| Arc::new(pooled));
         self.head().add_extent(index, offset);
         Ok((index, pooled))

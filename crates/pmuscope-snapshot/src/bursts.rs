@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::measured::Named;
-use crate::names::{device_queue, family, is_receiving};
+use crate::names::{family, is_handing_over, is_port_input, is_receiving, queues_of_device};
 use crate::subject::UNATTRIBUTED;
 use crate::value::saturating_sum;
 
@@ -31,6 +31,9 @@ pub struct Bursts {
     /// The share of the thread's work that is done in other bursts than its largest, and so is not in their time.
     #[serde(default)]
     pub deferred_share: f64,
+    /// Whether some of the thread's time may be either waiting or work.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_wait: bool,
     /// The ticks of the thread's work, with the probe's own in them. `None` without the clock.
     pub busy_ticks: Option<u64>,
     /// The probe's own part of those.
@@ -97,18 +100,22 @@ impl Bursts {
         let Some(lead) = named.or_else(busiest).filter(|lead| lead.packets > 0) else { return };
 
         let with_packets = || nodes.iter().filter(|node| node.packets > 0);
-        let first = with_packets()
-            .find(|node| matches!(device_queue(&node.node), Some(("rx", _))))
-            .or_else(|| with_packets().find(|node| is_receiving(&node.node)));
-        if let Some(first) = first {
+        let family_of = |first: &PacketSource| {
             let queues = family(&first.node);
-            let is_queue = |node: &&PacketSource| is_receiving(&node.node) && family(&node.node) == queues;
-            self.entry = nodes.iter().filter(is_queue).cloned().collect();
+            nodes.iter().filter(|node| family(&node.node) == queues).cloned().collect()
+        };
+        let is_plugins = between.is_none() && with_packets().any(|node| queues_of_device(&node.node).is_some());
+        if with_packets().any(|node| is_port_input(&node.node)) {
+            self.entry = nodes.iter().filter(|node| is_port_input(&node.node)).cloned().collect();
+        } else if let Some(first) = with_packets().find(|node| is_receiving(&node.node)) {
+            self.entry = family_of(first);
+        } else if is_plugins && let Some(first) = with_packets().find(|node| is_handing_over(&node.node)) {
+            self.entry = family_of(first);
         }
         if (self.packets() as f64) < LEAST_RECEIVED * lead.packets as f64 {
             self.entry = vec![lead.clone()];
             // Under the DPDK plug-in a transmit then begins each burst, so the work on its packets is in the one before.
-            if between.is_none() && with_packets().any(|node| device_queue(&node.node).is_some()) {
+            if is_plugins {
                 self.deferred_share = 1.0;
             }
         }
@@ -163,6 +170,7 @@ impl Bursts {
             lead: self.lead.as_ref().map(source_since),
             entry: self.entry.iter().map(source_since).collect(),
             deferred_share: self.deferred_share,
+            may_wait: self.may_wait,
             busy_ticks: self.busy_ticks.map(|ticks| ticks.saturating_sub(earlier.busy_ticks.unwrap_or(0))),
             probe_ticks: self.probe_ticks.saturating_sub(earlier.probe_ticks),
         }

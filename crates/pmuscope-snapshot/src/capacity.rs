@@ -9,7 +9,7 @@ use crate::bursts::{Bursts, PacketSource, SizeClass, interpolate};
 use crate::headroom::{Basis, Capacity, Headroom};
 use crate::names::is_exit;
 use crate::row::Counts;
-use crate::sum::NO_CLOCK;
+use crate::sum::{MAY_WAIT, NO_CLOCK};
 use crate::usage::Usage;
 use crate::value::Value;
 
@@ -64,6 +64,9 @@ impl Headroom {
 }
 
 fn throughput(bursts: &Bursts, thread: &Counts, clock: Option<&str>, elapsed: f64) -> Result<Throughput, Problem> {
+    if bursts.may_wait {
+        return Err(Problem::clone(&MAY_WAIT));
+    }
     if bursts.packets() == 0 {
         return Err(Problem::new("the thread has had no packets").fix("send it traffic"));
     }

@@ -18,6 +18,9 @@ pub enum Column<'a> {
     Total(Tally),
     /// A tally per second, over so many seconds if that is known.
     Rate(Tally, Option<f64>),
+    /// The entries that were waiting in a node's queue.
+    Depth,
+    Device,
     /// The mean size of a burst.
     PacketsPerCall,
     /// An event per packet, and whether the column follows that event's total, whose title then names the event.
@@ -44,6 +47,7 @@ pub enum Column<'a> {
 pub enum Tally {
     Calls,
     Packets,
+    Dropped,
     Event(Key),
 }
 
@@ -89,6 +93,18 @@ impl Column<'_> {
         columns
     }
 
+    /// The columns for what plug-ins have added to some of these rows.
+    pub fn of_plugins(rows: &[&Row]) -> Vec<Self> {
+        let mut columns = Vec::new();
+        if rows.iter().any(|row| row.dropped.is_some()) {
+            columns.push(Self::Total(Tally::Dropped));
+        }
+        if rows.iter().any(|row| row.depth.is_some()) {
+            columns.push(Self::Depth);
+        }
+        columns
+    }
+
     /// The columns for the rows of a `stat`, which differ in what they have: every metric, and then every event.
     pub(crate) fn of_stat(rows: &[Row]) -> Vec<Self> {
         let (mut metrics, mut events) = (IndexMap::new(), IndexMap::new());
@@ -107,10 +123,14 @@ impl Column<'_> {
         printable(&match self {
             Self::Total(Tally::Calls) => "calls".to_owned(),
             Self::Total(Tally::Packets) => "packets".to_owned(),
+            Self::Total(Tally::Dropped) => "dropped".to_owned(),
             Self::Total(Tally::Event(key)) | Self::Metric(key) => with_unit(key),
             Self::Rate(Tally::Calls, _) => "calls/s".to_owned(),
             Self::Rate(Tally::Packets, _) => "pkt/s".to_owned(),
+            Self::Rate(Tally::Dropped, _) => "drop/s".to_owned(),
             Self::Rate(Tally::Event(key), _) => format!("{}/s", key.name),
+            Self::Depth => "depth".to_owned(),
+            Self::Device => "device".to_owned(),
             Self::PacketsPerCall => "pkt/call".to_owned(),
             Self::PerPacket(_, true) => "/pkt".to_owned(),
             Self::PerPacket(event, false) => format!("{event}/pkt"),
@@ -129,7 +149,9 @@ impl Column<'_> {
     /// An event or a metric that the row's subject does not have is blank, and any other missing value is absent.
     pub fn cell(&self, row: &Row, counts: &Counts) -> Cell {
         self.known_cell(row, counts).unwrap_or_else(|| match self {
-            Self::Total(_) | Self::Metric(_) => Cell::default(),
+            Self::Total(_) | Self::Rate(Tally::Dropped, _) | Self::Depth | Self::Device | Self::Metric(_) => {
+                Cell::default()
+            }
             _ => Cell { value: None, text: ABSENT.to_owned() },
         })
     }
@@ -137,13 +159,15 @@ impl Column<'_> {
     fn known_cell(&self, row: &Row, counts: &Counts) -> Option<Cell> {
         let ratio = |value: &Value<Count>, divisor: f64| value.map(|count| count.float() / divisor);
         let histogram = |event: &Arc<str>| row.histogram.as_ref().filter(|histogram| histogram.event == *event);
-        let cost = |mark: &str, cost: u64| Cell { value: Some(cost as f64), text: format!("{mark}{cost}") };
+        let whole = |mark: &str, number: u64| Cell { value: Some(number as f64), text: format!("{mark}{number}") };
         Some(match self {
             Self::Total(tally) => {
-                let total = tally.of(counts)?;
+                let total = tally.of(row, counts)?;
                 Cell { value: total.get().map(Count::float), text: total.show(Count::rounded) }
             }
-            Self::Rate(tally, seconds) => Cell::new(&ratio(&tally.of(counts)?, (*seconds)?), short),
+            Self::Rate(tally, seconds) => Cell::new(&ratio(&tally.of(row, counts)?, (*seconds)?), short),
+            Self::Depth => whole("", row.depth?),
+            Self::Device => Cell { value: None, text: printable(row.device.as_ref()?) },
             Self::PacketsPerCall if counts.calls > 0 => {
                 Cell::new(&Value::Exact(counts.packets as f64 / counts.calls as f64), |packets| format!("{packets:.1}"))
             }
@@ -153,10 +177,10 @@ impl Column<'_> {
             Self::Share(event, total) if *total > 0.0 => Cell::new(&ratio(counts.events.get(event)?, *total), percent),
             Self::PacketsPerCall | Self::PerPacket(..) | Self::Share(..) => return None,
             Self::Metric(key) => Cell::new(row.metrics.get(&key.name)?, decimal),
-            Self::Median(event) => cost("~", histogram(event)?.p50),
-            Self::Percentile99(event) => cost("~", histogram(event)?.p99),
+            Self::Median(event) => whole("~", histogram(event)?.p50),
+            Self::Percentile99(event) => whole("~", histogram(event)?.p99),
             Self::Maximum(event) => {
-                cost(if counts.events.get(event)?.is_exact() { "" } else { "~" }, histogram(event)?.max)
+                whole(if counts.events.get(event)?.is_exact() { "" } else { "~" }, histogram(event)?.max)
             }
             Self::OffCpu(ticks_per_second) => {
                 Cell::new(&counts.off_cpu.as_ref()?.map(|ticks| ticks as f64 * 1e3 / ticks_per_second), decimal)
@@ -170,10 +194,11 @@ impl Column<'_> {
 }
 
 impl Tally {
-    fn of(&self, counts: &Counts) -> Option<Value<Count>> {
+    fn of(&self, row: &Row, counts: &Counts) -> Option<Value<Count>> {
         match self {
             Self::Calls => Some(Value::Exact(Count::Whole(counts.calls))),
             Self::Packets => Some(Value::Exact(Count::Whole(counts.packets))),
+            Self::Dropped => Some(Value::Exact(Count::Whole(row.dropped?))),
             Self::Event(key) => counts.events.get(&key.name).cloned(),
         }
     }

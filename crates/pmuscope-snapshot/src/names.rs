@@ -10,6 +10,9 @@ const LEAVING: [&str; 13] = [
     "discard",
 ];
 const HANDING_OVER: [&str; 3] = ["ring", "deq", "dequeue"];
+/// What the names of the DPDK plug-in's nodes start with, before the numbers of the device and of the queue.
+const DEVICE_NODES: [&str; 8] =
+    ["rx", "tx", "event.dequeue", "event.enqueue", "crypto.dequeue", "crypto.enqueue", "vhost.rx", "vhost.tx"];
 
 /// The name that a node shares with the nodes of the other queues: its own, with `*` for each queue's number. The digit
 /// of a name such as `ip4` is no queue's.
@@ -44,6 +47,19 @@ pub fn device_queue(name: &str) -> Option<(&str, &str)> {
     }
     let (port, queue) = rest.split_once('.')?;
     if port.parse::<u16>().is_ok() && queue.parse::<u16>().is_ok() { Some((direction, port)) } else { None }
+}
+
+/// Whether this is a node by which the DPDK plug-in sees packets come in: the receive of a port or of a vhost device.
+pub fn is_port_input(name: &str) -> bool {
+    matches!(device_queue(name.strip_prefix("vhost.").unwrap_or(name)), Some(("rx", _)))
+}
+
+/// The name that a node of the DPDK plug-in shares with the other queues of its device, such as `rx.0.*`.
+pub fn queues_of_device(name: &str) -> Option<String> {
+    let (device, queue) = name.rsplit_once('.')?;
+    let (kind, number) = device.rsplit_once('.')?;
+    let is_queue = DEVICE_NODES.contains(&kind) && number.parse::<u16>().is_ok() && queue.parse::<u16>().is_ok();
+    if is_queue { Some(format!("{device}.*")) } else { None }
 }
 
 /// Whether the name says that the node takes packets from outside, and not from another thread.

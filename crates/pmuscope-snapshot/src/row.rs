@@ -1,5 +1,7 @@
 //! The one kind of row, which is a subject with its values.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::bursts::NodeClass;
@@ -10,7 +12,7 @@ use crate::measured::Measured;
 use crate::subject::Subject;
 use crate::value::{Value, Values};
 
-/// What was counted of a node, a thread, a CPU, an uncore instance or a sum of those.
+/// What was counted of a node, a thread, a CPU, an uncore instance, a sum of those, or a resource.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Row {
     pub subject: Subject,
@@ -24,6 +26,8 @@ pub struct Row {
     pub dropped: Option<u64>,
     /// How many entries were waiting in a node's queue when a plug-in last looked.
     pub depth: Option<u64>,
+    /// The name of the device behind a node or a port, if a plug-in gives one.
+    pub device: Option<Arc<str>>,
     /// The distribution of a node's cost per call, under `--histogram`.
     pub histogram: Option<Box<Histogram>>,
     /// A node's cost by the size of its thread's bursts, smallest first.
@@ -34,6 +38,8 @@ pub struct Row {
     pub busy: Option<Value<f64>>,
     /// The ticks for which a worker ran, by the kernel's accounts, if it could not measure its time off the CPU.
     pub on_cpu: Option<u64>,
+    /// Whether the subject is a thread that has reached no hook of its plug-in, and so is no worker.
+    pub is_unhooked: bool,
     /// The packets of the interface that `stat --per-packet` names.
     pub interface_packets: Option<u64>,
 }
@@ -67,11 +73,13 @@ impl Row {
             idle: None,
             dropped: None,
             depth: None,
+            device: None,
             histogram: None,
             by_size: Box::default(),
             headroom: None,
             busy: None,
             on_cpu: None,
+            is_unhooked: false,
             interface_packets: None,
         }
     }

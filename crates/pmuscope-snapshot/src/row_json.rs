@@ -12,6 +12,7 @@ use crate::count::Count;
 use crate::headroom::Headroom;
 use crate::histogram::Histogram;
 use crate::measured::Measured;
+use crate::resource::ResourceKind;
 use crate::row::{Counts, Row};
 use crate::subject::{STARTED_LATER, Subject, Sum, TOTAL, ThreadId};
 use crate::value::{Value, Values};
@@ -20,20 +21,7 @@ use crate::value::{Value, Values};
 #[serde(tag = "level", rename_all = "lowercase")]
 enum StoredRow {
     Node(StoredNode),
-    Thread {
-        thread: Arc<str>,
-        tid: u32,
-        probe: u32,
-        instance: Option<Arc<str>>,
-        packets: Option<u64>,
-        events: Values<u64>,
-        metrics: Values<f64>,
-        off_cpu: Option<Value<u64>>,
-        on_cpu: Option<u64>,
-        busy: Value<f64>,
-        #[serde(flatten)]
-        headroom: Option<Box<Headroom>>,
-    },
+    Thread(StoredThread),
     System {
         instance: Arc<str>,
         cpu: Option<usize>,
@@ -42,6 +30,9 @@ enum StoredRow {
         events: Values<Count>,
         metrics: Values<f64>,
     },
+    Port(StoredResource),
+    Ring(StoredResource),
+    Pool(StoredResource),
     /// A level that a later release has added.
     #[serde(other)]
     Unknown,
@@ -59,6 +50,7 @@ struct StoredNode {
     packets: u64,
     dropped: Option<u64>,
     depth: Option<u64>,
+    device: Option<Arc<str>>,
     groups: Box<[Measured]>,
     events: Values<u64>,
     metrics: Values<f64>,
@@ -67,6 +59,32 @@ struct StoredNode {
     histogram: Option<Box<Histogram>>,
     #[serde(default)]
     by_size: Box<[NodeClass]>,
+}
+
+#[derive(Deserialize)]
+struct StoredThread {
+    thread: Arc<str>,
+    tid: u32,
+    probe: u32,
+    instance: Option<Arc<str>>,
+    #[serde(default)]
+    unhooked: bool,
+    packets: Option<u64>,
+    events: Values<u64>,
+    metrics: Values<f64>,
+    off_cpu: Option<Value<u64>>,
+    on_cpu: Option<u64>,
+    busy: Value<f64>,
+    #[serde(flatten)]
+    headroom: Option<Box<Headroom>>,
+}
+
+#[derive(Deserialize)]
+struct StoredResource {
+    name: Arc<str>,
+    device: Option<Arc<str>>,
+    events: Values<u64>,
+    metrics: Values<f64>,
 }
 
 /// Reads a snapshot's rows, and skips those of an unknown level.
@@ -83,30 +101,20 @@ impl StoredRow {
                 let counts = Counts { calls, packets, groups, events: events.map(Count::Whole), off_cpu };
                 let row = Row::new(Subject::Node(thread, stored.node), counts, stored.metrics);
                 let idle = if stored.idle.calls > 0 { Some(stored.idle) } else { None };
-                let StoredNode { dropped, depth, histogram, by_size, .. } = stored;
-                Some(Row { idle, dropped, depth, histogram, by_size, ..row })
+                let StoredNode { dropped, depth, device, histogram, by_size, .. } = stored;
+                Some(Row { idle, dropped, depth, device, histogram, by_size, ..row })
             }
-            Self::Thread {
-                thread,
-                tid,
-                probe,
-                instance,
-                packets,
-                events,
-                metrics,
-                off_cpu,
-                on_cpu,
-                busy,
-                headroom,
-            } => {
+            Self::Thread(stored) => {
+                let StoredThread { thread, tid, probe, instance, events, off_cpu, .. } = stored;
                 let subject = match (&*thread, tid, probe) {
                     (TOTAL, 0, 0) => Subject::Sum(Sum::Threads(instance)),
                     (STARTED_LATER, 0, 0) => Subject::Sum(Sum::LaterThreads(instance)),
                     _ => Subject::Thread(ThreadId { name: thread, tid, probe, core_type: instance }),
                 };
                 let counts = Counts { events: events.map(Count::Whole), off_cpu, ..Counts::default() };
-                let row = Row::new(subject, counts, metrics);
-                Some(Row { busy: Some(busy), on_cpu, headroom, interface_packets: packets, ..row })
+                let row = Row::new(subject, counts, stored.metrics);
+                let StoredThread { busy, on_cpu, headroom, unhooked: is_unhooked, packets, .. } = stored;
+                Some(Row { busy: Some(busy), on_cpu, headroom, is_unhooked, interface_packets: packets, ..row })
             }
             Self::System { instance, cpu, socket, packets, events, metrics } => {
                 let subject = match cpu {
@@ -117,8 +125,18 @@ impl StoredRow {
                 let counts = Counts { events, ..Counts::default() };
                 Some(Row { interface_packets: packets, ..Row::new(subject, counts, metrics) })
             }
+            Self::Port(stored) => Some(stored.into_row(ResourceKind::Port)),
+            Self::Ring(stored) => Some(stored.into_row(ResourceKind::Ring)),
+            Self::Pool(stored) => Some(stored.into_row(ResourceKind::Pool)),
             Self::Unknown => None,
         }
+    }
+}
+
+impl StoredResource {
+    fn into_row(self, kind: ResourceKind) -> Row {
+        let counts = Counts { events: self.events.map(Count::Whole), ..Counts::default() };
+        Row { device: self.device, ..Row::new(Subject::Resource(kind, self.name), counts, self.metrics) }
     }
 }
 
@@ -129,10 +147,13 @@ impl Serialize for Row {
             Subject::Node(..) | Subject::Sum(Sum::Node(_)) => "node",
             Subject::Thread(_) | Subject::Sum(Sum::Threads(_) | Sum::LaterThreads(_)) => "thread",
             Subject::Pmu { .. } | Subject::Sum(Sum::Pmus(..)) => "system",
+            Subject::Resource(kind, _) => kind.name(),
         };
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("level", level)?;
-        if level != "system" {
+        if let Subject::Resource(_, name) = subject {
+            map.serialize_entry("name", name)?;
+        } else if level != "system" {
             let (tid, probe) = subject.thread().map_or((0, 0), |thread| (thread.tid, thread.probe));
             map.serialize_entry("thread", subject.thread_name().unwrap_or_default())?;
             map.serialize_entry("tid", &tid)?;
@@ -140,6 +161,10 @@ impl Serialize for Row {
                 map.serialize_entry("probe", &probe)?;
             }
         }
+        if self.is_unhooked {
+            map.serialize_entry("unhooked", &true)?;
+        }
+        write_if_some(&mut map, "device", self.device.as_ref())?;
         write_if_some(&mut map, "instance", subject.instance())?;
         write_if_some(&mut map, "cpu", subject.cpu())?;
         write_if_some(&mut map, "socket", subject.socket())?;

@@ -76,9 +76,13 @@ pub struct Snapshot {
     /// How many of the application's threads have no rows here, so that every sum lacks them. A note says why.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub missing_threads: u32,
-    /// The rows. In a session, each thread has one for every node that it has called, and then its own.
+    /// The rows. In a session, each thread has one for every node that it has called, and then its own. The threads
+    /// that reach no hook come last.
     #[serde(deserialize_with = "read_rows")]
     pub rows: Vec<Row>,
+    /// The rows of the ports, rings and pools that plug-ins report.
+    #[serde(default, deserialize_with = "read_rows", skip_serializing_if = "Vec::is_empty")]
+    pub resources: Vec<Row>,
     /// What a reader of the numbers should know, each thing once.
     pub notes: Vec<Note>,
 }
@@ -206,8 +210,14 @@ impl Snapshot {
         self.rows.iter().filter(|row| matches!(row.subject, Subject::Node(..)))
     }
 
+    /// The own rows of the workers, or of the threads of a `stat`.
     pub fn thread_rows(&self) -> impl Iterator<Item = &Row> {
-        self.rows.iter().filter(|row| matches!(row.subject, Subject::Thread(_)))
+        self.rows.iter().filter(|row| matches!(row.subject, Subject::Thread(_)) && !row.is_unhooked)
+    }
+
+    /// The rows of the threads that run and reach no hook.
+    pub fn unhooked_rows(&self) -> impl Iterator<Item = &Row> {
+        self.rows.iter().filter(|row| row.is_unhooked)
     }
 
     /// The rows of a `stat` that stand for the whole: its totals, or all of its rows if it needed no total.

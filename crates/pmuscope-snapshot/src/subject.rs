@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
+use crate::resource::ResourceKind;
+
 /// The name of a row that sums all the threads or all the CPUs of a `stat`.
 pub const TOTAL: &str = "total";
 /// The name of the row for [`Sum::LaterThreads`].
 pub const STARTED_LATER: &str = "started later";
 /// The node that gets what lies between a burst's last lap and the next `begin`.
 pub const UNATTRIBUTED: &str = "unattributed";
+/// The node to which a plug-in gives the time that may be either. That time is kept as the node's `idle`, and so is no cost.
+pub const WAIT_OR_WORK: &str = "wait_or_work";
 /// In a table, this follows a node's name on the line for its empty polls.
 pub(crate) const IDLE_SUFFIX: &str = " (idle)";
 /// In a table, this names the line for a whole worker.
@@ -29,6 +33,8 @@ pub enum Subject {
         socket: Option<u32>,
     },
     Sum(Sum),
+    /// The port, the ring or the pool with this name.
+    Resource(ResourceKind, Arc<str>),
 }
 
 /// What a sum covers. `stat` never adds two core types, so on a hybrid CPU its sums have the name of one.
@@ -87,7 +93,7 @@ impl Subject {
         match self {
             Self::Node(thread, _) | Self::Thread(thread) => thread.core_type.as_deref(),
             Self::Pmu { instance, .. } => Some(instance),
-            Self::Sum(Sum::Node(_)) => None,
+            Self::Sum(Sum::Node(_)) | Self::Resource(..) => None,
             Self::Sum(Sum::Threads(core_type) | Sum::LaterThreads(core_type)) => core_type.as_deref(),
             Self::Sum(Sum::Pmus(core_type, _)) => Some(core_type.as_deref().unwrap_or(TOTAL)),
         }
@@ -121,6 +127,7 @@ impl Subject {
             Self::Sum(Sum::Threads(_)) => format!("{TOTAL}{on_core_type}"),
             Self::Sum(Sum::LaterThreads(_)) => format!("{STARTED_LATER}{on_core_type}"),
             Self::Sum(Sum::Pmus(..)) => format!("{socket}{instance}"),
+            Self::Resource(kind, name) => format!("{} {name}", kind.name()),
         }
     }
 }

@@ -10,12 +10,20 @@ use crate::deferred::Stages;
 use crate::derive::{Gaps, NO_TURN, NOT_SAMPLED};
 use crate::formulas::{Bound, Formulas};
 use crate::row::{Counts, Row};
-use crate::subject::{Subject, ThreadId, UNATTRIBUTED};
+use crate::subject::{Subject, ThreadId, UNATTRIBUTED, WAIT_OR_WORK};
 use crate::value::{Value, Values};
 
 /// Why a time is absent from a plan that has no clock.
 pub static NO_CLOCK: LazyLock<Arc<Problem>> =
     LazyLock::new(|| Problem::new("the clock is not counted").fix("add `ticks` to the events").into());
+/// Why `busy` and the capacity are absent for a thread that has time in [`WAIT_OR_WORK`].
+pub static MAY_WAIT: LazyLock<Arc<Problem>> = LazyLock::new(|| {
+    Problem::new(
+        "the thread takes its packets from no hook, as from a ring, so its waiting cannot be told from its work",
+    )
+    .fix("place nodes in its loop")
+    .into()
+});
 static NO_TIME: LazyLock<Arc<Problem>> =
     LazyLock::new(|| Problem::new("the thread has spent no time in any node").fix("wait for it to run").into());
 
@@ -56,6 +64,8 @@ pub struct ThreadSum<'a> {
     busy: EventSum,
     /// The ticks that have been taken out of that work as the probe's own.
     probe_ticks: f64,
+    /// The calls of [`WAIT_OR_WORK`], and their ticks if those are known.
+    wait_or_work: (u64, Option<u64>),
     nodes: Vec<PacketSource>,
     stages: Stages,
 }
@@ -137,6 +147,7 @@ impl<'a> ThreadSum<'a> {
             on_cpu: EventSum::default(),
             busy: EventSum::default(),
             probe_ticks: 0.0,
+            wait_or_work: (0, None),
             nodes: Vec::new(),
             stages: Stages::default(),
             thread,
@@ -156,6 +167,12 @@ impl<'a> ThreadSum<'a> {
             self.nodes.push(PacketSource { node: Arc::clone(name), calls, idle_calls: node.idle_calls(), packets });
             let cost = node.counts.events.values().get(self.clock.unwrap_or(0)).and_then(Value::get);
             self.stages.add(node, cost.map_or(0.0, Count::float));
+        }
+        if let Some(idle) = &node.idle
+            && node.node() == WAIT_OR_WORK
+        {
+            let ticks = self.clock.and_then(|clock| idle.events.values().get(clock)?.get());
+            self.wait_or_work = (idle.calls, ticks.map(Count::whole));
         }
         // In a snapshot that has no `off_cpu`, `unattributed` mixes what followed busy bursts and idle ones.
         let is_mixed = node.counts.off_cpu.is_none() && node.node() == UNATTRIBUTED;
@@ -189,6 +206,7 @@ impl<'a> ThreadSum<'a> {
 
     /// Adds what the nodes show to the bursts that the worker has timed. `lead` is the node that it took their sizes from.
     pub fn add_to_bursts(self, mut bursts: Bursts, lead: Option<&str>) -> Bursts {
+        bursts.may_wait = self.may_wait();
         bursts.find_sources(self.nodes, lead);
         if let Some(lead) = &bursts.lead {
             bursts.deferred_share = bursts.deferred_share.max(self.stages.deferred_share(lead.packets));
@@ -200,11 +218,21 @@ impl<'a> ThreadSum<'a> {
         bursts
     }
 
+    /// Whether the time that may be waiting or work matters. A thread that sends before it first receives has a little.
+    fn may_wait(&self) -> bool {
+        match self.wait_or_work {
+            (0, _) => false,
+            (_, Some(ticks)) => ticks as f64 > NEGLIGIBLE * self.on_cpu.count as f64,
+            (calls, None) => self.nodes.iter().all(|node| calls as f64 > NEGLIGIBLE * node.polls() as f64),
+        }
+    }
+
     /// The share of the thread's time that went to work, given the ticks for which it was switched out.
     pub fn busy(&self, off_cpu: u64) -> Value<f64> {
         let (busy, all) = (self.busy.value(), self.on_cpu.value().map(|on_cpu| on_cpu.saturating_add(off_cpu)));
         match (busy.get(), all.get()) {
             _ if self.clock.is_none() => Value::absent(&NO_CLOCK),
+            _ if self.may_wait() => Value::absent(&MAY_WAIT),
             // Polls that find nothing can cost too little to measure.
             _ if self.busy.calls == 0.0 && self.on_cpu.calls > 0.0 => Value::Exact(0.0),
             (Some(busy), Some(1..)) => all.map(|all| busy as f64 / all as f64),

@@ -2,13 +2,15 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use indexmap::IndexSet;
 use pmuscope_events::{TICKS, printable};
 
 use crate::columns::{Column, Tally};
 use crate::count::Count;
+use crate::resource::{FULL, ResourceKind};
 use crate::row::{Counts, Row};
 use crate::snapshot::{BudgetUse, Snapshot, Stat, State, Thread};
-use crate::subject::{IDLE_SUFFIX, WHOLE_THREAD};
+use crate::subject::{IDLE_SUFFIX, Subject, WAIT_OR_WORK, WHOLE_THREAD};
 use crate::text::{ABSENT, aligned, decimal, percent, short, wrapped};
 use crate::usage::Usage;
 use crate::value::{Key, Value};
@@ -93,7 +95,40 @@ impl Snapshot {
                 paragraphs.push(lines.join("\n"));
             }
         }
+        for row in self.unhooked_rows() {
+            let Some(thread) = row.subject.thread() else { continue };
+            let title = format!("{} (tid {}, no nodes)", printable(&thread.name), thread.tid);
+            paragraphs.push(format!("{title}\n{}", self.thread_summary(row)));
+        }
+        paragraphs.extend(ResourceKind::ALL.into_iter().filter_map(|kind| self.resource_table(kind)));
         paragraphs
+    }
+
+    /// The table of the ports, the rings or the pools, if there are any, and why some of their values are absent.
+    fn resource_table(&self, kind: ResourceKind) -> Option<String> {
+        let (mut lines, mut problems) = (Vec::new(), IndexSet::new());
+        let mut columns = Vec::from(kind.keys().map(|key| Column::Total(Tally::Event(Key::event(key)))));
+        if kind == ResourceKind::Port {
+            columns.insert(0, Column::Device);
+        }
+        for row in &self.resources {
+            if let Subject::Resource(own, name) = &row.subject
+                && *own == kind
+            {
+                let full = row.metrics.get(FULL).map(|full| full.show(percent));
+                lines.push(line(name, row, &row.counts, &columns, |_| true).into_iter().chain(full).collect());
+                problems.extend(row.counts.events.values().iter().filter_map(Value::problem).map(|why| why.one_line()));
+            }
+        }
+        if lines.is_empty() {
+            return None;
+        }
+        lines.insert(0, titles(kind.name(), &columns));
+        if !kind.has_totals() {
+            lines[0].push(FULL.to_owned());
+        }
+        let reasons = problems.into_iter().map(|why| format!("\nabsent: {why}"));
+        Some(aligned(&lines, 1) + &String::from_iter(reasons))
     }
 
     fn plan_name(&self) -> String {
@@ -121,6 +156,10 @@ impl Snapshot {
         if self.has_shares() {
             columns.push(Column::Bottleneck(&self.hints));
         }
+        columns.extend(Column::of_plugins(nodes));
+        if nodes.iter().any(|row| row.device.is_some()) {
+            columns.push(Column::Device);
+        }
 
         let mut lines = vec![titles("node", &columns)];
         for row in nodes {
@@ -128,7 +167,8 @@ impl Snapshot {
                 lines.push(line(&row.subject.label(), row, &row.counts, &columns, |_| true));
             }
             if let Some(idle) = &row.idle {
-                lines.push(line(&(row.subject.label() + IDLE_SUFFIX), row, idle, &columns, applies_to_polls));
+                let suffix = if row.node() == WAIT_OR_WORK { "" } else { IDLE_SUFFIX };
+                lines.push(line(&(row.subject.label() + suffix), row, idle, &columns, applies_to_polls));
             }
         }
         if self.has_shares()
@@ -158,6 +198,9 @@ impl Snapshot {
         {
             let share = off_cpu.show(|off_cpu| percent(off_cpu as f64 / (off_cpu as f64 + ticks as f64)));
             line += &format!(", off the CPU {share}");
+        }
+        if let Some(problem) = row.why_waiting_is_unknown() {
+            line += &format!("\nbusy absent: {}", problem.one_line());
         }
         line
     }

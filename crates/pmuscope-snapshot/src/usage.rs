@@ -1,7 +1,9 @@
 //! What the kernel counts for every thread, with or without perf.
 
+use serde::{Deserialize, Serialize};
+
 /// A thread's totals, as /proc gives them. The arithmetic wraps.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     /// The counts, in the order of [`Usage::KEYS`].
     pub counts: [u64; 4],

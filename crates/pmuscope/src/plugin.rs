@@ -6,6 +6,8 @@ use std::ops::Deref;
 
 pub use pmuscope_counter::{AtThreadExit, is_library_thread, thread_pointer};
 use pmuscope_events::Problem;
+pub use pmuscope_segment::NodeDescription;
+pub use pmuscope_snapshot::{Resource, ResourceKind};
 
 use crate::control::Request;
 pub use crate::steering::{Follower, Lasts, SteeringCommand, Workers};

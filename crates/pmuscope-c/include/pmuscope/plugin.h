@@ -19,7 +19,7 @@ extern "C" {
 #endif
 
 /* This changes whenever anything below does. A library refuses a plug-in that was built for another version. */
-#define PMUSCOPE_PLUGIN_VERSION 6
+#define PMUSCOPE_PLUGIN_VERSION 7
 
 /* A library of another version may lack a function. The plug-in must still load, so that it can be refused. */
 #define PMUSCOPE_WEAK_ __attribute__((__weak__))
@@ -72,15 +72,17 @@ PMUSCOPE_WEAK_ int pmuscope_plugin_detach(const struct pmuscope_plugin *plugin);
  * ---- Steering ----
  *
  * A start or a reset holds the session's lock for up to tens of milliseconds. So that a worker never waits for it, leave
- * these to another thread: pmuscope_plugin_is_counting, pmuscope_plugin_note, and the calls that add or change a node.
+ * these to another thread: pmuscope_plugin_is_counting, pmuscope_plugin_note, the calls that add or change a node, and
+ * those under "Threads and resources".
  */
 
 /* Returns 1 if the session counts, and 0 if it is stopped. */
 PMUSCOPE_WEAK_ int pmuscope_plugin_is_counting(struct pmuscope_session *session);
 
 /*
- * Has `follow` told whether the session counts: now, before each start so that it can put its hooks in, and after each
- * command. Unless `milliseconds` is 0, the control thread also calls it at least that often. Calls may overlap.
+ * Has `follow` told whether the session counts: now, and before and after each command. Before a start it is told true,
+ * so that it can put its hooks in. Unless `milliseconds` is 0, the control thread also calls it at least that often. Calls
+ * may overlap.
  */
 PMUSCOPE_WEAK_ int pmuscope_plugin_follow(struct pmuscope_session *session, void (*follow)(bool is_counting),
 					  unsigned int milliseconds);
@@ -109,6 +111,43 @@ PMUSCOPE_WEAK_ int pmuscope_plugin_retire(struct pmuscope_session *session, int 
 /* Sets `depth` on a node's rows, until the next start or reset. Call it from `follow`. */
 PMUSCOPE_WEAK_ int pmuscope_plugin_set_depth(struct pmuscope_session *session, int node, uint32_t depth);
 
+/* Labels a node's rows with a device, or with none. With `counts_drops`, their `dropped` is 0 until there is a drop. */
+PMUSCOPE_WEAK_ int pmuscope_plugin_describe(struct pmuscope_session *session, int node, const char *device,
+					    bool counts_drops);
+
+/*
+ * The name of the node for a stretch that may be waiting or work, as on a thread that spins on a queue which has no hook.
+ * Every lap of it is idle, so that it is no cost. A thread that spends time there has no `busy` and no capacity.
+ */
+#define PMUSCOPE_WAIT_OR_WORK "wait_or_work"
+
+/* ---- Threads and resources ---- */
+
+/*
+ * Gives a thread a row with the kernel's counts, in each epoch in which no probe of that name has a lap. Before the thread
+ * ends, call this again with a tid of 0.
+ */
+PMUSCOPE_WEAK_ int pmuscope_plugin_watch(struct pmuscope_session *session, const char *name, uint32_t tid);
+
+enum pmuscope_resource_kind { PMUSCOPE_PORT, PMUSCOPE_RING, PMUSCOPE_POOL };
+
+struct pmuscope_resource {
+	enum pmuscope_resource_kind kind;
+	/* `device` may be NULL. */
+	const char *name, *device;
+	/*
+	 * A port's missed packets and failed allocations, as totals that only grow. For a ring or a pool, the entries that are
+	 * used now and all that it has.
+	 */
+	uint64_t values[2];
+	/* Unless `reason` is NULL, the values are absent. */
+	const char *reason, *fix;
+};
+
+/* Replaces all of this plug-in's resources, of which it may have 1,024. Call it from `follow`. */
+PMUSCOPE_WEAK_ int pmuscope_plugin_set_resources(const struct pmuscope_plugin *plugin,
+						 const struct pmuscope_resource *resources, size_t count);
+
 /* ---- Results ---- */
 
 /* An epoch ends at the next start or reset. */
@@ -121,7 +160,7 @@ PMUSCOPE_WEAK_ int pmuscope_plugin_note(struct pmuscope_session *session, enum p
 /* Gives -ENODEV, with the reason as the last error, if a thread's probe cannot count one of the events. */
 PMUSCOPE_WEAK_ int pmuscope_plugin_check(struct pmuscope_session *session);
 
-/* The table that `pmuscope show` prints. The caller frees it with free(). */
+/* The table that `pmuscope show --per-queue` prints. The caller frees it with free(). */
 PMUSCOPE_WEAK_ int pmuscope_plugin_table(struct pmuscope_session *session, char **out);
 
 /* One number of one node on one thread. Its name is calls, packets, idle_calls, dropped, depth, or an event's. */
@@ -341,7 +380,7 @@ PMUSCOPE_INLINE_ void pmuscope_plugin_add(struct pmuscope_cell *cell, uint64_t p
 	cell->calls_ = calls;
 }
 
-/* Adds to a node's `dropped`, in a burst of any kind. Adding 0 makes the row say 0, where it would have no such field. */
+/* Adds to a node's `dropped`, in a burst of any kind. */
 PMUSCOPE_INLINE_ void pmuscope_plugin_drop(struct pmuscope_probe *probe, uint64_t node, uint32_t packets)
 {
 	if (probe->lap_) {

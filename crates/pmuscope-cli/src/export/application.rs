@@ -58,6 +58,9 @@ impl AppSeries {
             if !first.has_ended() {
                 let threads = loads.borrow_mut().recent(first);
                 add_threads(&mut series.detail, &series.epoch_labels, first, threads, per_thread);
+                for row in &first.resources {
+                    add_row(&mut series.detail, &series.epoch_labels, row, None);
+                }
             }
             series
         };
@@ -119,7 +122,7 @@ fn weigh(snapshot: &mut Snapshot) {
 /// A sum has the load and the capacity of the thread that gives out first.
 fn add_threads(page: &mut Page, labels: &Labels, snapshot: &Snapshot, threads: Vec<Row>, per_thread: bool) {
     if per_thread {
-        for row in &threads {
+        for row in threads.iter().chain(snapshot.unhooked_rows()) {
             add_row(page, labels, row, None);
         }
     } else if let Some(mut sum) = thread_sum(snapshot) {

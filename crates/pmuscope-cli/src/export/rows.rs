@@ -3,7 +3,7 @@
 //! The counters are measured totals, which only grow. An estimate, or a count less the probe's cost, can dip, and
 //! Prometheus would take a dip for a restart and show a spike.
 
-use pmuscope_snapshot::{Counts, Histogram, Row, Subject, Sum, Usage};
+use pmuscope_snapshot::{Counts, Histogram, ResourceKind, Row, Subject, Sum, Usage};
 use pmuscope_stat::Total;
 
 use super::text::{Family, Labels, Page, counter, gauge};
@@ -11,6 +11,8 @@ use crate::csv::number;
 
 const CALLS: Family = counter("node_calls_total", "Laps, sampled or not, without idle polls.");
 const PACKETS: Family = counter("node_packets_total", "The packets of those laps.");
+const DROPPED: Family = counter("node_dropped_total", "The packets that a node was offered and did not take.");
+const DEPTH: Family = gauge("node_depth", "The entries that were waiting in a node's queue.");
 const IDLE_CALLS: Family = counter("node_idle_calls_total", "Idle polls, sampled or not.");
 const MEASURED_PACKETS: Family =
     counter("node_measured_packets_total", "The packets of the laps that measured the event.");
@@ -41,6 +43,12 @@ const USAGE: [Family; 4] = [
     counter("thread_page_faults_total", "Page faults of workers."),
     counter("thread_major_page_faults_total", "Those that had to wait for a disk."),
 ];
+const PORT: [Family; 2] = [
+    counter("port_missed_packets_total", "The packets that a port dropped, as its receive queues were full."),
+    counter("port_alloc_failures_total", "The buffers that its driver could not get."),
+];
+const RING: [Family; 2] = [gauge("ring_used", "The entries in a ring."), gauge("ring_size", "The most that it holds.")];
+const POOL: [Family; 2] = [gauge("pool_used", "A pool's buffers that are in use."), gauge("pool_size", "All of them.")];
 const SYSTEM_EVENTS: Family =
     counter("system_measured_events_total", "An event's count while it had a counter, in sysfs's unit.");
 const SYSTEM_SECONDS: Family = counter("system_measured_seconds_total", "For how long it had one.");
@@ -53,8 +61,12 @@ pub(super) fn add_row(page: &mut Page, labels: &Labels, row: &Row, estimated_clo
     if page.has_overflowed() {
         return;
     }
-    let labels = with_subject(labels, &row.subject);
+    let mut labels = with_subject(labels, &row.subject);
+    if let Some(device) = &row.device {
+        labels = labels.and_unless_taken("device", device);
+    }
     match row.subject {
+        Subject::Resource(kind, _) => add_resource(page, &labels, kind, &row.counts),
         Subject::Node(..) | Subject::Sum(Sum::Node(_)) => {
             add_laps(page, &labels, row, estimated_clock);
             add_metrics(page, &NODE_METRIC, &labels, row);
@@ -80,6 +92,9 @@ fn with_subject(labels: &Labels, subject: &Subject) -> Labels {
         let labels = labels.and("pmu", subject.instance().unwrap_or_default());
         return labels.and("socket", &number(subject.socket())).and("cpu", &number(subject.cpu()));
     }
+    if let Subject::Resource(kind, name) = subject {
+        return labels.and_unless_taken(kind.name(), name);
+    }
     let mut labels = labels.clone();
     if let Some(thread) = subject.thread() {
         labels = labels.and("thread", &thread.name).and("probe", &thread.probe.to_string());
@@ -93,6 +108,11 @@ fn with_subject(labels: &Labels, subject: &Subject) -> Labels {
 fn add_laps(page: &mut Page, labels: &Labels, row: &Row, estimated_clock: Option<&str>) {
     page.add(&CALLS, labels, row.counts.calls);
     page.add(&PACKETS, labels, row.counts.packets);
+    for (family, value) in [(&DROPPED, row.dropped), (&DEPTH, row.depth)] {
+        if let Some(value) = value {
+            page.add(family, labels, value);
+        }
+    }
     for (event, labels) in present_events(&row.counts, labels) {
         if Some(event) != estimated_clock {
             let packets = add_measured(page, &MEASURED, &labels, &row.counts, event);
@@ -157,6 +177,19 @@ fn add_histogram(page: &mut Page, labels: &Labels, histogram: &Histogram) {
     page.add_with_suffix(&CALL_COST, "_sum", labels, histogram.sum());
     page.add_with_suffix(&CALL_COST, "_count", labels, histogram.calls);
     page.add(&MAX_CALL_COST, labels, histogram.max);
+}
+
+fn add_resource(page: &mut Page, labels: &Labels, kind: ResourceKind, counts: &Counts) {
+    let families = match kind {
+        ResourceKind::Port => &PORT,
+        ResourceKind::Ring => &RING,
+        ResourceKind::Pool => &POOL,
+    };
+    for (family, key) in families.iter().zip(kind.keys()) {
+        if let Some(count) = counts.event(key) {
+            page.add(family, labels, count);
+        }
+    }
 }
 
 fn add_load(page: &mut Page, labels: &Labels, row: &Row) {

@@ -112,6 +112,15 @@ impl Labels {
         self.0.len()
     }
 
+    /// As [`Labels::and`], for a name that a user's own label may have. The user's then keeps it.
+    pub(super) fn and_unless_taken(&self, name: &str, value: &str) -> Self {
+        // A quote inside a value is escaped, so this finds only names.
+        if self.0.contains(&format!(",{name}=\"")) {
+            return self.and_unless_taken(&format!("pmuscope_{name}"), value);
+        }
+        self.and(name, value)
+    }
+
     /// These labels and one more, whose `name` must be valid.
     pub(super) fn and(&self, name: &str, value: &str) -> Self {
         let mut text = String::with_capacity(self.0.len() + name.len() + value.len() + 4);

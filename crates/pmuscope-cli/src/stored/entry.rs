@@ -14,15 +14,14 @@ use pmuscope_snapshot::{Row, Snapshot, UNATTRIBUTED};
 use super::period::Period;
 use super::run::Run;
 use super::typical::typical;
-use pmuscope_snapshot::names::{device_queue, family, is_exit, is_handing_over, is_receiving};
+use pmuscope_snapshot::names::{family, is_exit, is_handing_over, is_port_input, is_receiving};
 
 /// Packets are in flight while a snapshot is taken, so two counts that differ by less than this share are the same.
 const SAME_COUNT: f64 = 0.01;
 /// Bursts whose sizes differ by less than this share are of the same size.
 const SAME_BURST: f64 = 0.05;
 
-/// An application that receives less than this share of the packets that it handles makes them itself. A pipeline, whose
-/// sending threads count each packet again, receives half.
+/// An application that receives less than this share of the packets that it handles makes them itself.
 const GENERATOR_RECEIVES: f64 = 0.25;
 
 pub(crate) struct EntryNodes {
@@ -98,8 +97,7 @@ fn leaders(snapshot: &Snapshot) -> HashSet<&str> {
 
 fn infer(nodes: &IndexMap<Arc<str>, EntrySigns>, runs: usize) -> IndexSet<Arc<str>> {
     // The plug-in's `app`, and a graph's source nodes, poll too, and count the same packets again.
-    let mut entry: IndexSet<Arc<str>> =
-        nodes.keys().filter(|name| matches!(device_queue(name), Some(("rx", _)))).cloned().collect();
+    let mut entry: IndexSet<Arc<str>> = nodes.keys().filter(|name| is_port_input(name)).cloned().collect();
     if !entry.is_empty() {
         // A generator receives next to nothing. On a thread that only sends, `app` has the packets that it has made.
         let received: f64 = entry.iter().map(|name| nodes[name].share()).sum();

@@ -1,8 +1,9 @@
 //! The screen: the application, its threads, its nodes, a sparkline, its notes and the keys. It fits 80 by 24.
 
+use indexmap::IndexSet;
 use pmuscope_events::printable;
 use pmuscope_segment::segment_dir;
-use pmuscope_snapshot::{ABSENT, Note, Row as ThreadRow, Snapshot, State, Usage, percent, short};
+use pmuscope_snapshot::{ABSENT, Note, Row as ThreadRow, Snapshot, State, Usage, Value, percent, short};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
@@ -10,6 +11,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Paragraph, RenderDirection, Row, Sparkline, Table, TableState, Wrap};
 
 use super::keys::HELP;
+use super::resources;
 use super::screen::{Prompt, Top};
 use super::sheet::{Sheet, SheetLine, seconds};
 use crate::print;
@@ -26,13 +28,15 @@ impl Top {
             return frame.render_widget(Paragraph::new(text).wrap(Wrap { trim: true }), frame.area());
         };
         let height = frame.area().height;
-        let threads = (interval.thread_rows().count() as u16).min(height / 6);
+        let threads = (all_threads(interval).count() as u16).min(height / 6);
+        let resource_lines = resources::lines(interval);
         let trend = if self.shows_notes { 0 } else { (height / 6).min(8) };
         let remarks =
             if self.prompt.is_some() || self.message().is_some() || !said_of(interval).is_empty() { 2 } else { 0 };
-        let [title, threads, _, nodes, trend, remarks, keys] = Layout::vertical([
+        let [title, threads, resources, _, nodes, trend, remarks, keys] = Layout::vertical([
             Constraint::Length(1),
             Constraint::Length(threads),
+            Constraint::Length(resource_lines.len() as u16),
             Constraint::Length(1),
             Constraint::Fill(1),
             Constraint::Length(trend),
@@ -43,6 +47,7 @@ impl Top {
 
         frame.render_widget(self.title(interval), title);
         draw_threads(frame, threads, interval);
+        frame.render_widget(Paragraph::new(resource_lines), resources);
         if self.shows_notes {
             let notes: Vec<Line<'_>> = said_of(interval).into_iter().map(Line::from).collect();
             let notes = if notes.is_empty() { vec!["there are no notes".into()] } else { notes };
@@ -111,17 +116,30 @@ impl Top {
     }
 }
 
-/// The bottleneck comes first, and hints last.
+/// The bottleneck comes first, then the notes and the hints, and last why some figures are absent.
 fn said_of(interval: &Snapshot) -> Vec<String> {
     let (mut hints, notes) = (interval.advice(), interval.notes.iter().map(Note::to_string));
     let bottlenecks = hints.split_off(hints.len() - interval.bottlenecks.len());
-    bottlenecks.into_iter().chain(notes).chain(hints).collect()
+    let mut absent = IndexSet::new();
+    for problem in all_threads(interval).filter_map(ThreadRow::why_waiting_is_unknown) {
+        absent.insert(format!("busy absent: {}", problem.one_line()));
+    }
+    for row in &interval.resources {
+        if let Some(problem) = row.counts.events.values().iter().find_map(Value::problem) {
+            absent.insert(format!("absent: {}", problem.one_line()));
+        }
+    }
+    bottlenecks.into_iter().chain(notes).chain(hints).chain(absent).collect()
+}
+
+fn all_threads(interval: &Snapshot) -> impl Iterator<Item = &ThreadRow> {
+    interval.thread_rows().chain(interval.unhooked_rows())
 }
 
 /// Each thread's load as a bar. Where not all fit, those with the most are shown.
 fn draw_threads(frame: &mut Frame<'_>, area: Rect, interval: &Snapshot) {
     let name = |row: &ThreadRow| printable(row.subject.thread_name().unwrap_or_default());
-    let mut rows = Vec::from_iter(interval.thread_rows());
+    let mut rows = Vec::from_iter(all_threads(interval));
     let hidden = rows.len().saturating_sub(area.height.into());
     if hidden > 0 {
         rows.sort_by(|a, b| b.load().unwrap_or(0.0).total_cmp(&a.load().unwrap_or(0.0)));

@@ -48,8 +48,9 @@ impl Top {
             KeyCode::Right | KeyCode::Char('>') => self.sheet.move_sort(1),
             KeyCode::Char('-') => self.sheet.reverse(),
             KeyCode::Char('n') => self.shows_notes = !self.shows_notes,
-            KeyCode::Char('t') => {
-                self.sheet.per_thread = !self.sheet.per_thread;
+            KeyCode::Char(key @ ('t' | 'u')) => {
+                let view = if key == 't' { &mut self.sheet.per_thread } else { &mut self.sheet.per_queue };
+                *view = !*view;
                 if let Some(watch) = &self.watch {
                     self.sheet.show(&watch.interval);
                 }

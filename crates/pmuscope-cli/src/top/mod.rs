@@ -3,6 +3,7 @@
 
 mod draw;
 mod keys;
+mod resources;
 mod screen;
 mod sheet;
 mod watch;

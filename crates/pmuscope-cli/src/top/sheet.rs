@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use pmuscope_analysis::node_sums;
+use pmuscope_analysis::{node_sums, with_queues_grouped};
 use pmuscope_events::printable;
-use pmuscope_snapshot::{Cell, Column, Row, Snapshot, Tally};
+use pmuscope_snapshot::{Cell, Column, Row, Snapshot, Tally, WAIT_OR_WORK};
 
 /// How many intervals a sparkline can show.
 const HISTORY: usize = 256;
@@ -15,6 +15,8 @@ type LineKey = (Option<u32>, String);
 #[derive(Default)]
 pub(super) struct Sheet {
     pub(super) per_thread: bool,
+    /// Whether each queue of a device has a line of its own.
+    pub(super) per_queue: bool,
     pub(super) titles: Vec<String>,
     pub(super) lines: Vec<SheetLine>,
     /// The columns in which some line has had a value.
@@ -59,14 +61,21 @@ impl Sheet {
     /// Shows an interval, which may be the same one in another way.
     pub(super) fn show(&mut self, interval: &Snapshot) {
         let sums = if self.per_thread { Vec::new() } else { node_sums(interval) };
-        let rows: Vec<&Row> = if self.per_thread { interval.nodes().collect() } else { sums.iter().collect() };
+        let mut rows: Vec<&Row> = if self.per_thread { interval.nodes().collect() } else { sums.iter().collect() };
+        let grouped;
+        if !self.per_queue {
+            grouped = with_queues_grouped(interval, rows);
+            rows = grouped.iter().collect();
+        }
         let mut ticks_by_probe: HashMap<Option<u32>, f64> = HashMap::new();
         for row in &rows {
             let ticks = row.all_counts().filter_map(|counts| interval.ticks(counts));
             *ticks_by_probe.entry(row.probe()).or_default() += ticks.map(|ticks| ticks as f64).sum::<f64>();
         }
 
-        let mut columns = vec![Column::Total(Tally::Packets), Column::Total(Tally::Calls), Column::PacketsPerCall];
+        let mut columns = vec![Column::Total(Tally::Packets)];
+        columns.extend(Column::of_plugins(&rows));
+        columns.extend([Column::Total(Tally::Calls), Column::PacketsPerCall]);
         columns.extend(Column::of_plan(interval));
         for column in &mut columns {
             if let Column::Total(tally) = column {
@@ -77,12 +86,16 @@ impl Sheet {
         self.lines.clear();
         for (order, row) in rows.into_iter().enumerate() {
             let time = Column::Share(interval.clock.as_deref().unwrap_or_default(), ticks_by_probe[&row.probe()]);
+            let counts = match &row.idle {
+                Some(idle) if row.node() == WAIT_OR_WORK => idle,
+                _ => &row.counts,
+            };
             self.lines.push(SheetLine {
                 key: (row.probe(), row.node().to_owned()),
                 order,
                 thread: printable(row.subject.thread_name().unwrap_or_default()),
                 node: printable(&row.subject.label()),
-                cells: [&time].into_iter().chain(&columns).map(|column| column.cell(row, &row.counts)).collect(),
+                cells: [&time].into_iter().chain(&columns).map(|column| column.cell(row, counts)).collect(),
             });
         }
         let past_of = (interval.session.clone(), interval.epoch, self.titles.clone());

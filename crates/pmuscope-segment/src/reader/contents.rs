@@ -14,6 +14,7 @@ use crate::description::SessionDescription;
 use crate::layout::{Extent, Head, Part, Revision, damaged};
 use crate::limits::{MAX_NODES, MAX_THREADS};
 use crate::process::Process;
+use crate::report::PluginReport;
 
 const FOREIGN: &str = "(another session's)";
 
@@ -56,6 +57,8 @@ pub struct Contents<'a> {
     head: Head<'a>,
     revision: Revision,
     pub(super) note: Option<&'a Problem>,
+    /// What the plug-ins report, unless that is in memory which only the application can see.
+    pub(super) report: Option<PluginReport>,
     /// Each thread's block, after the number of its probe and in that order.
     pub(super) blocks: Vec<(u32, Extent<'a>)>,
     /// How many more blocks are in memory that only the application can see.
@@ -112,7 +115,18 @@ impl<'a> Mapped<'a> {
                 break;
             }
         }
-        Err(Problem::new("the session kept changing while it was read").fix("try again"))
+        Err(keeps_changing())
+    }
+
+    fn report(&self) -> Result<Option<PluginReport>, Problem> {
+        for _ in 0..ATTEMPTS {
+            let Some(revision) = self.head.report() else { return Ok(Some(PluginReport::default())) };
+            let report = (self.extent)(revision.extent()).map(|extent| extent.map(Extent::description));
+            if self.head.report() == Some(revision) {
+                return report?.map(|report| report.ok_or_else(damaged)).transpose();
+            }
+        }
+        Err(keeps_changing())
     }
 
     fn contents(&'a self, revision: Revision) -> Result<Contents<'a>, Problem> {
@@ -130,6 +144,12 @@ impl<'a> Mapped<'a> {
             return Err(damaged());
         }
         blocks.sort_by_key(|(probe, _)| *probe);
+        let mut report = self.report()?;
+        if let Some(report) = &mut report
+            && report.epoch != description.epoch
+        {
+            (report.threads, report.resources) = Default::default();
+        }
         let Self { head, process, ref patience, note, viewpoint, .. } = *self;
         let since_start = |until: u64| until.saturating_sub(description.started) as f64 / 1e9;
         let seconds = match (description.stopped.or(head.closed()), viewpoint) {
@@ -151,6 +171,7 @@ impl<'a> Mapped<'a> {
             head,
             revision,
             note,
+            report,
             blocks,
             hidden_blocks: if viewpoint == Viewpoint::Own { 0 } else { head.hidden_blocks() },
             nodes: head.node_count(),
@@ -223,7 +244,11 @@ fn seconds_until_last_seen(description: &SessionDescription, blocks: &[(u32, Ext
     last_seen.saturating_sub(description.started_ticks) as f64 / description.host.ticks_per_second.max(1.0)
 }
 
-fn no_room(what: &str) -> Problem {
+fn keeps_changing() -> Problem {
+    Problem::new("the session kept changing while it was read").fix("try again")
+}
+
+pub(super) fn no_room(what: &str) -> Problem {
     Problem::new(format!("{what}: the segment ran out of room"))
         .fix("make room in PMUSCOPE_DIR, or raise kernel.shmall and kernel.shmmni")
 }

@@ -7,6 +7,7 @@ mod contents;
 mod dead_events;
 mod group;
 mod notes;
+mod reported;
 mod sizes;
 mod thread;
 mod whole;

@@ -146,6 +146,7 @@ impl<'a> ThreadReader<'a> {
         if let Some(unsampled) = self.groups.iter().find(|group| group.role == Role::Unsampled) {
             (row.dropped, row.depth) = (extras::dropped(unsampled.cells, id), extras::depth(unsampled.cells, id));
         }
+        self.contents.describe_node(position, &mut row);
         if idle.calls > 0 {
             self.derive(id.idle(), &mut idle, idle_gaps);
             row.idle = Some(Box::new(idle));

@@ -1,12 +1,13 @@
 //! From the blocks of all threads to a snapshot.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use pmuscope_events::Problem;
 use pmuscope_snapshot::{Note, Row, Snapshot, State, Value};
 
-use super::contents::{Contents, Position, Viewpoint, read_parts};
+use super::contents::{Contents, Position, Viewpoint, no_room, read_parts};
 use super::thread::ThreadReader;
 use crate::cells::Patience;
 use crate::description::SessionDescription;
@@ -60,18 +61,24 @@ impl Contents<'_> {
     pub fn snapshot_before(&self, end: Position) -> Result<Snapshot, Problem> {
         let names: Vec<(Position, Arc<str>)> = self.positions().map(|at| (at, self.node_name(at))).collect();
         let (mut threads, mut rows, mut notes) = (Vec::new(), Vec::new(), self.session_notes());
+        let mut workers = HashSet::new();
         for thread in self.threads(0) {
             let thread = thread?;
-            let mut sum = thread.sum();
+            let (mut sum, mut has_nodes) = (thread.sum(), false);
             for (position, name) in &names {
                 if let Some(row) = thread.row(*position, || Arc::clone(name)) {
+                    has_nodes = true;
                     sum.add(&row);
                     if *position < end {
                         rows.push(row);
                     }
                 }
             }
-            if let Some(own) = thread.own_row(sum) {
+            // A watched thread that has reached no hook in this epoch may well be running, and its sums would be 0.
+            if (has_nodes || !self.is_watched(&thread.id.name))
+                && let Some(own) = thread.own_row(sum)
+            {
+                workers.insert(Arc::clone(&thread.id.name));
                 if self.is_overestimate(&own) {
                     let problem = Problem::new(
                         "the estimates are too high: a thread's add up to more time than has passed, as its few sampled \
@@ -88,6 +95,7 @@ impl Contents<'_> {
             threads.push(thread.summary());
             thread.add_notes(&mut notes);
         }
+        rows.extend(self.unhooked_rows(&workers));
         let description = self.description.clone();
         let snapshot = Snapshot {
             app: description.app,
@@ -105,6 +113,7 @@ impl Contents<'_> {
             threads,
             missing_threads: self.missing_threads(),
             rows,
+            resources: self.resource_rows(),
             notes,
             ..Snapshot::of_metrics(&description.metrics)
         };
@@ -127,6 +136,9 @@ impl Contents<'_> {
             all.push(Problem::new(reason).fix("see the notes that start with `threads are missing`"));
         }
         all.extend(self.hidden_threads());
+        if self.report.is_none() {
+            all.push(no_room("ports, rings, pools and the threads that reach no hook are missing"));
+        }
         all.extend(notes.iter().chain(self.note).cloned());
         if !counting {
             let reason = if *stopped > Some(*started) { "counting is off: it was stopped" } else { "counting is off" };

@@ -32,8 +32,15 @@ impl Workers {
                 self.renew(&mut self.lock(), changes, true)
             }),
             _ if !options.is_empty() => Err(Problem::new("this command takes no parameters")),
-            SteeringCommand::Stop => Ok(self.stop()),
-            SteeringCommand::Reset => self.renew(&mut self.lock(), Counting::default(), false),
+            // The followers read their resources, whose totals then end or start with the epoch.
+            SteeringCommand::Stop => {
+                self.tell_followers();
+                Ok(self.stop())
+            }
+            SteeringCommand::Reset => {
+                self.tell_followers();
+                self.renew(&mut self.lock(), Counting::default(), false)
+            }
         };
         self.tell_followers();
         steered

@@ -13,6 +13,7 @@ mod follower;
 mod missing;
 mod nodes;
 mod notes;
+mod report;
 mod rotate;
 mod schedule;
 mod steer;

@@ -48,12 +48,13 @@ impl Workers {
         Ok(())
     }
 
-    /// Frees the ids of the retired nodes. The epoch that has their rows has ended.
-    pub(super) fn free_retired_nodes(&self) {
+    /// Frees the ids of the retired nodes, and returns them. The epoch that has their rows has ended.
+    pub(super) fn free_retired_nodes(&self) -> Vec<usize> {
         let mut retired = locked(&self.retired);
-        while let Some(id) = retired.pop_first() {
-            self.segment.rename_node(id, "");
+        for id in retired.iter() {
+            self.segment.rename_node(*id, "");
         }
+        std::mem::take(&mut *retired).into_iter().collect()
     }
 
     /// Sets `depth` on every thread's row of a node.
@@ -65,7 +66,7 @@ impl Workers {
         Ok(())
     }
 
-    fn row_of(&self, id: usize) -> Result<RowId, Problem> {
+    pub(super) fn row_of(&self, id: usize) -> Result<RowId, Problem> {
         match self.segment.node_name(id) {
             Some(_) => Ok(RowId::of_node(id)),
             None => Err(Problem::new("the session has no node with that id")),

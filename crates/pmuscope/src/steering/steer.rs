@@ -35,13 +35,16 @@ impl Workers {
             (state.description.counting, state.description.stopped) = (false, Some(now()));
             self.publish(&state);
         }
+        self.publish_report(&mut state);
         state.steered(pending)
     }
 
     /// Stops adding what the kernel counts to the threads' rows. The wait for the control thread's end comes next, and is
     /// not the application's sleep.
     pub(crate) fn end_accounts(&self) {
-        self.lock().count_usage(&Process::own(), false);
+        let mut state = self.lock();
+        state.count_usage(&Process::own(), false);
+        self.publish_report(&mut state);
     }
 
     /// Turns counting off for good, saves the trace, and takes the segment out of sight.
@@ -90,12 +93,13 @@ impl Workers {
         for slot in &mut state.slots {
             slot.totals = None;
         }
-        self.free_retired_nodes();
+        let freed_nodes = self.free_retired_nodes();
         state.selection = state.epoch.selection();
         if let Some(selection) = &mut state.selection {
             selection.update(self.segment.node_names(), &state.marks);
         }
         let asleep = state.park(WAITS);
+        state.reporting.next_epoch(state.epoch.is_counting, &freed_nodes);
 
         let (process, mut assignments) = (Process::own(), Vec::new());
         for (number, slot) in state.slots.iter_mut().enumerate() {
@@ -117,6 +121,7 @@ impl Workers {
             thread.sender.post(assignment);
         }
         state.count_usage(&process, true);
+        self.publish_report(state);
         state.start_schedule();
         let all_asleep = asleep == state.threads().count();
         let pending = state.await_workers(if all_asleep { 0 } else { WAITS });
@@ -143,7 +148,8 @@ impl SteeringState {
         pending
     }
 
-    fn count_usage(&self, process: &Process, is_counting: bool) {
+    fn count_usage(&mut self, process: &Process, is_counting: bool) {
+        self.reporting.count_usage(process, is_counting && self.epoch.is_counting);
         for slot in &self.slots {
             slot.count_usage(process, is_counting);
         }

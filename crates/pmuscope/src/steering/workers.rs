@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
 use pmuscope_counter::{Owner, TargetThread};
 use pmuscope_events::{Host, Problem, locked};
-use pmuscope_segment::{Block, Holder, MAX_THREADS, Process, Segment, SessionDescription, ThreadDescription};
-use pmuscope_snapshot::{ControlAddress, Usage};
+use pmuscope_segment::{Block, MAX_THREADS, Process, Segment, SessionDescription, ThreadDescription};
+use pmuscope_snapshot::ControlAddress;
 use pmuscope_trace::Drain;
 use rustix::thread::Pid;
 
@@ -15,6 +15,7 @@ use super::epoch::Epoch;
 use super::follower::Follower;
 use super::missing::Missing;
 use super::notes::{Lasts, Notes};
+use super::report::Reporting;
 use super::schedule::Schedule;
 use crate::error::Error;
 use crate::placement::Placement;
@@ -51,6 +52,7 @@ pub(super) struct SteeringState {
     pub(super) is_closed: bool,
     /// The threads that count nothing in this epoch, though they have asked to.
     pub(super) missing: Missing,
+    pub(super) reporting: Reporting,
     pub(super) schedule: Option<Schedule>,
     pub(super) calibrations: Calibrations,
     pub(super) waker: Option<Arc<Waker>>,
@@ -101,6 +103,7 @@ impl Workers {
             slots: Vec::new(),
             is_closed: false,
             missing: Missing::default(),
+            reporting: Reporting::default(),
             schedule: None,
             calibrations: Calibrations::default(),
             waker: None,
@@ -343,15 +346,9 @@ impl SteeringState {
 impl WorkerSlot {
     /// Starts or stops adding what the kernel counts for the thread to its row.
     pub(super) fn count_usage(&self, process: &Process, is_counting: bool) {
-        let apply = if is_counting { Usage::minus } else { Usage::plus };
-        let Some((thread, totals)) = self.thread.as_ref().zip(self.totals.as_ref()) else { return };
-        totals.block.update_holder(|holder| {
-            if holder.is_counting == is_counting {
-                return holder;
-            }
-            let usage = holder.usage.zip(process.task(thread.tid()).ok()).map(|(sum, now)| apply(sum, now.usage));
-            Holder { tid: thread.tid(), is_counting, usage }
-        });
+        if let (Some(thread), Some(totals)) = (&self.thread, &self.totals) {
+            totals.block.update_holder(|holder| holder.counting(process, thread.tid(), is_counting));
+        }
     }
 }
 

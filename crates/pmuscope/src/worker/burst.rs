@@ -235,7 +235,7 @@ extern "C" fn lap_and_begin_after_unusual(mut calls: Calls<'_>, node: u64, packe
 extern "C" fn lap_and_begin_slowly(mut calls: Calls<'_>, node: u64, packets: u32) {
     calls.last_lap(node, packets);
     if let Some(mut worker) = calls.if_on() {
-        worker.take_plugins_lead(node);
+        worker.take_plugins_lead(node, packets);
     }
     let start = begin_slowly(Calls(calls.0, PhantomData));
     calls.last_lap(start, 0);

@@ -214,9 +214,11 @@ impl Worker {
         self.sizes().and_then(Sizes::lead).map_or(0, |lead| self.rows.unsampled_packets(CheckedRow::of(lead)))
     }
 
-    /// Takes the node with which a plug-in ends its bursts as the lead. The plug-in gives each size itself.
-    pub(super) fn take_plugins_lead(&mut self, node: u64) {
-        if self.study.lead.is_none() && self.trial.is_none() {
+    /// Takes the node with which a plug-in ends its bursts as the lead. The plug-in gives each size itself. A burst that
+    /// has no packets may have ended with another node, which serves only until one has had some.
+    pub(super) fn take_plugins_lead(&mut self, node: u64, packets: u32) {
+        if !self.study.has_plugins_lead && self.trial.is_none() {
+            self.study.has_plugins_lead = packets > 0;
             self.study.lead = Some([LeadPackets::NONE; 2]);
             if let Some(sizes) = self.sizes() {
                 sizes.set_lead(self.rows.row(node).id().busy());

@@ -25,6 +25,8 @@ pub(super) struct Study {
     pub(super) gap: Gap,
     /// Where the lead's packets are in an unsampled burst, and in a measured one. `None` until there is a lead.
     pub(super) lead: Option<[LeadPackets; 2]>,
+    /// Whether a plug-in has ended a burst that had packets, which settles the lead.
+    pub(super) has_plugins_lead: bool,
     /// From this size on, a burst is rare enough to be looked at. The limit rises if too many are.
     pub(super) large: u64,
     pub(super) large_bursts: u32,
@@ -60,6 +62,7 @@ impl Study {
         is_steady: false,
         gap: Gap { stretch: 1, rest: 0, packets_before: 0 },
         lead: None,
+        has_plugins_lead: false,
         large: 2,
         large_bursts: 0,
         last_large: (0, 0),

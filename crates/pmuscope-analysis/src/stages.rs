@@ -1,0 +1,89 @@
+//! The stages of a pipeline, so that a packet counts once in the sum of a node that runs in several.
+
+use std::collections::HashMap;
+
+use pmuscope_snapshot::names::{is_handing_over, is_port_input, is_receiving};
+use pmuscope_snapshot::{Row, Snapshot, ThreadId};
+
+/// The DPDK plug-in's node for all that has no other, whose packets are those that its thread has taken.
+const APP: &str = "app";
+/// Packets are in flight while a snapshot is taken, so a node that sees them all may seem to have only this share.
+const NEARLY_ALL: f64 = 0.95;
+/// Threads that only send make their packets themselves, if less than this share of those has been received.
+const GENERATOR_RECEIVES: f64 = 0.25;
+
+/// Where a thread's packets come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Source {
+    Outside,
+    /// A ring or an event device, which an earlier stage fills.
+    EarlierStage,
+}
+
+pub(crate) struct Pipeline<'a> {
+    /// The source of each thread that is known to have one.
+    sources: HashMap<&'a ThreadId, Source>,
+    /// The packets that have come from outside.
+    entered: f64,
+}
+
+impl<'a> Pipeline<'a> {
+    pub(crate) fn of(snapshot: &'a Snapshot) -> Self {
+        let mut pipeline = Self { sources: HashMap::new(), entered: 0.0 };
+        for row in snapshot.thread_rows() {
+            let (Some(thread), Some(headroom)) = (row.subject.thread(), &row.headroom) else { continue };
+            match headroom.bursts.entry.first() {
+                Some(first) if is_receiving(&first.node) => pipeline.add_entry(thread, headroom.bursts.packets()),
+                Some(first) if is_handing_over(&first.node) => {
+                    pipeline.sources.insert(thread, Source::EarlierStage);
+                }
+                _ => {}
+            }
+        }
+        // A stored snapshot may lack its threads' bursts.
+        if snapshot.thread_rows().all(|row| row.headroom.is_none()) {
+            for row in snapshot.nodes().filter(|row| row.counts.packets > 0 && is_port_input(row.node())) {
+                if let Some(thread) = row.subject.thread() {
+                    pipeline.add_entry(thread, row.counts.packets);
+                }
+            }
+        }
+        pipeline
+    }
+
+    fn add_entry(&mut self, thread: &'a ThreadId, packets: u64) {
+        self.sources.insert(thread, Source::Outside);
+        self.entered += packets as f64;
+    }
+
+    /// For each of one node's rows, whether its packets are in another of them too. That is so in a later stage, if the
+    /// node has had every packet as it entered.
+    pub(crate) fn repeats(&self, rows: &[&Row]) -> Vec<bool> {
+        let source = |row: &Row| self.sources.get(row.subject.thread()?).copied();
+        let packets_from = |wanted: Option<Source>| -> f64 {
+            rows.iter().filter(|row| source(row) == wanted).map(|row| row.counts.packets as f64).sum()
+        };
+        let (is_app, on_entering) = (rows[0].node() == APP, packets_from(Some(Source::Outside)));
+        let has_had_all = on_entering > 0.0 && (is_app || on_entering >= NEARLY_ALL * self.entered);
+        let are_senders_fed = is_app && on_entering >= GENERATOR_RECEIVES * packets_from(None);
+        let repeats = |row: &&Row| match source(row) {
+            Some(Source::Outside) => false,
+            Some(Source::EarlierStage) => has_had_all,
+            None => has_had_all && are_senders_fed,
+        };
+        rows.iter().map(repeats).collect()
+    }
+}
+
+/// A row with its cost and without its packets.
+pub(crate) fn without_packets(row: &Row) -> Row {
+    let mut row = row.clone();
+    row.counts.packets = 0;
+    for group in &mut row.counts.groups {
+        group.packets = 0;
+        if let Some(weighted) = &mut group.weighted {
+            weighted.packets = 0;
+        }
+    }
+    row
+}
