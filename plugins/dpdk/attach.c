@@ -8,40 +8,15 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
-
-#include <rte_eal.h>
-#include <rte_graph.h>
-#include <rte_launch.h>
-#include <rte_version.h>
 
 #include "plugin.h"
 
 /* How often to look for ports and graphs when late, and otherwise for a driver that has changed its functions. */
 #define LATE_MILLISECONDS 10
 #define PROMPT_MILLISECONDS 250
-
-/* The front forwards to a stand-in whose name is in the table in front/front.h. */
-#define STAND_IN __attribute__((visibility("hidden")))
-/* Calls DPDK's own. A program that only looks whether it has DPDK finds the stand-in, and there may be none. */
-#define REAL(failure, name, ...) \
-	({ \
-		static __typeof__(&name) real; \
-		if (!LOAD(real)) \
-			STORE(real, (__typeof__(&name))find_symbol(RTLD_NEXT, #name)); \
-		LOAD(real) ? LOAD(real)(__VA_ARGS__) : (failure); \
-	})
-/* Calls DPDK's own function that changes ports or graphs. Updates wait meanwhile, and one is made straight after. */
-#define REAL_CHANGE(...) \
-	({ \
-		const bool is_followed = begin_change(); \
-		const __auto_type result = REAL(__VA_ARGS__); \
-		if (is_followed) \
-			end_change(); \
-		result; \
-	})
 
 struct pmuscope_session *session;
 
@@ -85,7 +60,7 @@ static void note_lateness(void)
 		       "the plug-in attached late, so the first packets after a port or a graph starts are missing");
 }
 
-static bool is_attached(void)
+bool is_attached(void)
 {
 	return ACQUIRE(attached) == getpid();
 }
@@ -102,19 +77,54 @@ void set_eal_running(bool is_running)
 	pthread_mutex_unlock(&lock);
 }
 
-static void update(bool is_announced)
+/* A late plug-in makes many more updates than readings are worth. */
+static bool is_reading_due(void)
 {
+	static int64_t last;
+	struct timespec now;
+	int64_t milliseconds;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	milliseconds = now.tv_sec * 1000 + now.tv_nsec / 1000000;
+	if (is_late && milliseconds - last < PROMPT_MILLISECONDS)
+		return false;
+	last = milliseconds;
+	return true;
+}
+
+static void report_resources(void)
+{
+	static struct pmuscope_resource resources[PORTS + MAX_RINGS];
+	unsigned int count = losses_list(resources);
+
+	count += rings_list(resources + count);
+	pmuscope_plugin_set_resources(&plugin, resources, count);
+}
+
+static void update(enum occasion occasion)
+{
+	const bool is_announced = occasion != UNANNOUNCED, may_use_memory = is_eal_running && !changing;
 	bool has_wrapped = false;
 
 	if (!is_attached())
 		return;
-	if (is_announced || !changing)
+	lcores_follow();
+	STORE(is_vhost_wanted, is_wanted);
+	if (is_announced || !changing) {
 		has_wrapped |= ports_follow(is_wanted, is_announced || is_late);
-	if (is_eal_running && !changing)
-		has_wrapped |= graphs_follow(is_wanted, is_announced || is_late);
+		has_wrapped |= devices_follow(is_wanted, is_announced || is_late);
+	}
+	if (may_use_memory)
+		has_wrapped |= graphs_follow(is_wanted, occasion);
+	if (is_wanted && (is_reading_due() || has_wrapped)) {
+		if (may_use_memory)
+			rings_follow();
+		report_resources();
+	}
 	/* A start puts the wrappers in before its epoch begins, so that epoch does not get the note. */
 	if (has_wrapped && is_late)
 		note_lateness();
+	queues_follow();
 	note_refused_workers();
 }
 
@@ -122,14 +132,29 @@ static void follow(bool is_counting)
 {
 	bool has_changed;
 
+	losses_follow(is_counting);
+	losses_read_all();
 	pthread_mutex_lock(&lock);
 	has_changed = is_counting != is_wanted;
 	is_wanted = is_counting;
-	update(has_changed);
+	update(has_changed ? BEFORE_START : UNANNOUNCED);
 	pthread_mutex_unlock(&lock);
 }
 
-static bool begin_change(void)
+/* The caller's errno is the application's. */
+void look_again(void)
+{
+	const int error = errno;
+
+	if (!is_attached())
+		return;
+	pthread_mutex_lock(&lock);
+	update(UNANNOUNCED);
+	pthread_mutex_unlock(&lock);
+	errno = error;
+}
+
+bool begin_change(void)
 {
 	if (!is_attached())
 		return false;
@@ -140,13 +165,13 @@ static bool begin_change(void)
 }
 
 /* The caller's errno is DPDK's to set. */
-static void end_change(void)
+void end_change(void)
 {
 	const int error = errno;
 
 	pthread_mutex_lock(&lock);
 	changing--;
-	update(true);
+	update(AFTER_CHANGE);
 	pthread_mutex_unlock(&lock);
 	errno = error;
 }
@@ -166,19 +191,24 @@ const struct pmuscope_plugin plugin = {
 	.name = "dpdk", .say = say_line, .opening = worker_opening, .closing = worker_closing, .probe = probe_of_thread,
 };
 
-/* `argv` is what rte_eal_init has been given, or NULL if the plug-in is too late to see that. */
-static void attach(int argc, char **argv)
+void attach(int argc, char **argv)
 {
 	const bool late = !argv;
 
 	if (__atomic_exchange_n(&has_tried, true, __ATOMIC_RELAXED))
 		return;
 	is_late = late;
-	if (!workers_prepare() || attach_with_trace_flags(argc, argv) < 0 || !workers_init() || !ports_init()) {
+	if (!workers_prepare() || attach_with_trace_flags(argc, argv) < 0 || !workers_init() || !queues_init()) {
 		say("counting nothing: %s", pmuscope_last_error());
 		return;
 	}
+	if (!late)
+		is_eal_watched = eal_watch();
 	eal_init();
+	ports_init();
+	devices_init(late);
+	losses_init(late);
+	rings_init();
 	graphs_init(late, is_eal_watched);
 	telemetry_init();
 	if (late) {
@@ -190,7 +220,7 @@ static void attach(int argc, char **argv)
 }
 
 /* The wrappers stay in, and turn off. DPDK's memory may be gone by now. */
-__attribute__((destructor)) static void detach(void)
+__attribute__((destructor)) void detach(void)
 {
 	pid_t own = getpid();
 
@@ -198,6 +228,9 @@ __attribute__((destructor)) static void detach(void)
 		return;
 	/* No thread may be left holding a lock of DPDK's, which would stay held for the processes that share it. */
 	set_eal_running(false);
+	pthread_mutex_lock(&lock);
+	report_resources();
+	pthread_mutex_unlock(&lock);
 	worker_rest();
 	if (pmuscope_plugin_detach(&plugin) < 0)
 		say("%s", pmuscope_last_error());
@@ -233,92 +266,8 @@ static void attach_late(void)
 /* The front calls this from its constructor. */
 __attribute__((visibility("hidden"))) void load_late(void)
 {
-	is_eal_watched = has_graph_library() && eal_watch();
+	is_eal_watched = eal_watch();
 	attach_late();
 	/* A daemon forks before it starts DPDK. */
 	pthread_atfork(NULL, NULL, attach_late);
-}
-
-/* Before DPDK pins this thread, so that the control thread may use any of the process's CPUs. */
-STAND_IN int rte_eal_init(int argc, char **argv)
-{
-	bool is_followed;
-	int result;
-
-	attach(argc, argv);
-	is_followed = begin_change();
-	result = REAL(-1, rte_eal_init, argc, argv);
-	if (result >= 0)
-		set_eal_running(true);
-	if (is_followed)
-		end_change();
-	return result;
-}
-
-STAND_IN int rte_eal_cleanup(void)
-{
-	detach();
-	return REAL(-ENOSYS, rte_eal_cleanup);
-}
-
-STAND_IN int rte_eth_dev_start(uint16_t port)
-{
-	return REAL_CHANGE(-ENOSYS, rte_eth_dev_start, port);
-}
-
-STAND_IN rte_graph_t rte_graph_create(const char *name, struct rte_graph_param *parameters)
-{
-	return REAL_CHANGE(RTE_GRAPH_ID_INVALID, rte_graph_create, name, parameters);
-}
-
-#if RTE_VERSION >= RTE_VERSION_NUM(23, 7, 0, 0)
-STAND_IN rte_graph_t rte_graph_clone(rte_graph_t id, const char *name, struct rte_graph_param *parameters)
-{
-	return REAL_CHANGE(RTE_GRAPH_ID_INVALID, rte_graph_clone, id, name, parameters);
-}
-#endif
-
-/* No graph is touched meanwhile. */
-STAND_IN int rte_graph_destroy(rte_graph_t id)
-{
-	return REAL_CHANGE(-ENOSYS, rte_graph_destroy, id);
-}
-
-struct launch {
-	lcore_function_t *function;
-	void *argument;
-};
-
-static int run_and_rest(void *address)
-{
-	const struct launch launch = *(struct launch *)address;
-	int result;
-
-	free(address);
-	result = launch.function(launch.argument);
-	worker_rest();
-	return result;
-}
-
-/* An lcore sleeps between two launches, which is not the application's work. */
-STAND_IN int rte_eal_remote_launch(lcore_function_t *function, void *argument, unsigned int lcore)
-{
-	struct launch *launch = is_attached() ? malloc(sizeof(*launch)) : NULL;
-	int result;
-
-	if (launch)
-		*launch = (struct launch){ function, argument };
-	result = REAL(-ENOSYS, rte_eal_remote_launch, launch ? run_and_rest : function, launch ? launch : argument, lcore);
-	if (result == -EBUSY)
-		free(launch);
-	return result;
-}
-
-/* This may have run the function on the main lcore too. */
-STAND_IN int rte_eal_mp_remote_launch(lcore_function_t *function, void *argument, enum rte_rmt_call_main_t call_main)
-{
-	const int result = REAL(-ENOSYS, rte_eal_mp_remote_launch, function, argument, call_main);
-
-	worker_rest();
-	return result;
 }

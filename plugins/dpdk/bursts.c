@@ -69,19 +69,9 @@ static __rte_always_inline uint16_t in_scope(struct pmuscope_probe *probe, enum 
 		pmuscope_plugin_leave(probe, node, 0, true);
 	else
 		pmuscope_plugin_leave(probe, node, moved, false);
+	if (direction == TX && unlikely(moved < count))
+		pmuscope_plugin_drop(probe, node, count - moved);
 	return moved;
-}
-
-/* Hands the rest of a burst to the wrappers, which count it inline if they may. */
-static __rte_always_inline void resume_loop(struct worker *worker, struct pmuscope_probe *probe)
-{
-	if (!pmuscope_plugin_is_inline(probe) || worker->burst & BURST_SENDS_ONLY) {
-		worker->looping = probe;
-		return;
-	}
-	worker->unsampled = pmuscope_plugin_cells(probe);
-	worker->unsampled_probe = probe;
-	worker->app_cells = &worker->unsampled[worker->app];
 }
 
 /* A call that begins a burst: a receive, or the transmit of a thread that never receives. */
@@ -95,9 +85,9 @@ static __rte_always_inline uint16_t beginning(enum direction direction, void *qu
 		pmuscope_plugin_lap(probe, node, 0, true);
 	else
 		pmuscope_plugin_lap(probe, node, moved, false);
-	worker->burst = moved;
-	if (direction == TX)
-		worker->burst |= BURST_MOST_CALLS * (count ? BURST_CALL : BURST_EMPTY_SEND);
+	if (direction == TX && unlikely(moved < count))
+		pmuscope_plugin_drop(probe, node, count - moved);
+	worker->burst = direction == TX ? sending_burst(moved, count == 0) : moved;
 	resume_loop(worker, probe);
 	return moved;
 }
@@ -147,6 +137,8 @@ static __rte_noinline uint16_t unusual(void *queue, struct rte_mbuf **packets, u
 	stop_counting_inline(worker);
 	if (!enclosing && !worker->looping && !worker->resting)
 		return LOAD(drivers[direction][port])(queue, packets, count);
+	if (direction == RX && !worker->is_polling)
+		worker_polls(worker);
 	if (!expected_lane(last, queue)) {
 		struct lane *lane = find_lane(direction, port, queue);
 
@@ -208,10 +200,7 @@ static __rte_always_inline uint16_t receive(void *queue, struct rte_mbuf **packe
 		     !pmuscope_plugin_next_burst_inline(probe, BURST_PACKETS(burst))))
 		return unusual(queue, packets, count, port, RX);
 
-	if (likely(!BURST_IS_IDLE(burst)))
-		pmuscope_plugin_add(&app_cells->busy, BURST_PACKETS(burst));
-	else
-		pmuscope_plugin_add(&app_cells->idle, 0);
+	add_to_app(app_cells, burst);
 	cells = cells_at(unsampled, offset);
 	worker->unsampled = NULL;
 	count = LOAD(drivers[RX][port])(queue, packets, count);
@@ -249,6 +238,7 @@ static __rte_always_inline uint16_t transmit(void *queue, struct rte_mbuf **pack
 	struct worker *worker = self;
 	struct pmuscope_cells *unsampled = worker->unsampled, *cells;
 	uint64_t burst = worker->burst;
+	uint16_t moved;
 	size_t offset;
 
 	PMUSCOPE_TOGETHER_(unsampled, burst);
@@ -262,16 +252,15 @@ static __rte_always_inline uint16_t transmit(void *queue, struct rte_mbuf **pack
 		return transmit_nothing(queue, packets, port, cells);
 	worker->unsampled = NULL;
 	worker->burst = burst + BURST_CALL;
-	count = drivers[TX][port](queue, packets, count);
+	moved = drivers[TX][port](queue, packets, count);
 	worker->unsampled = unsampled;
-	pmuscope_plugin_add(&cells->busy, count);
-	return count;
+	pmuscope_plugin_add(&cells->busy, moved);
+	if (unlikely(moved < count))
+		pmuscope_plugin_add_dropped(&cells->busy, count - moved);
+	return moved;
 }
 
-#define EIGHT(X, n) X(n##0) X(n##1) X(n##2) X(n##3) X(n##4) X(n##5) X(n##6) X(n##7)
-/* In octal. */
-#define EACH_PORT(X) \
-	EIGHT(X, 00) EIGHT(X, 01) EIGHT(X, 02) EIGHT(X, 03) EIGHT(X, 04) EIGHT(X, 05) EIGHT(X, 06) EIGHT(X, 07) X(0100)
+#define EACH_PORT(X) SIXTY_FOUR(X, 0) X(0100)
 _Static_assert(TRIAL_PORT == 0100, "a pair of wrappers for each port");
 
 #define DEFINE(port) \

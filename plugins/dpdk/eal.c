@@ -44,8 +44,14 @@ static int scan(void)
 	return 0;
 }
 
+/* An application may probe the buses again, while its lcores are at work. */
 static int probe(void)
 {
+	static bool has_probed;
+
+	if (!has_probed)
+		lcores_find();
+	has_probed = true;
 	set_eal_running(true);
 	return 0;
 }
@@ -62,9 +68,9 @@ static int cleanup(void)
 }
 
 /*
- * Registers a bus with no devices, which is the one way for a late plug-in to be called by the EAL: rte_eal_init probes
- * each bus once its memory is ready, and rte_eal_cleanup cleans each up before it unmaps that memory and the locks in it.
- * DPDK's list of buses has no lock, so this is for a constructor only.
+ * Registers a bus with no devices, which is the one way to be called from inside the EAL: rte_eal_init probes each bus once
+ * its memory and its lcores are ready, and rte_eal_cleanup cleans each up before it unmaps that memory and the locks in it.
+ * DPDK's list of buses has no lock, so this must come before rte_eal_init or from a library that it loads.
  */
 bool eal_watch(void)
 {
@@ -97,6 +103,11 @@ static bool may_be_bound(const char *dir, const char *name)
 	return !is_dead;
 }
 
+bool eal_is_primary(void)
+{
+	return process_type && process_type() == RTE_PROC_PRIMARY;
+}
+
 /* Whether this process is a secondary, or has one. When it cannot tell, the answer is yes. */
 bool eal_is_shared(void)
 {
@@ -104,7 +115,7 @@ bool eal_is_shared(void)
 	bool is_shared = false;
 	DIR *dir;
 
-	if (!process_type || !runtime_dir || process_type() != RTE_PROC_PRIMARY)
+	if (!runtime_dir || !eal_is_primary())
 		return true;
 	dir = opendir(runtime_dir());
 	if (!dir)

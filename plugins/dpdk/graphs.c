@@ -7,6 +7,9 @@
  * A graph is a memzone, and is touched only from inside rte_memzone_walk, which holds the lock that rte_memzone_free
  * needs. The graph library's own functions are of no use here: they read its list without its lock, and in a secondary
  * process rte_graph_lookup rewrites every node.
+ *
+ * Each wrapper stands for one of the application's functions for good. So the application may keep a wrapper, put it back
+ * or call it from a replacement, and whatever is found in a node can be wrapped.
  */
 
 #include <limits.h>
@@ -22,8 +25,8 @@
 #define UNNAMED INT_MIN
 
 struct graph_node {
-	/* The application's function, or NULL if the graph has not had this node. */
-	rte_node_process_t process;
+	/* False if the graph has not had this node. */
+	bool is_known;
 	int node;
 	bool is_source;
 	char name[RTE_NODE_NAMESIZE];
@@ -50,27 +53,28 @@ struct graph {
  */
 struct pass {
 	bool is_wanted;
+	enum occasion occasion;
 	/* Whether `is_shared` has been found out during this pass. */
 	bool knows_if_shared;
 	bool is_shared;
 	bool has_wrapped;
-	bool found_other_layout, found_replaced, found_uncounted;
+	bool found_other_layout, found_missed, found_uncounted;
 };
 
+#define WRAPPERS 512
+
+/* The function that each wrapper stands for. */
+static rte_node_process_t functions[WRAPPERS];
+static unsigned int function_count;
 static struct graph *graphs;
 /* NULL if graphs are not followed. */
 static __typeof__(&rte_memzone_walk) walk_memzones;
 /* Nothing says when a graph is being created, so the plug-in leaves it alone until the application has walked it. */
 static bool must_await_walk;
 
-bool has_graph_library(void)
-{
-	return FIND(rte_graph_lookup) != NULL;
-}
-
 void graphs_init(bool is_late, bool is_eal_watched)
 {
-	if (!has_graph_library())
+	if (!FIND(rte_graph_lookup))
 		return;
 	if (is_late && !(is_eal_watched && rte_graph_has_stats_feature())) {
 		note("link DPDK dynamically, and start the application with `pmuscope run`",
@@ -92,10 +96,10 @@ static struct graph *graph_at(const struct rte_graph *address)
 
 static __rte_always_inline uint16_t in_scope(struct pmuscope_probe *probe, const struct graph_node *known,
 					     struct rte_graph *graph, struct rte_node *node, void **objects,
-					     uint16_t count)
+					     uint16_t count, rte_node_process_t function)
 {
 	pmuscope_enter(probe, known->node);
-	count = known->process(graph, node, objects, count);
+	count = function(graph, node, objects, count);
 	if (known->is_source && count == 0)
 		pmuscope_leave_idle(probe, known->node);
 	else
@@ -110,27 +114,49 @@ static __rte_always_inline bool starts_walk(const struct worker *worker, const s
 	return source == worker->first_source || (uint32_t)worker->burst >= BURST_CALL / 2;
 }
 
-static uint16_t process(struct rte_graph *graph, struct rte_node *node, void **objects, uint16_t count)
+/* What is known of a node, or NULL if the application has given it a wrapper before a pass has come to it. */
+static __rte_always_inline const struct graph_node *known_node(struct worker *worker, const struct rte_graph *graph,
+							       const struct rte_node *node)
 {
-	struct worker *worker = unlikely(LOAD(self->needs_probe)) ? worker_with_probe() : self;
-	struct pmuscope_probe *probe = worker->enclosing;
 	const struct graph *ours = LOAD(worker->last_graph);
 	const struct graph_node *known;
 
 	if (unlikely(!ours || LOAD(ours->address) != graph)) {
 		ours = graph_at(graph);
+		if (!ours)
+			return NULL;
 		STORE(worker->last_graph, ours);
 	}
+	if (unlikely(node->id >= ACQUIRE(ours->count)))
+		return NULL;
 	known = &ACQUIRE(ours->nodes)[node->id];
+	return likely(known->is_known && known->node >= 0) ? known : NULL;
+}
+
+static __rte_noinline uint16_t process(struct rte_graph *graph, struct rte_node *node, void **objects, uint16_t count,
+				       rte_node_process_t function)
+{
+	struct worker *worker = unlikely(LOAD(self->needs_probe)) ? worker_with_probe() : self;
+	const struct graph_node *known = known_node(worker, graph, node);
+	struct pmuscope_probe *probe = worker->enclosing;
+
+	if (unlikely(!known))
+		return function(graph, node, objects, count);
 	if (unlikely(probe)) {
+		const void *outer = worker->running_node;
+
+		if (outer == node)
+			return function(graph, node, objects, count);
+		worker->running_node = node;
 		worker->depth++;
-		count = in_scope(probe, known, graph, node, objects, count);
+		count = in_scope(probe, known, graph, node, objects, count, function);
 		worker->depth--;
+		worker->running_node = outer;
 		return count;
 	}
 	stop_counting_inline(worker);
 	if (unlikely(!worker->looping && !worker->resting))
-		return known->process(graph, node, objects, count);
+		return function(graph, node, objects, count);
 
 	if ((known->is_source && starts_walk(worker, node)) || !worker->looping || worker->burst & BURST_SENDS_ONLY) {
 		worker->first_source = node;
@@ -141,12 +167,46 @@ static uint16_t process(struct rte_graph *graph, struct rte_node *node, void **o
 		worker->looping = NULL;
 	}
 	worker->enclosing = probe;
-	count = in_scope(probe, known, graph, node, objects, count);
-	worker->enclosing = NULL;
+	worker->running_node = node;
+	count = in_scope(probe, known, graph, node, objects, count, function);
+	worker->running_node = worker->enclosing = NULL;
 	worker->looping = probe;
 	/* Counting the polls ends a burst whose first source has gone with its graph. */
 	worker->burst += known->is_source ? count + BURST_EMPTY_SEND : BURST_CALL;
 	return count;
+}
+
+#define DEFINE(index) \
+	static uint16_t process_##index(struct rte_graph *graph, struct rte_node *node, void **objects, uint16_t count) \
+	{ \
+		return process(graph, node, objects, count, functions[index]); \
+	}
+#define WRAPPER(index) process_##index,
+#define EACH_WRAPPER(X) EACH_OF_256(X) SIXTY_FOUR(X, 04) SIXTY_FOUR(X, 05) SIXTY_FOUR(X, 06) SIXTY_FOUR(X, 07)
+
+EACH_WRAPPER(DEFINE)
+
+static const rte_node_process_t node_wrappers[WRAPPERS] = { EACH_WRAPPER(WRAPPER) };
+
+/* The function that a wrapper stands for, or NULL if this is no wrapper. */
+static rte_node_process_t function_behind(rte_node_process_t wrapper)
+{
+	for (unsigned int index = 0; index < function_count; index++)
+		if (node_wrappers[index] == wrapper)
+			return functions[index];
+	return NULL;
+}
+
+/* Returns NULL if all the wrappers stand for other functions. */
+static rte_node_process_t wrapper_for(rte_node_process_t function)
+{
+	for (unsigned int index = 0; index < function_count; index++)
+		if (functions[index] == function)
+			return node_wrappers[index];
+	if (function_count == WRAPPERS)
+		return NULL;
+	functions[function_count] = function;
+	return node_wrappers[function_count++];
 }
 
 /* The node at an offset in a graph's memzone, or NULL if there is none, as in a graph that is still being filled in. */
@@ -217,7 +277,7 @@ static struct graph *record_for(struct rte_graph *address, rte_node_t count)
 		if (graph->nodes)
 			memcpy(nodes, graph->nodes, graph->count * sizeof(*nodes));
 		STORE(graph->nodes, nodes);
-		graph->count = room;
+		STORE(graph->count, room);
 	}
 	return graph;
 }
@@ -244,31 +304,34 @@ static bool may_wrap(struct pass *pass)
 
 static void wrap(const struct rte_graph *graph, struct rte_node *node, struct graph_node *known, struct pass *pass)
 {
-	rte_node_process_t found = LOAD(node->process);
+	rte_node_process_t found = LOAD(node->process), wrapper;
 
-	if (found == process)
-		return;
-	if (!known->process || strncmp(known->name, node->name, sizeof(known->name) - 1) != 0) {
-		*known = (struct graph_node){ .process = found, .node = UNNAMED };
+	if (!known->is_known || strncmp(known->name, node->name, sizeof(known->name) - 1) != 0) {
+		*known = (struct graph_node){ .is_known = true, .node = UNNAMED, .is_source = is_source(graph, node) };
 		memcpy(known->name, node->name, sizeof(known->name) - 1);
-	} else if (found != known->process) {
-		/* The replacement may call the wrapper that it has replaced, which must then not call the replacement. */
-		pass->found_replaced = true;
-	} else if (known->node < 0) {
-		pass->found_uncounted = true;
-	} else if (may_wrap(pass)) {
-		known->is_source = is_source(graph, node);
-		if (__atomic_compare_exchange_n(&node->process, &found, process, false, __ATOMIC_RELEASE, __ATOMIC_RELAXED))
-			pass->has_wrapped = true;
+		return;
 	}
+	if (function_behind(found) || !may_wrap(pass))
+		return;
+	wrapper = known->node < 0 ? NULL : wrapper_for(found);
+	if (!wrapper) {
+		pass->found_uncounted = true;
+		return;
+	}
+	known->is_source = is_source(graph, node);
+	if (!__atomic_compare_exchange_n(&node->process, &found, wrapper, false, __ATOMIC_RELEASE, __ATOMIC_RELAXED))
+		return;
+	pass->has_wrapped = true;
+	pass->found_missed |= rte_graph_has_stats_feature() ? LOAD(node->total_calls) > 0 : pass->occasion == UNANNOUNCED;
 }
 
-/* A secondary process may be storing its own function meanwhile, which has to stay. */
-static void unwrap(struct rte_node *node, const struct graph_node *known)
+/* The application or a secondary process may be storing its own function meanwhile, which has to stay. */
+static void unwrap(struct rte_node *node)
 {
-	rte_node_process_t wrapper = process;
+	rte_node_process_t found = LOAD(node->process), function = function_behind(found);
 
-	__atomic_compare_exchange_n(&node->process, &wrapper, known->process, false, __ATOMIC_RELEASE, __ATOMIC_RELAXED);
+	if (function)
+		__atomic_compare_exchange_n(&node->process, &found, function, false, __ATOMIC_RELEASE, __ATOMIC_RELAXED);
 }
 
 static void visit_memzone(const struct rte_memzone *zone, void *argument)
@@ -297,7 +360,7 @@ static void visit_memzone(const struct rte_memzone *zone, void *argument)
 		if (pass->is_wanted)
 			wrap(address, node, &graph->nodes[node->id], pass);
 		else
-			unwrap(node, &graph->nodes[node->id]);
+			unwrap(node);
 		offset = node->next;
 	}
 }
@@ -313,7 +376,7 @@ static void run_pass(struct pass *pass)
 			continue;
 		STORE(graph->address, NULL);
 		for (rte_node_t id = 0; id < graph->count; id++)
-			graph->nodes[id].process = NULL;
+			graph->nodes[id].is_known = false;
 	}
 }
 
@@ -335,9 +398,10 @@ static bool name_nodes(void)
 	return has_named;
 }
 
-static void add_notes(const struct pass *pass, bool is_announced)
+/* A late plug-in has a note of its own on the calls that it has missed. */
+static void add_notes(const struct pass *pass)
 {
-	if (pass->has_wrapped && !is_announced)
+	if (pass->found_missed && pass->occasion != BEFORE_START && !must_await_walk)
 		note_for_epoch("`pmuscope reset` starts whole totals",
 			       "some graph nodes were found without their wrappers, and were part of `app` until then");
 	if (pass->is_shared)
@@ -347,17 +411,14 @@ static void add_notes(const struct pass *pass, bool is_announced)
 	if (pass->found_other_layout)
 		note_for_epoch("build the plug-in against the application's DPDK",
 			       "graphs are laid out otherwise, and are part of `app`");
-	if (pass->found_replaced)
-		note_for_epoch("set a node's function in its `init`",
-			       "something else has replaced the function of a graph node, which may be part of `app`");
 	if (pass->found_uncounted)
 		note_for_epoch("use fewer nodes, or other names", "some graph nodes are not counted, and are part of `app`");
 }
 
-bool graphs_follow(bool is_wanted, bool is_announced)
+bool graphs_follow(bool is_wanted, enum occasion occasion)
 {
 	static bool may_be_wrapped;
-	struct pass pass = { .is_wanted = is_wanted };
+	struct pass pass = { .is_wanted = is_wanted, .occasion = occasion };
 
 	if (!walk_memzones)
 		return false;
@@ -379,6 +440,6 @@ bool graphs_follow(bool is_wanted, bool is_announced)
 		while (name_nodes());
 	}
 	may_be_wrapped |= pass.has_wrapped;
-	add_notes(&pass, is_announced);
+	add_notes(&pass);
 	return pass.has_wrapped;
 }

@@ -9,16 +9,12 @@
  * they point to is read with `peek`.
  */
 
-#include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
+#include <string.h>
 
 #include "plugin.h"
 
 #define QUEUES RTE_MAX_QUEUES_PER_PORT
-/* The rest of the session's nodes are left for graphs and for the application. */
-#define MAX_QUEUE_NODES 768
 /* No driver has a queue at this address. */
 #define NO_QUEUE ((void *)&no_lane)
 
@@ -62,14 +58,14 @@ static size_t device_size;
 static struct side sides[DIRECTIONS][PORTS];
 /* For a queue that has no node of its own. */
 static struct lane others[DIRECTIONS];
-static unsigned int queue_nodes;
+static char device_names[PORTS][RTE_ETH_NAME_MAX_LEN];
 
 static void name_lane(struct lane *lane, int node)
 {
 	*lane = (struct lane){ .queue = NO_QUEUE, .cell = node * sizeof(struct pmuscope_cells), .next = lane, .node = node };
 }
 
-bool ports_init(void)
+void ports_init(void)
 {
 	table = find_symbol(RTLD_DEFAULT, "rte_eth_fp_ops");
 	devices = find_symbol(RTLD_DEFAULT, "rte_eth_devices");
@@ -79,14 +75,8 @@ bool ports_init(void)
 		device_size = symbol_size(devices) / table_ports;
 	else
 		note("link DPDK's ethdev library whole, and export its symbols", "no port is counted: ethdev is out of reach");
-	for (enum direction direction = RX; direction < DIRECTIONS; direction++) {
-		const int node = pmuscope_node(session, direction == RX ? "rx.other" : "tx.other");
-
-		if (node < 0)
-			return false;
-		name_lane(&others[direction], node);
-	}
-	return true;
+	for (enum direction direction = RX; direction < DIRECTIONS; direction++)
+		name_lane(&others[direction], other_node(direction));
 }
 
 struct lane *find_lane(enum direction direction, unsigned int port, void *queue)
@@ -100,21 +90,10 @@ struct lane *find_lane(enum direction direction, unsigned int port, void *queue)
 	return &others[direction];
 }
 
-/* Copies through a pipe, which fails where a load would fault. A seccomp filter may kill for process_vm_readv. */
-static bool peek(void *copy, const void *address, size_t size)
-{
-	bool is_copied;
-	int ends[2];
-
-	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
-		return false;
-	is_copied = size == 0 || (write(ends[1], address, size) == (ssize_t)size && read(ends[0], copy, size) == (ssize_t)size);
-	close(ends[0]);
-	close(ends[1]);
-	return is_copied;
-}
-
-/* Copies a port's table of queues, whose length is in the device's data. Returns that length, or 0 if it cannot. */
+/*
+ * Copies a port's table of queues and its device's name, which are found through the device's data. Returns the table's
+ * length, or 0 if it cannot.
+ */
 static unsigned int read_queues(enum direction direction, unsigned int port, void *queues[QUEUES])
 {
 	void **address = LOAD((direction == RX ? &table[port].rxq : &table[port].txq)->data);
@@ -125,6 +104,7 @@ static unsigned int read_queues(enum direction direction, unsigned int port, voi
 		if (peek(&data, LOAD(words[word]), sizeof(data)) && data.queues[direction] == address) {
 			const unsigned int count = RTE_MIN(data.counts[direction], QUEUES);
 
+			memcpy(device_names[port], data.name, sizeof(data.name) - 1);
 			return peek(queues, address, count * sizeof(*queues)) ? count : 0;
 		}
 	}
@@ -146,12 +126,8 @@ static bool update_lanes(enum direction direction, unsigned int port)
 		void *queue = id < count ? queues[id] : NULL;
 
 		while (queue && side->count <= id) {
-			char name[32];
-			int node = -1;
+			const int node = new_queue_node(names[direction], port, side->count);
 
-			snprintf(name, sizeof(name), "%s.%u.%u", names[direction], port, side->count);
-			if (queue_nodes++ < MAX_QUEUE_NODES)
-				node = pmuscope_node(session, name);
 			name_lane(&side->lanes[side->count], node < 0 ? others[direction].node : node);
 			STORE(side->count, side->count + 1);
 		}
@@ -159,14 +135,21 @@ static bool update_lanes(enum direction direction, unsigned int port)
 			STORE(side->lanes[id].queue, queue ? queue : NO_QUEUE);
 		if (queue && side->lanes[id].node == others[direction].node)
 			side->is_past_limit = true;
+		else if (queue)
+			pmuscope_plugin_describe(session, side->lanes[id].node, device_names[port], direction == TX);
 	}
 	return count > 0;
 }
 
 /* DPDK gives a stopped port one stand-in for both of its lists of callbacks. */
-static bool is_started(unsigned int port)
+bool port_is_started(unsigned int port)
 {
-	return ACQUIRE(table[port].rxq.clbk) != ACQUIRE(table[port].txq.clbk);
+	return port < table_ports && ACQUIRE(table[port].rxq.clbk) != ACQUIRE(table[port].txq.clbk);
+}
+
+const char *port_device(unsigned int port)
+{
+	return sides[RX][port].was_wrapped ? device_names[port] : NULL;
 }
 
 static bool follow_side(enum direction direction, unsigned int port, bool is_wanted, bool is_announced)
@@ -178,10 +161,10 @@ static bool follow_side(enum direction direction, unsigned int port, bool is_wan
 
 	if (found == wrapper && !is_wanted)
 		__atomic_compare_exchange_n(place, &found, drivers[direction][port], false, __ATOMIC_RELEASE, __ATOMIC_RELAXED);
-	if (!is_wanted || !found || !is_started(port) || found != ACQUIRE(*place))
+	if (!is_wanted || !found || !port_is_started(port) || found != ACQUIRE(*place))
 		return false;
 	if (found == wrapper) {
-		if (LOAD(side->is_stale) && !update_lanes(direction, port) && is_started(port))
+		if (LOAD(side->is_stale) && !update_lanes(direction, port) && port_is_started(port))
 			note_for_epoch("leave the application two free descriptors",
 				       "the queues of port %u cannot be read, so they share rx.other and tx.other", port);
 		return false;
@@ -211,13 +194,13 @@ bool ports_follow(bool is_wanted, bool is_announced)
 	for (unsigned int port = 0; port < RTE_MIN(table_ports, (unsigned int)PORTS); port++) {
 		for (enum direction direction = RX; direction < DIRECTIONS; direction++) {
 			has_wrapped |= follow_side(direction, port, is_wanted, is_announced);
-			is_past_limit |= sides[direction][port].is_past_limit && is_started(port);
+			is_past_limit |= sides[direction][port].is_past_limit && port_is_started(port);
 		}
 	}
 	if (is_wanted && is_past_limit)
-		note_for_epoch("use fewer queues", "queues past the first %d share rx.other and tx.other", MAX_QUEUE_NODES);
+		queues_note_limit();
 	for (unsigned int port = PORTS; is_wanted && port < table_ports; port++)
-		if (is_started(port))
+		if (port_is_started(port))
 			note_for_epoch("use lower port numbers",
 				       "ports from %d on are not counted, and are part of `app`", PORTS);
 	return has_wrapped;

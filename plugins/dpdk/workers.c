@@ -17,9 +17,24 @@ __thread struct worker *self = &newcomer;
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct worker *list;
 static pthread_key_t ending;
-static int app;
+static int app, wait_or_work;
+/* How many workers have `is_polling` set. */
+static unsigned int pollers;
 /* Why a thread was last refused a probe, under the list's lock. */
 static char refusal[256];
+
+void worker_polls(struct worker *worker)
+{
+	worker->is_polling = true;
+	__atomic_add_fetch(&pollers, 1, __ATOMIC_RELAXED);
+}
+
+static void stop_polling(struct worker *worker)
+{
+	if (worker->is_polling)
+		__atomic_sub_fetch(&pollers, 1, __ATOMIC_RELAXED);
+	worker->is_polling = false;
+}
 
 void worker_rest(void)
 {
@@ -30,6 +45,19 @@ void worker_rest(void)
 		return;
 	/* The last burst is charged, and the time from here to the next is nobody's. */
 	worker->resting = next_burst(worker);
+	stop_polling(worker);
+}
+
+/*
+ * A thread that only sends either makes its packets or takes them from a queue that has no wrapper, and then it also
+ * waits for them. It is taken to make them only where there is no ring, and no other thread that polls.
+ */
+void end_sending_burst(struct worker *worker, struct pmuscope_probe *probe)
+{
+	if (LOAD(may_have_rings) || LOAD(pollers) > worker->is_polling)
+		pmuscope_plugin_next_burst(probe, wait_or_work, 0, true);
+	else
+		pmuscope_plugin_next_burst(probe, worker->app, BURST_PACKETS(worker->burst), BURST_IS_IDLE(worker->burst));
 }
 
 static void close_own_probe(void)
@@ -62,6 +90,7 @@ static void end(void *ended)
 
 	close_own_probe();
 	give_back(ended);
+	stop_polling(ended);
 	self = &uncounted;
 	pthread_mutex_lock(&list_lock);
 	while (*link != ended)
@@ -87,7 +116,8 @@ bool workers_prepare(void)
 bool workers_init(void)
 {
 	app = pmuscope_node(session, "app");
-	return app >= 0;
+	wait_or_work = pmuscope_node(session, PMUSCOPE_WAIT_OR_WORK);
+	return app >= 0 && wait_or_work >= 0;
 }
 
 static struct worker *own_worker(void)

@@ -25,11 +25,26 @@
 	X(rte_eal_remote_launch, -ENOSYS) \
 	X(rte_eal_mp_remote_launch, -ENOSYS) \
 	X(rte_eth_dev_start, -ENOSYS) \
+	X(rte_eth_dev_stop, -ENOSYS) \
+	X(rte_eth_dev_close, -ENOSYS) \
+	X(rte_eth_dev_reset, -ENOSYS) \
+	X(rte_eth_dev_set_mtu, -ENOSYS) \
+	X(rte_eth_rx_queue_setup, -ENOSYS) \
+	X(rte_eth_tx_queue_setup, -ENOSYS) \
+	X(rte_eth_stats_get, -ENOSYS) \
+	X(rte_eth_stats_reset, -ENOSYS) \
+	X(rte_eth_xstats_get, -ENOSYS) \
+	X(rte_eth_xstats_get_by_id, -ENOSYS) \
+	X(rte_eth_xstats_reset, -ENOSYS) \
+	X(rte_dev_remove, -ENOSYS) \
+	X(rte_eal_hotplug_remove, -ENOSYS) \
+	X(rte_vdev_uninit, -ENOSYS) \
 	X(rte_event_dev_start, -ENOSYS) \
 	X(rte_cryptodev_start, -ENOSYS) \
 	X(rte_graph_create, UINT16_MAX) \
 	X(rte_graph_clone, UINT16_MAX) \
 	X(rte_graph_destroy, -ENOSYS) \
+	X(rte_graph_cluster_stats_create, 0) \
 	X(rte_vhost_dequeue_burst, 0) \
 	X(rte_vhost_enqueue_burst, 0)
 

@@ -380,14 +380,17 @@ PMUSCOPE_INLINE_ void pmuscope_plugin_add(struct pmuscope_cell *cell, uint64_t p
 	cell->calls_ = calls;
 }
 
+/* Adds to the `dropped` of a node's busy cell. */
+PMUSCOPE_INLINE_ void pmuscope_plugin_add_dropped(struct pmuscope_cell *cell, uint32_t packets)
+{
+	__atomic_store_n(&cell->extra_, (cell->extra_ + packets) | UINT64_C(1) << 63, __ATOMIC_RELAXED);
+}
+
 /* Adds to a node's `dropped`, in a burst of any kind. */
 PMUSCOPE_INLINE_ void pmuscope_plugin_drop(struct pmuscope_probe *probe, uint64_t node, uint32_t packets)
 {
-	if (probe->lap_) {
-		struct pmuscope_cell *cell = &pmuscope_plugin_cells(probe)[node].busy;
-
-		__atomic_store_n(&cell->extra_, (cell->extra_ + packets) | UINT64_C(1) << 63, __ATOMIC_RELAXED);
-	}
+	if (probe->lap_)
+		pmuscope_plugin_add_dropped(&pmuscope_plugin_cells(probe)[node].busy, packets);
 }
 
 #ifdef __cplusplus

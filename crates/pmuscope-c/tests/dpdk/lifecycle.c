@@ -7,6 +7,9 @@
  *   walk      walks it 1,000 times, and prints the packets that those forwarded
  *   wrapped   prints how many of its nodes have a function that is not this program's
  *   chain     puts a function of its own around the first node's, as another tool would
+ *   unchain   puts back the function that `chain` found, and prints how often its own was called since the last time
+ *   launch    creates the graph, sets the first node's function, and has lcore 1 walk it as `walk` does
+ *   measure   the same on this lcore, which first makes statistics for the graph, as grout's workers do
  *   rebuild   creates the graph 200 times, has lcore 1 walk each for a moment, and prints how many were wrapped
  *   replug    adds, starts, closes and removes port 1 200 times, and prints how many times it was wrapped
  *   close     stops and closes port 0
@@ -28,7 +31,7 @@ enum { BURST = 32, WALKS = 1000, ROUNDS = 200, MOST_TRIES = 30000 };
 
 static rte_graph_t id = RTE_GRAPH_ID_INVALID;
 static struct rte_graph *graph;
-static unsigned long forwarded;
+static unsigned long forwarded, chained_calls;
 static volatile bool must_stop;
 static rte_node_process_t chained;
 
@@ -49,6 +52,7 @@ static uint16_t output(struct rte_graph *graph, struct rte_node *node, void **ob
 
 static uint16_t chain(struct rte_graph *graph, struct rte_node *node, void **objects, uint16_t count)
 {
+	chained_calls++;
 	return chained(graph, node, objects, count);
 }
 
@@ -76,6 +80,35 @@ static unsigned long walk(void)
 	for (int walk = 0; walk < WALKS; walk++)
 		rte_graph_walk(graph);
 	return forwarded;
+}
+
+static int walk_on_lcore(void *nothing)
+{
+	return walk();
+}
+
+static unsigned long walk_with_other_input(bool is_launched)
+{
+	const char *name = "graph";
+	const struct rte_graph_cluster_stats_param wanted = {
+		.socket_id = SOCKET_ID_ANY, .f = stderr, .nb_graph_patterns = 1, .graph_patterns = &name,
+	};
+
+	create(name);
+	chained = input;
+	rte_graph_node_get_by_name(name, "input")->process = chain;
+	if (is_launched) {
+		RTE_VERIFY(rte_eal_remote_launch(walk_on_lcore, NULL, 1) == 0);
+		return rte_eal_wait_lcore(1);
+	}
+	rte_graph_cluster_stats_destroy(rte_graph_cluster_stats_create(&wanted));
+	return walk();
+}
+
+static unsigned long unchain(void)
+{
+	rte_graph_node_get_by_name("graph", "input")->process = chained;
+	return __atomic_exchange_n(&chained_calls, 0, __ATOMIC_RELAXED);
 }
 
 static unsigned int wrapped_nodes(void)
@@ -194,6 +227,10 @@ static unsigned long obey(const char *order)
 		return rebuild();
 	if (strcmp(order, "replug") == 0)
 		return replug();
+	if (strcmp(order, "unchain") == 0)
+		return unchain();
+	if (strcmp(order, "launch") == 0 || strcmp(order, "measure") == 0)
+		return walk_with_other_input(strcmp(order, "launch") == 0);
 
 	if (strcmp(order, "create") == 0) {
 		create("graph");

@@ -185,19 +185,36 @@ fn the_note_on_lateness_ends_with_a_reset_and_comes_back_with_a_new_graph() {
 }
 
 #[test]
-fn another_tools_wrapper_around_a_node_is_left_alone_and_noted_until_the_graph_goes() {
-    const REPLACED: &str = "replaced the function of a graph node";
+fn a_function_that_is_put_around_a_nodes_wrapper_is_wrapped_too_and_counts_once() {
+    const MISSED: &str = "found without their wrappers";
     let Some((host, _turn)) = host() else { return };
     let mut application = start(&host, &lifecycle(&host), Plugin::Preloaded, PRIMARY);
     create_wrapped(&mut application);
     application.order("chain");
+    eventually("a note", || application.notes(&host).contains(MISSED).then_some(()));
+    assert_eq!(application.order("wrapped"), 2);
+    assert_counts(&host, &mut application, ALL_NODES);
     application.steer(&host, "stop");
     application.steer(&host, "start");
     assert_counts(&host, &mut application, ALL_NODES);
-    assert_mentions(application.notes(&host), &[REPLACED]);
 
-    application.order("create");
+    // The wrapper that the application has kept still stands for the first function.
+    assert!(application.order("unchain") > 0);
     assert_counts(&host, &mut application, ALL_NODES);
-    assert!(!application.notes(&host).contains(REPLACED));
+    assert_eq!(application.order("unchain"), 0);
+    assert!(!application.notes(&host).contains(MISSED));
+    application.end();
+}
+
+#[test]
+fn a_function_that_is_set_after_the_graph_is_created_misses_no_packet() {
+    let Some((host, _turn)) = host() else { return };
+    let mut application = start(&host, &lifecycle(&host), Plugin::Preloaded, PRIMARY);
+    for (order, thread) in [("launch", "lcore-1"), ("measure", "lcore-0")] {
+        assert_eq!(application.order(order), WALK);
+        let snapshot = host.show(application.pid());
+        assert_eq!(["input", "output"].map(|node| packets(&snapshot, thread, node)), [WALK; 2], "{snapshot}");
+        assert!(!snapshot["notes"].to_string().contains("graph"), "{snapshot}");
+    }
     application.end();
 }

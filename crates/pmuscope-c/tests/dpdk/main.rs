@@ -5,8 +5,10 @@ mod support;
 
 mod application;
 mod applications;
+mod devices;
 mod graph;
 mod lifecycle;
+mod pipeline;
 mod polling;
 mod testpmd;
 mod trace;

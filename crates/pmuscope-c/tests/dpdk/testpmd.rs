@@ -1,7 +1,6 @@
 //! testpmd's own packet counts are the expected values.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::io::Write;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -104,11 +103,7 @@ fn net_pcap_has_its_idle_polls_apart_and_dpdks_client_reads_it_on_the_applicatio
     assert_mentions(&replies[3]["/pmu/start"]["error"], &["--sample"]);
     assert_mentions(succeed(&mut host.pmuscope("list apps")), &["dpdk-testpmd"]);
 
-    let mut exporter = host.pmuscope("export --listen 127.0.0.1:0").stderr(Stdio::piped()).spawn().unwrap();
-    let line = BufReader::new(exporter.stderr.take().unwrap()).lines().next().unwrap().unwrap();
-    let (mut stream, mut page) = (TcpStream::connect(line.split('/').nth(2).unwrap()).unwrap(), String::new());
-    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut page)).unwrap();
-    exporter.kill().and_then(|()| exporter.wait()).unwrap();
+    let page = host.scrape();
     let is_it = |line: &&str| line.starts_with("pmuscope_node_packets_total") && line.contains("\"tx.0.0\"");
     assert!(page.lines().find(is_it).is_some_and(|line| line.ends_with(" 1000")), "{page}");
 }
@@ -134,15 +129,12 @@ fn a_bond_counts_once_and_a_port_that_appears_later_is_followed() {
 
 #[test]
 fn top_shows_the_plugins_nodes() {
-    let Some(((host, _turn), tmux)) = host().zip(program("tmux")) else { return };
-    let mut testpmd = Testpmd::start(host.pmuscope("run --"), &eal(NULL), "");
+    let Some((host, _turn)) = host() else { return };
+    let mut testpmd = Testpmd::start(host.pmuscope("run --"), &eal(NULL), "--rxq 2 --txq 2");
     testpmd.order("start");
-    let tmux = |args: &[&str]| succeed(host.command(&tmux).args(["-f", "/dev/null", "-S", "tmux"]).args(args));
-    let (ours, pid) = (host.prefix.join("bin/pmuscope"), testpmd.pid().to_string());
-    tmux(&["new-session", "-d", "-x", "150", "-y", "30", ours.to_str().unwrap(), "top", &pid]);
-    let has_both = |screen: String| screen.contains("rx.0.0") && screen.contains("tx.0.0");
-    eventually("the nodes", || has_both(tmux(&["capture-pane", "-p"])).then_some(()));
-    tmux(&["kill-server"]);
+    if let Some(screen) = host.top(testpmd.pid(), "tx.0.*") {
+        assert_mentions(screen, &["rx.0.*", "app"]);
+    }
 }
 
 #[test]
@@ -152,7 +144,7 @@ fn a_port_has_nodes_for_its_own_queues_only() {
     let testpmd = Testpmd::start(host.pmuscope("run --"), &eal("--vdev net_ring0"), "--rxq 2 --txq 2");
     let (nodes, _) = Client::of(&host.show(testpmd.pid()).to_string()).list("/pmu/nodes", "nodes");
     let names: Vec<&str> = nodes.iter().map(|node| node["name"].as_str().unwrap()).collect();
-    assert_eq!(names, ["app", "rx.other", "tx.other", "rx.0.0", "rx.0.1", "tx.0.0", "tx.0.1"]);
+    assert_eq!(names, ["app", "wait_or_work", "rx.other", "tx.other", "rx.0.0", "rx.0.1", "tx.0.0", "tx.0.1"]);
 }
 
 #[test]

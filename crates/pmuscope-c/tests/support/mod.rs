@@ -2,10 +2,12 @@
 
 #![allow(dead_code)]
 
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use pmuscope_lab::needs::{eventually, stage};
+use pmuscope_lab::needs::{eventually, program, stage};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -49,6 +51,27 @@ impl Host {
         })
     }
 
+    /// One page from an exporter.
+    pub(crate) fn scrape(&self) -> String {
+        let mut exporter = self.pmuscope("export --listen 127.0.0.1:0").stderr(Stdio::piped()).spawn().unwrap();
+        let line = BufReader::new(exporter.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+        let (mut stream, mut page) = (TcpStream::connect(line.split('/').nth(2).unwrap()).unwrap(), String::new());
+        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut page)).unwrap();
+        exporter.kill().and_then(|()| exporter.wait()).unwrap();
+        page
+    }
+
+    /// The first screen of `top` that has this text, if there is a tmux.
+    pub(crate) fn top(&self, pid: u32, text: &str) -> Option<String> {
+        let tmux = program("tmux")?;
+        let tmux = |args: &[&str]| succeed(self.command(&tmux).args(["-f", "/dev/null", "-S", "tmux"]).args(args));
+        let (ours, pid) = (self.prefix.join("bin/pmuscope"), pid.to_string());
+        tmux(&["new-session", "-d", "-x", "150", "-y", "30", ours.to_str().unwrap(), "top", &pid]);
+        let screen = eventually(text, || Some(tmux(&["capture-pane", "-p"])).filter(|screen| screen.contains(text)));
+        tmux(&["kill-server"]);
+        Some(screen)
+    }
+
     pub(crate) fn json(&self, file: &str) -> Value {
         serde_json::from_slice(&std::fs::read(self.path(file)).unwrap()).unwrap()
     }
@@ -80,6 +103,13 @@ pub(crate) fn rows<'a>(snapshot: &'a Value, thread: &str) -> Vec<&'a Value> {
 pub(crate) fn row<'a>(snapshot: &'a Value, thread: &str, node: &str) -> &'a Value {
     let found = rows(snapshot, thread).into_iter().find(|row| row["node"] == node);
     found.unwrap_or_else(|| panic!("no row for {thread} and {node} in {snapshot}"))
+}
+
+/// The number of each event of a port, a ring or a pool. It is null if there is no such resource.
+pub(crate) fn resource(snapshot: &Value, level: &str, name: &str) -> Value {
+    let mut all = snapshot["resources"].as_array().into_iter().flatten();
+    let Some(row) = all.find(|row| row["level"] == level && row["name"] == name) else { return Value::Null };
+    row["events"].as_object().unwrap().iter().map(|(key, event)| (key.clone(), event["value"].clone())).collect()
 }
 
 /// Over the nodes whose names start so.

@@ -1,6 +1,5 @@
 //! The rows that follow from the plug-ins' report: those of threads that reach no hook, and those of resources.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use pmuscope_snapshot::{Resource, Row, ThreadId};
@@ -25,12 +24,14 @@ impl Contents<'_> {
     }
 
     /// The rows of the watched threads, but for the workers. Their numbers follow those that any probe can have.
-    pub(super) fn unhooked_rows(&self, workers: &HashSet<Arc<str>>) -> Vec<Row> {
+    pub(super) fn unhooked_rows(&self, workers: &[ThreadId]) -> Vec<Row> {
         let threads = self.report.iter().flat_map(|report| &report.threads).take(MAX_THREADS);
         let mut rows = Vec::new();
         for ((name, holder), probe) in threads.zip(MAX_THREADS as u32 + 1..) {
             let has_counted = holder.is_counting || holder.usage != Some(Default::default());
-            if has_counted && !workers.contains(name) {
+            // The application may have opened a probe of another name on the thread.
+            let is_worker = workers.iter().any(|worker| worker.name == *name || worker.tid == holder.tid);
+            if has_counted && !is_worker {
                 let thread = ThreadId { name: Arc::clone(name), tid: holder.tid, probe, core_type: None };
                 let accounts = Accounts::read(*holder, self).map(|accounts| (accounts.usage, accounts.time));
                 rows.push(Row::of_unhooked(thread, &accounts, &self.formulas, self.description.clock.as_deref()));

@@ -1,6 +1,5 @@
 //! From the blocks of all threads to a snapshot.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -61,7 +60,7 @@ impl Contents<'_> {
     pub fn snapshot_before(&self, end: Position) -> Result<Snapshot, Problem> {
         let names: Vec<(Position, Arc<str>)> = self.positions().map(|at| (at, self.node_name(at))).collect();
         let (mut threads, mut rows, mut notes) = (Vec::new(), Vec::new(), self.session_notes());
-        let mut workers = HashSet::new();
+        let mut workers = Vec::new();
         for thread in self.threads(0) {
             let thread = thread?;
             let (mut sum, mut has_nodes) = (thread.sum(), false);
@@ -78,7 +77,7 @@ impl Contents<'_> {
             if (has_nodes || !self.is_watched(&thread.id.name))
                 && let Some(own) = thread.own_row(sum)
             {
-                workers.insert(Arc::clone(&thread.id.name));
+                workers.push(thread.id.clone());
                 if self.is_overestimate(&own) {
                     let problem = Problem::new(
                         "the estimates are too high: a thread's add up to more time than has passed, as its few sampled \
