@@ -119,8 +119,10 @@ pub enum State {
     Running,
     /// A signal, a debugger or its cgroup has stopped the application.
     Frozen,
-    /// The application ended without closing its session.
+    /// The application died without closing its session, and is not known to have meant to.
     Crashed,
+    /// The application did not close its session, but stopped on request or of its own accord, as at a SIGTERM.
+    Ended,
     Closed,
 }
 
@@ -287,13 +289,14 @@ impl State {
             Self::Running => "running",
             Self::Frozen => "frozen",
             Self::Crashed => "crashed",
+            Self::Ended => "ended",
             Self::Closed => "closed",
         }
     }
 
     /// Whether the totals are final.
     pub fn has_ended(self) -> bool {
-        matches!(self, Self::Crashed | Self::Closed)
+        matches!(self, Self::Crashed | Self::Ended | Self::Closed)
     }
 }
 

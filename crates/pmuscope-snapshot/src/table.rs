@@ -70,7 +70,7 @@ impl Snapshot {
 
     fn session_paragraphs(&self) -> Vec<String> {
         let state = match self.state {
-            Some(state @ (State::Crashed | State::Frozen)) => format!(" ({})", state.name()),
+            Some(state @ (State::Crashed | State::Ended | State::Frozen)) => format!(" ({})", state.name()),
             _ => String::new(),
         };
         let mut paragraphs =

@@ -247,7 +247,7 @@ fn tolerance(sides: &[Vec<Run>; 2], entry: &EntryNodes) -> impl Fn(f64) -> f64 {
     let mut least = if sides.iter().any(|runs| runs.len() > 1) { LEAST_FATE } else { LEAST_FATE_OF_ONE_RUN };
     // A snapshot of a running application catches each thread in mid-burst, at both ends of a recording.
     let in_flight = |run: &Run| {
-        if !matches!(run.snapshot.state, Some(State::Running | State::Frozen | State::Crashed)) {
+        if !matches!(run.snapshot.state, Some(State::Running | State::Frozen | State::Crashed | State::Ended)) {
             return 0.0;
         }
         let bursts = run.whole.rows.values().map(|row| row.counts.packets as f64 / row.counts.calls.max(1) as f64);

@@ -88,7 +88,7 @@ impl AppSeries {
     }
 
     fn add_summary(&mut self, snapshot: &Snapshot, state: State) {
-        if state == State::Closed {
+        if matches!(state, State::Closed | State::Ended) {
             return;
         }
         let (page, app) = (&mut self.summary, &self.labels);

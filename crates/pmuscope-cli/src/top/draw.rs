@@ -71,7 +71,7 @@ impl Top {
             state => state.name().red().bold(),
         };
         let span = match interval.state {
-            Some(State::Crashed) => "last totals".to_owned(),
+            Some(State::Crashed | State::Ended) => "last totals".to_owned(),
             _ => format!("{:.1} s", interval.seconds),
         };
         let sampling = match interval.threads.iter().map(|thread| thread.sample).max() {
