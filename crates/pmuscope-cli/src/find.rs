@@ -6,6 +6,8 @@ use pmuscope_analysis::App;
 use pmuscope_events::Problem;
 use pmuscope_segment::{CrashedRun, segment_dir};
 
+use crate::sessionless;
+
 #[derive(clap::Args)]
 pub(crate) struct AppName {
     /// The application's name, pid or session, as `pmuscope list apps` shows them.
@@ -64,6 +66,9 @@ fn find_preferring(name: &str, has_ended: bool) -> Result<App, Problem> {
         (Some((_, app)), _) => Ok(app),
         (None, Some(file)) => Err(file.into()),
         (None, None) => {
+            if let Some(problem) = sessionless::explain(name, &dir) {
+                return Err(problem);
+            }
             let reason = format!("no application in {} has the name, pid or session `{name:.64}`", dir.display());
             let fix = "see `pmuscope list apps`, and set PMUSCOPE_DIR as the application does";
             Err(Problem::new(reason).fix(fix).suggest(name, others))

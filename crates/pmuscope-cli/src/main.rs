@@ -23,6 +23,7 @@ mod print;
 mod record;
 mod report;
 mod run;
+mod sessionless;
 mod show;
 mod sigpipe;
 mod socket;
