@@ -11,7 +11,9 @@ use std::time::SystemTime;
 use pmuscope_events::Problem;
 use pmuscope_output::identity;
 use pmuscope_segment::file::is_closed;
-use pmuscope_segment::{Access, Position, Process, SessionDescription, directory, has_restarted, monotonic_offset};
+use pmuscope_segment::{
+    Access, Exit, Position, Process, SessionDescription, directory, has_restarted, monotonic_offset,
+};
 use pmuscope_snapshot::{Snapshot, State};
 use pmuscope_trace::{Drain, Portion};
 
@@ -82,6 +84,11 @@ impl App {
         }))
     }
 
+    /// The segment in one file.
+    pub fn open(path: &Path) -> Result<Self, Problem> {
+        Self::new(path, directory::open(path).map_err(|error| refusal(&error))?, monotonic_offset())
+    }
+
     /// Reads a segment, unless `path` is a stray hard link to it. `names` holds the name that counts for each device
     /// and inode: the one that the application gave the file, or else the first that was seen.
     fn unless_stray(
@@ -139,20 +146,29 @@ impl App {
     /// The totals so far.
     pub fn snapshot(&self) -> Result<Snapshot, Problem> {
         let (state, process) = self.observe();
+        if state.has_ended() {
+            return self.last_snapshot(self.segment.exit());
+        }
         let mut snapshot = self.segment.read(&process, state, |contents| contents.snapshot())?;
-        let problem = match state {
-            _ if snapshot.state == Some(State::Closed) => return Ok(snapshot),
-            State::Running | State::Closed => return Ok(snapshot),
-            State::Frozen => Problem::new("the application is frozen by a signal, a debugger or its cgroup")
-                .fix("its totals stand still until it is resumed"),
-            State::Crashed => Problem::new(
-                "the application crashed, or was killed: these are its last totals, and \
-                 `seconds` ends at its last sign of life",
-            )
-            .fix("`pmuscope list apps --clean` removes them"),
+        if state == State::Frozen {
+            let problem = Problem::new("the application is frozen by a signal, a debugger or its cgroup");
+            set_state(&mut snapshot, state, problem.fix("its totals stand still until it is resumed"));
+        }
+        Ok(snapshot)
+    }
+
+    /// The totals of an application whose threads have stopped for good, with its exit status if that is known.
+    pub fn last_snapshot(&self, exit: Option<Exit>) -> Result<Snapshot, Problem> {
+        let state = state_after(exit);
+        let mut snapshot = self.segment.read(&forgotten(), state, |contents| contents.snapshot())?;
+        let fate = match exit {
+            Some(exit) if state == State::Crashed => format!("crashed, and {exit}"),
+            Some(exit) => exit.to_string(),
+            None => "crashed, or was killed".to_owned(),
         };
-        snapshot.state = Some(state);
-        snapshot.notes.insert(0, problem.into());
+        let reason =
+            format!("the application {fate}: these are its last totals, and `seconds` ends at its last sign of life");
+        set_state(&mut snapshot, state, Problem::new(reason).fix("`pmuscope list apps --clean` removes them"));
         Ok(snapshot)
     }
 
@@ -198,7 +214,7 @@ impl App {
     ///
     /// After [`App::open_for_draining`], the workers are also told what has been taken, which frees their pages.
     pub fn drain(&self, drain: &mut Drain, portion: Portion) -> Result<DrainPass, Problem> {
-        let state = if self.segment.is_alive() { State::Running } else { State::Crashed };
+        let state = if self.segment.is_alive() { State::Running } else { state_after(self.segment.exit()) };
         let mut written = Ok(());
         let (session, state, hidden) = self.segment.read(&unseen(), state, |contents| {
             let state = if contents.is_closed() { State::Closed } else { state };
@@ -221,8 +237,7 @@ impl App {
 
     fn observe(&self) -> (State, Process) {
         if !self.segment.is_alive() {
-            let ended = Problem::new("the application has ended, and /proc has forgotten its threads");
-            return (State::Crashed, Process::unknown(ended.fix("record it while it runs")));
+            return (state_after(self.segment.exit()), forgotten());
         }
         let process = self.pid_here().and_then(|pid| Process::other(pid, self.description.pid)).unwrap_or_else(unseen);
         (if process.is_frozen() { State::Frozen } else { State::Running }, process)
@@ -253,6 +268,24 @@ impl From<Unreadable> for Problem {
     fn from(unreadable: Unreadable) -> Self {
         unreadable.problem.context(format!("cannot read {}", unreadable.path.display()))
     }
+}
+
+/// An application that has died is taken to have crashed, unless its exit status says otherwise.
+fn state_after(exit: Option<Exit>) -> State {
+    exit.map_or(State::Crashed, Exit::state)
+}
+
+/// Gives a snapshot the state that was seen from outside, and a note on it, unless the session has been closed.
+fn set_state(snapshot: &mut Snapshot, state: State, note: Problem) {
+    if snapshot.state != Some(State::Closed) {
+        snapshot.state = Some(state);
+        snapshot.notes.insert(0, note.into());
+    }
+}
+
+fn forgotten() -> Process {
+    let problem = Problem::new("the application has ended, and /proc has forgotten its threads");
+    Process::unknown(problem.fix("record it while it runs"))
 }
 
 fn unseen() -> Process {

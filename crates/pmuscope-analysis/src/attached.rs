@@ -1,6 +1,6 @@
 //! Another process's end of a segment.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use pmuscope_events::Problem;
 use pmuscope_segment::chunks::{self, Header};
 use pmuscope_segment::layout::{Part, damaged};
-use pmuscope_segment::{Access, Contents, Mapping, Patience, Process, Shm, Viewpoint, directory, file, read_parts};
+use pmuscope_segment::{
+    Access, Contents, Exit, Mapping, Patience, Process, Shm, Viewpoint, directory, file, read_parts,
+};
 use pmuscope_snapshot::State;
 use rustix::io::Errno;
 
@@ -27,6 +29,8 @@ pub(crate) struct AttachedSegment {
     later: RefCell<Vec<Mapping>>,
     /// The offset of the caller's own time namespace.
     monotonic_offset: i64,
+    /// Whether the application's watcher has had its time. One that is stuck must not hold up every reading.
+    has_waited: Cell<bool>,
 }
 
 impl AttachedSegment {
@@ -50,6 +54,7 @@ impl AttachedSegment {
             first,
             later: RefCell::default(),
             monotonic_offset,
+            has_waited: false.into(),
         })
     }
 
@@ -71,6 +76,10 @@ impl AttachedSegment {
 
     /// Whether the application is alive. Where its lock cannot be tested, "crashed" would be a guess.
     pub(crate) fn is_alive(&self) -> bool {
+        // A dead application keeps its lock until the kernel has freed its memory, and its watcher may be quicker.
+        if Exit::recorded_in(&self.file.borrow()).is_some() {
+            return false;
+        }
         if file::is_alive(&self.file.borrow()).unwrap_or(true) {
             return true;
         }
@@ -81,6 +90,14 @@ impl AttachedSegment {
             self.file.replace(again);
         }
         is_alive
+    }
+
+    /// How an application that is no longer alive has ended, if it had a watcher to record that.
+    pub(crate) fn exit(&self) -> Option<Exit> {
+        if !self.has_waited.replace(true) {
+            file::wait_for_watcher(&self.file.borrow());
+        }
+        Exit::recorded_in(&self.file.borrow())
     }
 
     /// The application's pid in the caller's pid namespace, if it is alive and visible there.
@@ -98,8 +115,7 @@ impl AttachedSegment {
         state: State,
         mut read: impl FnMut(&Contents<'_>) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
-        let viewpoint =
-            if state == State::Crashed { Viewpoint::Ended } else { Viewpoint::Outside(self.monotonic_offset) };
+        let viewpoint = if state.has_ended() { Viewpoint::Ended } else { Viewpoint::Outside(self.monotonic_offset) };
         let mut read = |parts: &[Part<'_>]| {
             let patience = if state == State::Running { Patience::for_running() } else { Patience::none() };
             read_parts(parts, process, patience, viewpoint, &mut read)

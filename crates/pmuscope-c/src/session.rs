@@ -105,6 +105,7 @@ pub(crate) fn attach(plugin: &'static Plugin, options: Options, typed: &str) -> 
     sessions.attached.push(Attachment { plugin, handle, has_detached: false });
     CHANGES.fetch_add(1, Relaxed);
     drop(sessions);
+    find(handle)?.watch();
     join(handle, &unused, typed)
 }
 

@@ -32,6 +32,7 @@ mod steer;
 mod stored;
 mod top;
 mod trace;
+mod watcher;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -99,6 +100,8 @@ enum Command {
     Report(report::Args),
     /// Write the man pages, and completions for bash, zsh and fish.
     Generate(generate::Args),
+    #[command(hide = true)]
+    AwaitExit(watcher::Args),
 }
 
 fn main() -> ExitCode {
@@ -156,6 +159,7 @@ fn run(Cli { root, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Trace(command) => trace::run(&command),
         Command::Report(args) => report::run(&args),
         Command::Generate(args) => generate::run(Cli::command(), &args),
+        Command::AwaitExit(args) => watcher::run(&args),
         Command::Export(args) => export::run(host()?, &args),
     }?;
     Ok(ExitCode::SUCCESS)

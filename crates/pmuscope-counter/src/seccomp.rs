@@ -30,11 +30,13 @@ pub enum RiskyCall {
     SharedMemory,
     /// inotify_init1(2) and inotify_add_watch(2).
     Inotify,
+    /// memfd_create(2) and ftruncate(2).
+    MemoryFile,
 }
 
 thread_local! {
     /// For each call, the number of filters that the thread had when the call was last tried, and whether it was safe.
-    static TRIED: [Cell<Option<(u32, bool)>>; 5] = const { [const { Cell::new(None) }; 5] };
+    static TRIED: [Cell<Option<(u32, bool)>>; 6] = const { [const { Cell::new(None) }; 6] };
 }
 
 impl RiskyCall {
@@ -101,13 +103,17 @@ extern "C" fn run_child(call: *mut c_void) -> c_int {
                 libc::syscall(libc::SYS_inotify_init1, -1);
                 libc::syscall(libc::SYS_inotify_add_watch, -1, 0_usize, 0)
             }
+            RiskyCall::MemoryFile => {
+                libc::syscall(libc::SYS_memfd_create, 0_usize, 0);
+                libc::syscall(libc::SYS_ftruncate, -1, 0_usize)
+            }
         };
     }
     0
 }
 
 /// Before Linux 5.16, a signal that dumps core kills every process that shares the memory.
-fn can_die_in_shared_memory() -> bool {
+pub(crate) fn can_die_in_shared_memory() -> bool {
     let system = rustix::system::uname();
     let mut numbers = system.release().to_str().unwrap_or_default().split(|c: char| !c.is_ascii_digit());
     let mut next = || numbers.next()?.parse::<u32>().ok();
@@ -115,7 +121,7 @@ fn can_die_in_shared_memory() -> bool {
 }
 
 /// How many filters the calling thread has, or `None` if it has none. A kernel that does not count them gives 1.
-fn filter_count() -> Option<u32> {
+pub(crate) fn filter_count() -> Option<u32> {
     let mut buffer = [0; 4096];
     let file = rustix::fs::open(c"/proc/thread-self/status", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
     let length = file.and_then(|file| rustix::io::read(file, &mut buffer)).unwrap_or(0);

@@ -65,6 +65,11 @@ impl Destination {
         self.target().map(drop)
     }
 
+    /// Whether the path leads to a file of its own, which another process could write too. A stream is not one.
+    pub fn is_file(&self) -> bool {
+        matches!(self.target(), Ok(Endpoint::File(_)))
+    }
+
     pub(crate) fn target(&self) -> io::Result<Endpoint> {
         retried(|| self.examine(Location::of(&self.path)?))
     }

@@ -1,4 +1,4 @@
-//! What crashed runs leave behind: how much of it is kept, and removing the rest.
+//! What runs leave behind that did not close their session: how much of it is kept, and removing the rest.
 
 use std::cmp::Reverse;
 use std::fs::{self, Metadata, Permissions};
@@ -10,10 +10,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use pmuscope_counter::RiskyCall;
 use pmuscope_events::{Problem, locked};
 use pmuscope_output::identity;
+use pmuscope_snapshot::State;
 use rustix::process::geteuid;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::chunks::{self, Header};
+use crate::exit::Exit;
 use crate::layout::{Remains, is_of_other_release};
 use crate::mapping::Mapping;
 use crate::shm::{Access, Shm};
@@ -39,6 +41,8 @@ pub struct CrashedRun {
     /// Why the caller cannot tell what the file holds, if somebody else could.
     pub foreign: Option<Foreign>,
     remains: Remains,
+    /// How the process ended, if its watcher has recorded that.
+    exit: Option<Exit>,
     metadata: Metadata,
     /// The run's shared memory, with the first chunk last.
     chunks: Vec<Shm>,
@@ -78,6 +82,11 @@ impl CrashedRun {
         true
     }
 
+    /// Whether the run was only asked to stop, and has no trace either. Such a run is evidence of nothing.
+    fn is_dispensable(&self) -> bool {
+        !self.has_trace() && self.exit.is_some_and(|exit| exit.state() == State::Ended)
+    }
+
     fn owned_by(dir: &Path, uid: Option<u32>) -> Vec<Self> {
         let own = locked(&OWN_FILES).clone();
         let mut runs = Vec::new();
@@ -105,8 +114,11 @@ impl CrashedRun {
         if is_new || uid.is_some_and(|uid| uid != metadata.uid()) || file::is_alive(&file).ok()? {
             return None;
         }
+        file::wait_for_watcher(&file);
         let (path, bytes) = (path.to_owned(), 512 * metadata.blocks());
-        let mut run = Self { path, foreign: None, remains: Remains::default(), metadata, chunks: Vec::new(), bytes };
+        let exit = Exit::recorded_in(&file);
+        let mut run =
+            Self { path, foreign: None, remains: Remains::default(), exit, metadata, chunks: Vec::new(), bytes };
         let word_of_file = |word| file::word_at(&file, word);
         match chunks::named_in(&file) {
             Some(_) if chunks::is_in_other_namespace(&file) => run.foreign = Some(Foreign::Namespace),
@@ -167,10 +179,11 @@ pub(crate) fn make_room(dir: &Path, app: &str) -> Option<Problem> {
         run.remove();
     }
     let own_prefix = directory::prefix(app);
-    let latest = [runs.first(), runs.iter().find(|run| run.prefix() == own_prefix)];
+    let crashes = || runs.iter().filter(|run| !run.is_dispensable());
+    let latest = [crashes().next(), crashes().find(|run| run.prefix() == own_prefix)];
     let latest = Vec::from_iter(latest.into_iter().flatten().map(|run| run.path.clone()));
     // Of the others, those with a trace are the last to go.
-    runs.sort_by_key(|run| (!latest.contains(&run.path), !run.has_trace()));
+    runs.sort_by_key(|run| (!latest.contains(&run.path), !run.has_trace(), run.is_dispensable()));
     let (mut kept, mut bytes, mut dropped) = (Vec::<String>::new(), 0, Vec::new());
     for run in &runs {
         let of_app = kept.iter().filter(|prefix| **prefix == run.prefix()).count();
@@ -182,7 +195,7 @@ pub(crate) fn make_room(dir: &Path, app: &str) -> Option<Problem> {
                 let restarted = Permissions::from_mode(run.metadata.mode() | RESTARTED);
                 let _ = directory::open(&run.path).and_then(|file| file.set_permissions(restarted));
             }
-        } else if run.remove() {
+        } else if run.remove() && !run.is_dispensable() {
             dropped.push(run);
         }
     }

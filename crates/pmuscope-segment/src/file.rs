@@ -2,6 +2,8 @@
 //!
 //! Both are write locks, which no reader can take. An open file description lock on one byte says that the owner is
 //! alive. A record lock on the next says who it is: F_GETLK gives its pid in the reader's namespace.
+//!
+//! The owner's watcher, if it has one, locks a third byte until it has recorded the owner's [`Exit`](crate::Exit).
 
 #![allow(unsafe_code)]
 
@@ -10,6 +12,7 @@ use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use pmuscope_counter::Held;
 use pmuscope_events::Problem;
@@ -23,6 +26,10 @@ use crate::mapping::Anchor;
 
 const ALIVE_BYTE: i64 = 0;
 const PID_BYTE: i64 = 1;
+const WATCHER_BYTE: i64 = 2;
+
+/// How long a reader waits for a watcher.
+const WATCHER_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(crate) struct SegmentFile {
@@ -160,6 +167,19 @@ pub fn is_alive(file: &File) -> io::Result<bool> {
 /// The pid of the file's owner in the caller's pid namespace, if it is visible there.
 pub fn owner(file: &File) -> Option<u32> {
     u32::try_from(lock_holder(file, PID_BYTE).ok()??).ok().filter(|pid| *pid != 0)
+}
+
+/// Makes readers wait, once the owner is dead, for as long as this stays open. The caller may have the lock already.
+pub fn lock_as_watcher(file: &File) {
+    let _ = set_lock(file, libc::F_OFD_SETLK, WATCHER_BYTE);
+}
+
+/// Gives the watcher of an owner that has just died the time to record why, and to write `--output`.
+pub fn wait_for_watcher(file: &File) {
+    let deadline = Instant::now() + WATCHER_WAIT;
+    while matches!(lock_holder(file, WATCHER_BYTE), Ok(Some(_))) && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 /// The first lock lasts as long as anything refers to its open file. Here that is only a mapping which no child inherits.

@@ -12,10 +12,11 @@ use std::time::{Duration, Instant};
 
 use pmuscope_events::{Problem, locked};
 
-use crate::control::Control;
+use crate::control::{Control, Job, Request};
 use crate::output::Output;
 use crate::snapshot::Snapshot;
 use crate::steering::{Lasts, Workers};
+use crate::watcher::Watcher;
 
 /// How long an exit waits for a session's locks, and for a control thread that makes no progress.
 const EXIT_WAIT: Duration = Duration::from_secs(5);
@@ -68,6 +69,23 @@ impl Ending {
         // The linker takes a destructor from a static library only if something refers to it.
         std::hint::black_box(&AT_EXIT);
         ending
+    }
+
+    /// Starts the session's watcher, unless it has one. Whatever stands in the way becomes a note.
+    pub(crate) fn watch(&self) {
+        // A session that lacks either of these has a note already.
+        let (Some(control), Some(segment)) = (&self.control, self.workers.segment.path()) else { return };
+        let output = locked(&self.output).as_ref().and_then(Output::path_for_watcher);
+        let started = Watcher::new(segment, output).and_then(|watcher| {
+            let outcome = Arc::new(OnceLock::new());
+            let its_outcome = Arc::clone(&outcome);
+            let done = Box::new(move |result| drop(its_outcome.set(result)));
+            if control.post(Request { job: Job::Start(watcher), done }) { outcome.wait().clone() } else { Ok(()) }
+        });
+        if let Err(problem) = started {
+            let context = "an end by a signal will count as a crash, and will write no --output";
+            self.workers.add_note(Lasts::Session, problem.context(context));
+        }
     }
 
     /// Ends the session unless it has ended, and writes the output. The caller is the process that opened it.

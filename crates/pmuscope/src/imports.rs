@@ -37,7 +37,7 @@ pub(crate) fn may_give_up_root(is_c: bool) -> bool {
 /// Takes a loaded object's path, which is empty for the main program, and the names in its dynamic section.
 type ObjectVisitor<'a> = &'a mut dyn FnMut(&[u8], &[u8]);
 
-fn for_each_object(mut visit: ObjectVisitor<'_>) {
+pub(crate) fn for_each_object(mut visit: ObjectVisitor<'_>) {
     unsafe extern "C" fn each(object: *mut libc::dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
         // SAFETY: the C library passes an object that stays loaded during the call, and the pointer that it was given
         // below.

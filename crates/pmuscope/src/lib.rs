@@ -59,6 +59,7 @@ mod steering;
 mod telemetry;
 mod trace;
 mod waker;
+mod watcher;
 mod worker;
 
 pub use counters::{Counters, Status};

@@ -1,7 +1,7 @@
 //! `--output`: the file that gets the last snapshot.
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use pmuscope_events::Problem;
 use pmuscope_output::{Destination, EARLIER_SUFFIX, Earlier, OutputKind, Reserved};
@@ -19,16 +19,26 @@ impl Output {
     /// Finds out now, rather than after the run, whether the file can be written. An earlier run's snapshot is set
     /// aside, so that it cannot pass for this run's if the application is killed.
     pub(crate) fn check(path: &Path, is_from_c: bool) -> Result<Self, Problem> {
+        let mut output = Self::set_aside(path)?;
+        let reserved =
+            output.destination.reserve(|| imports::may_give_up_root(is_from_c)).inspect_err(|_| output.abandon());
+        output.reserved = reserved.map_err(|error| problem(path, &error))?;
+        Ok(output)
+    }
+
+    /// Sets an earlier run's snapshot aside, or finds the one that has been.
+    fn set_aside(path: &Path) -> Result<Self, Problem> {
         // The application may change its directory in the meantime.
         let absolute = std::path::absolute(path).map_err(|error| problem(path, &error))?;
         let mut destination = Destination::new(absolute, OutputKind::Snapshot);
         destination.decoder = plain_frame::decode;
         let earlier = destination.set_aside().map_err(|error| problem(path, &error))?;
-        let mut output = Self { destination, earlier, reserved: None };
-        let reserved =
-            output.destination.reserve(|| imports::may_give_up_root(is_from_c)).inspect_err(|_| output.abandon());
-        output.reserved = reserved.map_err(|error| problem(path, &error))?;
-        Ok(output)
+        Ok(Self { destination, earlier, reserved: None })
+    }
+
+    /// The absolute path, unless it leads to a stream, which a watcher must not hold open.
+    pub(crate) fn path_for_watcher(&self) -> Option<PathBuf> {
+        if self.destination.is_file() { Some(self.destination.path.clone()) } else { None }
     }
 
     /// Puts the earlier run's snapshot back, as this session could not be opened.
@@ -80,6 +90,11 @@ impl Output {
         file.write_all(bytes)?;
         file.finish()
     }
+}
+
+/// Writes the output of an application that has died, as its session would have.
+pub fn write_output(path: &Path, json: &str) -> Result<(), Problem> {
+    Output::set_aside(path)?.write(json)
 }
 
 fn problem(path: &Path, error: &io::Error) -> Problem {

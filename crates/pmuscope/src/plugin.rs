@@ -9,10 +9,12 @@ use pmuscope_events::Problem;
 pub use pmuscope_segment::NodeDescription;
 pub use pmuscope_snapshot::{Resource, ResourceKind};
 
-use crate::control::Request;
+use crate::control::{Job, Request};
+pub use crate::output::write_output;
 pub use crate::steering::{Follower, Lasts, SteeringCommand, Workers};
 pub use crate::telemetry::{commands, plain_counts};
 use crate::trace::Rule;
+pub use crate::watcher::{OUTPUT_VARIABLE, SEGMENT_VARIABLE};
 pub use crate::worker::{CProbe, Caller, Mistake, RawProbe, Rehearsal};
 use crate::{Error, Options, Probe, Session, telemetry};
 
@@ -34,6 +36,11 @@ impl HostSession {
         options.is_from_c = true;
         options.counting.tracing.forgives_events = opener == Opener::Plugin;
         Session::open(options).map(Self)
+    }
+
+    /// Has a watcher see to the end of the session, if the application dies without closing it.
+    pub fn watch(&self) {
+        self.ending.watch();
     }
 
     /// Whether the calling process has opened the session, and is not a forked child.
@@ -70,7 +77,7 @@ impl HostSession {
         done: impl FnOnce(Result<(), Problem>) + Send + 'static,
     ) -> Result<(), Error> {
         self.check_own()?;
-        let request = Request { command, options, done: Box::new(done) };
+        let request = Request { job: Job::Steer(command, options), done: Box::new(done) };
         if self.ending.control.as_ref().is_some_and(|control| control.post(request)) {
             return Ok(());
         }

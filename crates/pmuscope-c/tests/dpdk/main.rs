@@ -5,6 +5,7 @@ mod support;
 
 mod application;
 mod applications;
+mod daemons;
 mod devices;
 mod graph;
 mod lifecycle;

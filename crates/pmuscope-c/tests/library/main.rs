@@ -8,3 +8,4 @@ mod costs;
 mod daemon;
 mod plugins;
 mod rte_pmu;
+mod watcher;

@@ -21,8 +21,8 @@ use rustix::thread::{Pid, gettid, set_name};
 use self::files::{Files, listen_beside_segment};
 use self::last_thread::{KnownThreads, THREAD_NAME, leave_exit_to_another};
 use self::listener::Listener;
-pub(crate) use self::server::Request;
 use self::server::{ControlLink, Server, Stopped};
+pub(crate) use self::server::{Job, Request};
 use crate::placement::{Placement, summon};
 use crate::posix;
 use crate::steering::{Lasts, Workers};
@@ -137,6 +137,7 @@ impl Control {
             if stage == Stage::Exiting {
                 close();
             }
+            server.dismiss_watcher();
             its_waker.advance_to(Stage::Ended);
             if reason == Stopped::AsLastThread {
                 leave_exit_to_another(signals);

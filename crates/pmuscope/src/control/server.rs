@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use pmuscope_events::{Problem, locked};
+use pmuscope_segment::Lifeline;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
@@ -15,6 +16,7 @@ use super::files::Files;
 use super::last_thread::{KnownThreads, is_application_alive};
 use crate::steering::{Lasts, SteeringCommand, Workers};
 use crate::waker::{Stage, Waker};
+use crate::watcher::Watcher;
 
 /// How long to wait when the application has run out of descriptors or memory.
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(250);
@@ -44,11 +46,17 @@ pub(crate) struct ControlLink {
     pub(super) requests: Mutex<Option<Sender<Request>>>,
 }
 
-/// A command that another thread leaves for the control thread, so that it need not wait for the workers.
+/// What another thread leaves for the control thread to do. `done` is always called, with the outcome.
 pub(crate) struct Request {
-    pub(crate) command: SteeringCommand,
-    pub(crate) options: String,
+    pub(crate) job: Job,
     pub(crate) done: Box<dyn FnOnce(Result<(), Problem>) + Send>,
+}
+
+pub(crate) enum Job {
+    /// A command and its options, whose sender need then not wait for the workers.
+    Steer(SteeringCommand, String),
+    /// Starting the session's watcher, unless it has one.
+    Start(Watcher),
 }
 
 pub(super) struct Server {
@@ -58,6 +66,8 @@ pub(super) struct Server {
     files: Files,
     clients: Clients,
     timers: Timers,
+    /// Held for as long as the session has a watcher.
+    lifeline: Option<Lifeline>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,7 +104,7 @@ impl Server {
         requests: Receiver<Request>,
         files: Files,
     ) -> Self {
-        Self { workers, link, requests, files, clients: Clients::new(), timers: Timers::default() }
+        Self { workers, link, requests, files, clients: Clients::new(), timers: Timers::default(), lifeline: None }
     }
 
     /// Serves until it is told to quit, or the application has no thread left.
@@ -130,6 +140,11 @@ impl Server {
     pub(super) fn stop_listening(&mut self) {
         self.files.listener = None;
         self.clients.hang_up();
+    }
+
+    /// Lets the watcher exit. If the control thread ends without this, the watcher takes the application to be dying.
+    pub(super) fn dismiss_watcher(&mut self) {
+        self.lifeline = None;
     }
 
     /// Says for each place whether it is ready. It fails with EBADF if the application has closed a descriptor.
@@ -185,8 +200,8 @@ impl Server {
     /// Another thread has changed something, and does not say what.
     fn look_for_work(&mut self) {
         // A request that a `done` makes waits for the next wake-up, so that clients and timers get their turn.
-        for Request { command, options, done } in Vec::from_iter(self.requests.try_iter()) {
-            done(self.workers.steer(command, &options).map(drop));
+        for Request { job, done } in Vec::from_iter(self.requests.try_iter()) {
+            done(self.carry_out(job));
         }
         let now = Instant::now();
         (self.timers.rotate, self.timers.save) = (Some(now), Some(now));
@@ -195,6 +210,15 @@ impl Server {
             self.repair_after(REPAIR_PAUSE);
         }
         self.link.waker.advance_to(Stage::Serving);
+    }
+
+    fn carry_out(&mut self, job: Job) -> Result<(), Problem> {
+        match job {
+            Job::Steer(command, options) => drop(self.workers.steer(command, &options)?),
+            Job::Start(watcher) if self.lifeline.is_none() => self.lifeline = Some(watcher.start()?),
+            Job::Start(_) => {}
+        }
+        Ok(())
     }
 
     fn reopen_descriptors(&mut self) {
