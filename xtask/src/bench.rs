@@ -5,13 +5,13 @@ use xshell::{Shell, cmd};
 
 use crate::cargo::Built;
 use crate::dist::{self, Platform};
-use crate::lab::{GUESTS, Image, Purpose, cargo_for_guest};
+use crate::lab::{GUESTS, Image, Purpose, add_pmu_peer, cargo_for_guest};
 use crate::native::STAGE;
 
 /// A part of the benchmarks. The parts run in this order, as the first alone does not depend on this machine.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum BenchPart {
-    /// Instructions for each call from Rust, in the lab.
+    /// Instructions for each call from Rust, and for DPDK's own read, in the lab.
     Instructions,
     /// Time for each call and command, on this machine.
     Time,
@@ -48,8 +48,10 @@ fn count_instructions(shell: &Shell) -> Result<()> {
     let cargo = cargo_for_guest(shell, "build")?;
     let built = Built::by(cargo.args(["--release", "--package=pmuscope-bench"]))?;
     let (image, programs) = (Image::new(shell, &built)?, &built.programs);
+    let peer = add_pmu_peer(shell, &image)?;
     for guest in GUESTS.iter().filter(|guest| guest.purpose == Purpose::Exact) {
-        let commands = programs.iter().map(|program| vec![program.path.as_str()]);
+        let ours = programs.iter().map(|program| vec![program.path.as_str()]);
+        let commands = ours.chain([peer.iter().map(String::as_str).collect()]);
         ensure!(guest.boot(shell, &image, commands)?.follow()?, "the benchmark failed");
     }
     print_barriers(shell, built.program("pmuscope-bench")?)

@@ -15,7 +15,7 @@ pub(super) const PREFIX: &str = "/opt";
 
 /// A root file system with some programs in it, at the paths that they have on the host.
 pub(crate) struct Image {
-    root: PathBuf,
+    pub(super) root: PathBuf,
 }
 
 impl Image {

@@ -3,6 +3,7 @@
 mod guest;
 mod image;
 mod packages;
+mod pmu_peer;
 mod toolchain;
 
 use anyhow::{Result, ensure};
@@ -10,6 +11,7 @@ use xshell::Shell;
 
 pub(crate) use self::guest::{GUESTS, Guest, Purpose};
 pub(crate) use self::image::Image;
+pub(crate) use self::pmu_peer::add_pmu_peer;
 pub(crate) use self::toolchain::cargo_for_guest;
 use crate::cargo::Built;
 

@@ -1,40 +1,13 @@
 /* Prints what each call costs in instructions, as JSON, by the method of the Rust benchmark. */
 
-#include <linux/perf_event.h>
-#include <sys/syscall.h>
-
 #include <pmuscope/compat/rte_pmu.h>
 
 #include "check.h"
+#include "cost.h"
 
 #define FOUR "cycles,instructions,stall_frontend,stall_backend"
 
-static int oracle;
-
-static uint64_t instructions(void)
-{
-	uint64_t count;
-
-	CHECK(read(oracle, &count, sizeof(count)) == sizeof(count));
-	return count;
-}
-
-/* The difference between 200 calls and 100, less the loop's 2 each. The barrier keeps checks inside the loop. */
-#define PRINT_COST(name, ...) \
-	do { \
-		uint64_t least[2] = { UINT64_MAX, UINT64_MAX }; \
-		for (int try = 0; try < 10; try++) { \
-			uint64_t before = instructions(), calls = 100 + try % 2 * 100, count; \
-			__asm__("" : "+r"(calls)); \
-			do { \
-				__VA_ARGS__; \
-				__asm__ volatile("" : : : "memory"); \
-			} while (--calls); \
-			count = instructions() - before; \
-			least[try % 2] = count < least[try % 2] ? count : least[try % 2]; \
-		} \
-		printf("[\"C: %s\", %lu]\n", name, (least[1] - least[0] + 50) / 100 - 2); \
-	} while (0)
+#define PRINT_COST(name, ...) printf("[\"C: %s\", %lu]\n", name, COST(__VA_ARGS__))
 
 static __attribute__((noinline)) void laps(const char *options, const char *lap, const char *scope)
 {
@@ -53,11 +26,9 @@ static __attribute__((noinline)) void laps(const char *options, const char *lap,
 
 int main(void)
 {
-	struct perf_event_attr attr = { .size = sizeof(attr), .config = PERF_COUNT_HW_INSTRUCTIONS };
 	struct pmuscope_counters *counters;
 	uint64_t value;
 
-	CHECK((oracle = syscall(SYS_perf_event_open, &attr, 0, -1, -1, 0)) >= 0);
 	laps("-e " FOUR, "`pmuscope_lap`", "`pmuscope_enter` and `pmuscope_leave`");
 	laps("--off", "`pmuscope_lap`, counting off", "a scope, counting off");
 
