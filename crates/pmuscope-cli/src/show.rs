@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use pmuscope_analysis::with_queues_grouped;
-use pmuscope_snapshot::{Count, Row, Snapshot};
+use pmuscope_snapshot::{Count, Row};
 
 use crate::find::AppName;
 use crate::print::Format;
@@ -32,25 +32,23 @@ enum SortKey {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let mut snapshot = args.app.find()?.snapshot()?;
-    let mut rows = std::mem::take(&mut snapshot.rows);
     if args.format.is_table() && !args.per_queue {
-        rows = with_queues_grouped(&snapshot, &rows);
+        snapshot.rows = with_queues_grouped(&snapshot, &snapshot.rows);
     }
     if let Some(key) = args.sort {
         // A thread's own row follows its nodes, and stays there.
-        for nodes in rows.split_mut(|row| row.subject.node().is_none()) {
-            nodes.sort_by_key(|row| std::cmp::Reverse(key.of(row, &snapshot)));
+        for nodes in snapshot.rows.split_mut(|row| row.subject.node().is_none()) {
+            nodes.sort_by_key(|row| std::cmp::Reverse(key.of(row, snapshot.clock.as_deref())));
         }
     }
-    Ok(args.format.print(&Snapshot { rows, ..snapshot })?)
+    Ok(args.format.print(&snapshot)?)
 }
 
 impl SortKey {
-    fn of(self, row: &Row, snapshot: &Snapshot) -> Option<u64> {
+    fn of(self, row: &Row, clock: Option<&str>) -> Option<u64> {
         let first_event = || row.counts.events.values().iter().find_map(|value| value.get().map(Count::whole));
         match self {
-            Self::Cost if snapshot.clock.is_some() => snapshot.ticks(&row.counts),
-            Self::Cost => first_event(),
+            Self::Cost => clock.map_or_else(first_event, |clock| row.counts.event(clock)),
             Self::Packets => Some(row.counts.packets),
             Self::Calls => Some(row.counts.calls),
             Self::Dropped => row.dropped,

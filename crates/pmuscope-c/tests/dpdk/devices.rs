@@ -1,6 +1,5 @@
 //! Event devices, crypto devices and vhost. `devices.c` is the program, and its rounds are the expected values.
 
-use pmuscope_lab::needs::eventually;
 use serde_json::Value;
 
 use crate::application::Application;
@@ -102,10 +101,9 @@ fn a_late_plugin_follows_devices_that_start_again() {
     let mut application = start(&host, host.command("env"), &driver);
     for _ in 0..2 {
         for (order, node) in [("events", "event.dequeue.0.1"), ("crypto", "crypto.dequeue.0.1")] {
-            let snapshot = eventually("the wrappers", || {
-                Some(epoch(&host, &mut application, "", order)).filter(|shown| packets(shown, "lcore-1", node) > 0)
-            });
-            assert_eq!(packets(&snapshot, "lcore-1", node), 8 * ROUNDS);
+            // A late plug-in is not told that a launch has ended, so the first epoch starts inside the last loop's burst.
+            epoch(&host, &mut application, "", order);
+            assert_eq!(packets(&epoch(&host, &mut application, "", order), "lcore-1", node), 8 * ROUNDS);
         }
         application.order("restart 1");
     }
