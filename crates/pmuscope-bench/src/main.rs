@@ -1,6 +1,8 @@
 //! What pmuscope's reads and laps cost, beside its peers: in instructions in the lab, and in time on the host.
 
 mod capacity;
+mod compile;
+mod devices;
 mod instructions;
 mod plugin;
 mod scale;
@@ -20,6 +22,7 @@ fn main() -> Result<()> {
     start_up::print()?;
     if let Some(stage) = pmuscope_lab::needs::stage() {
         plugin::print(&stage)?;
+        devices::print(&stage)?;
         trace::print(&stage)?;
     }
     scale::print()?;

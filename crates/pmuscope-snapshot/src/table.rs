@@ -2,15 +2,14 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use indexmap::IndexSet;
 use pmuscope_events::{TICKS, printable};
 
 use crate::columns::{Column, Tally};
 use crate::count::Count;
-use crate::resource::{FULL, ResourceKind};
+use crate::resource::ResourceKind;
 use crate::row::{Counts, Row};
 use crate::snapshot::{BudgetUse, Snapshot, Stat, State, Thread};
-use crate::subject::{IDLE_SUFFIX, Subject, WAIT_OR_WORK, WHOLE_THREAD};
+use crate::subject::{IDLE_SUFFIX, WAIT_OR_WORK, WHOLE_THREAD};
 use crate::text::{ABSENT, aligned, decimal, percent, short, wrapped};
 use crate::usage::Usage;
 use crate::value::{Key, Value};
@@ -100,35 +99,8 @@ impl Snapshot {
             let title = format!("{} (tid {}, no nodes)", printable(&thread.name), thread.tid);
             paragraphs.push(format!("{title}\n{}", self.thread_summary(row)));
         }
-        paragraphs.extend(ResourceKind::ALL.into_iter().filter_map(|kind| self.resource_table(kind)));
+        paragraphs.extend(ResourceKind::ALL.into_iter().filter_map(|kind| kind.table(&self.resources)));
         paragraphs
-    }
-
-    /// The table of the ports, the rings or the pools, if there are any, and why some of their values are absent.
-    fn resource_table(&self, kind: ResourceKind) -> Option<String> {
-        let (mut lines, mut problems) = (Vec::new(), IndexSet::new());
-        let mut columns = Vec::from(kind.keys().map(|key| Column::Total(Tally::Event(Key::event(key)))));
-        if kind == ResourceKind::Port {
-            columns.insert(0, Column::Device);
-        }
-        for row in &self.resources {
-            if let Subject::Resource(own, name) = &row.subject
-                && *own == kind
-            {
-                let full = row.metrics.get(FULL).map(|full| full.show(percent));
-                lines.push(line(name, row, &row.counts, &columns, |_| true).into_iter().chain(full).collect());
-                problems.extend(row.counts.events.values().iter().filter_map(Value::problem).map(|why| why.one_line()));
-            }
-        }
-        if lines.is_empty() {
-            return None;
-        }
-        lines.insert(0, titles(kind.name(), &columns));
-        if !kind.has_totals() {
-            lines[0].push(FULL.to_owned());
-        }
-        let reasons = problems.into_iter().map(|why| format!("\nabsent: {why}"));
-        Some(aligned(&lines, 1) + &String::from_iter(reasons))
     }
 
     fn plan_name(&self) -> String {

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use pmuscope_lab::needs::eventually;
 
 use super::ratios::{Offered, SAMPLINGS, print_line, traffic};
+use crate::compile::dpdk_program;
 
 const GRAPH: &str = "/usr/share/dpdk/examples/l3fwd-graph/main.c";
 const GENERATOR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/dpdk/generator.c");
@@ -24,11 +25,11 @@ pub(super) fn print(stage: &Path, [other_cpu, cpu]: [usize; 2]) -> Result<Vec<St
         command.args(args.split_whitespace()).env("PMUSCOPE_DIR", dir.path()).env("RUNTIME_DIRECTORY", dir.path());
         command
     };
-    let (ours, generator) = (stage.join("bin/pmuscope"), compile(GENERATOR, build.path())?);
+    let (ours, generator) = (stage.join("bin/pmuscope"), dpdk_program(GENERATOR, build.path())?);
     // Each sends what it receives to a port that has no packets of its own, and polls that port too.
     let programs = [
         ("testpmd", PathBuf::from("dpdk-testpmd"), "--no-mlockall --total-num-mbufs 8192 --forward-mode csum"),
-        ("l3fwd-graph", compile(GRAPH, build.path())?, "-p 3 --config (0,0,1),(1,0,1)"),
+        ("l3fwd-graph", dpdk_program(GRAPH, build.path())?, "-p 3 --config (0,0,1),(1,0,1)"),
     ];
     let mut misses = Vec::new();
     for (name, program, options) in programs {
@@ -69,13 +70,6 @@ pub(super) fn print(stage: &Path, [other_cpu, cpu]: [usize; 2]) -> Result<Vec<St
         }
     }
     Ok(misses)
-}
-
-fn compile(source: &str, dir: &Path) -> Result<PathBuf> {
-    let build = "gcc -O2 -D_GNU_SOURCE -DALLOW_EXPERIMENTAL_API \"$0\" -o \"$1\" $(pkg-config --cflags --libs libdpdk)";
-    let program = dir.join(Path::new(source).file_stem().unwrap_or_default());
-    ensure!(Command::new("sh").args(["-c", build, source]).arg(&program).status()?.success(), "cannot build {source}");
-    Ok(program)
 }
 
 impl Started {

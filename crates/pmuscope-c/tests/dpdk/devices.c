@@ -6,6 +6,7 @@
  *   single   the same, with one event
  *   crypto   the same as `events`, through a crypto device
  *   ipsec    receives 8 packets on port 0, passes them through the crypto device, and sends them
+ *   relay    sends 8 packets that the main lcore has received and enqueued beforehand, for at most 30 rounds
  *   vhost    has a virtio port send 8 packets, dequeues them from vhost, polls once in vain, and sends them back
  *   full     offers vhost 8 packets for the virtio port, which never takes them, and answers with those that did not fit
  *   starve   has the virtio port receive while its mempool is empty, and answers with its failed allocations
@@ -98,6 +99,28 @@ static void forward_through_crypto(void)
 	RTE_VERIFY(rte_eth_rx_burst(0, 0, packets, BURST) == BURST);
 	pass_operations();
 	RTE_VERIFY(rte_eth_tx_burst(0, 0, packets, BURST) == BURST);
+}
+
+static void receive_as_events(void)
+{
+	struct rte_mbuf *packets[BURST];
+	struct rte_event events[BURST];
+
+	RTE_VERIFY(rte_eth_rx_burst(0, 0, packets, BURST) == BURST);
+	for (int event = 0; event < BURST; event++)
+		events[event] = (struct rte_event){ .sched_type = RTE_SCHED_TYPE_ATOMIC, .mbuf = packets[event] };
+	RTE_VERIFY(rte_event_enqueue_new_burst(0, 0, events, BURST) == BURST);
+	rte_service_run_iter_on_app_lcore(scheduler, 1);
+}
+
+static void send_events(void)
+{
+	struct rte_event events[BURST];
+
+	while (rte_event_dequeue_burst(0, EVENT_PORT, events, BURST, 0) == 0)
+		rte_service_run_iter_on_app_lcore(scheduler, 1);
+	for (int event = 0; event < BURST; event++)
+		moved += rte_eth_tx_burst(0, 0, &events[event].mbuf, 1);
 }
 
 static int new_device(int id)
@@ -194,7 +217,7 @@ static const struct {
 } orders[] = {
 	{ "events", pass_burst_of_events }, { "single", pass_single_event }, { "crypto", pass_operations },
 	{ "ipsec", forward_through_crypto }, { "vhost", pass_vhost }, { "full", fill_guest },
-	{ "starve", starve }, { "restart", restart },
+	{ "starve", starve }, { "restart", restart }, { "relay", send_events },
 };
 
 static int obey(void *nothing)
@@ -219,6 +242,8 @@ int main(int argc, char **argv)
 	while (scanf("%15s %lu", order, &rounds) == 2) {
 		if (strcmp(order, "vhost") == 0 && vhost < 0)
 			start_vhost();
+		for (unsigned long round = 0; strcmp(order, "relay") == 0 && round < rounds; round++)
+			receive_as_events();
 		moved = 0;
 		RTE_VERIFY(rte_eal_remote_launch(obey, NULL, 1) == 0 && rte_eal_wait_lcore(1) == 0);
 		printf("%lu\n", moved);

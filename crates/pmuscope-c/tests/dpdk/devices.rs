@@ -73,6 +73,25 @@ fn packets_that_come_back_from_a_crypto_device_count_once_in_their_thread() {
 }
 
 #[test]
+fn a_packet_that_passes_from_one_thread_to_the_next_counts_once_in_their_sum() {
+    let Some((host, _turn)) = host() else { return };
+    let mut application = start(&host, host.pmuscope("run --"), "--vdev net_null0");
+    assert_eq!(application.order("relay 24"), 192);
+    let snapshot = host.show(application.pid());
+    assert_eq!(["lcore-0", "lcore-1"].map(|thread| packets(&snapshot, thread, "app")), [192; 2]);
+
+    let page = host.scrape();
+    for series in ["pmuscope_node_packets_total", "pmuscope_node_measured_packets_total"] {
+        let line = page.lines().find(|line| line.starts_with(series) && line.contains(r#"node="app""#));
+        assert!(line.is_some_and(|line| line.ends_with(" 192")), "{page}");
+    }
+    std::fs::write(host.path("run.json"), snapshot.to_string()).unwrap();
+    let limit: Value = serde_json::from_str(&succeed(&mut host.pmuscope("capacity run.json --json"))).unwrap();
+    assert_eq!((limit["capacity"]["rate"].as_f64().unwrap() * limit["seconds"].as_f64().unwrap()).round(), 192.0);
+    application.end();
+}
+
+#[test]
 fn vhost_has_nodes_with_its_drops_and_a_virtio_port_has_its_failed_allocations() {
     let Some((host, _turn)) = host() else { return };
     let mut application = start(&host, host.pmuscope("run --"), "");

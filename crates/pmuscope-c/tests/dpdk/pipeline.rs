@@ -105,7 +105,7 @@ fn rings_pools_and_missed_packets_are_in_every_output() {
 
     let words = |text: String| Vec::from_iter(text.split_whitespace()).join(" ");
     let table = words(succeed(&mut host.pmuscope(&format!("show {pid}"))));
-    assert_mentions(table, &["dropped device", "0 net_null0 77 0", "first 51 255 20.0%", "pool 51 1023 5.0%"]);
+    assert_mentions(table, &["dropped device", "0 77 0 net_null0", "first 51 255 20.0%", "pool 51 1023 5.0%"]);
     assert_mentions(
         succeed(&mut host.pmuscope(&format!("show {pid} --csv"))),
         &["dropped,depth,device", ",0,,net_null0"],
@@ -158,7 +158,7 @@ fn missed_packets_are_the_epochs_and_are_never_read_beside_the_applications_own_
 fn dropped_is_testpmds_tx_dropped_on_a_ring_that_overflows() {
     let Some((host, _turn)) = host() else { return };
     // Under `txonly` nothing empties the ring. A memif port that has no peer takes no packet of those that are forwarded.
-    let memif = "net_memif0,role=server,socket-abstract=no,socket=memif.sock";
+    let memif = format!("net_memif0,role=server,socket-abstract=no,socket={}", host.path("memif.sock").display());
     let devices = eal(&format!("--vdev net_null0 --vdev net_ring0 --vdev {memif}"));
     let mut testpmd = Testpmd::start(host.pmuscope("run --"), &devices, "--disable-link-check --port-topology chained");
     let pid = testpmd.pid();
@@ -180,6 +180,8 @@ fn dropped_is_testpmds_tx_dropped_on_a_ring_that_overflows() {
         let own = totals.split_once("TX-dropped:").unwrap().1.split_whitespace().next().unwrap();
         assert_eq!(dropped(&host.show(pid)).to_string(), own, "{mode} {sampling}");
     }
+    // The port has 16 rings, of which one is in use.
+    assert_mentions(succeed(&mut host.pmuscope(&format!("show {pid}"))), &["1023  1023  100.0%", "15 empty rings"]);
     testpmd.quit();
 }
 

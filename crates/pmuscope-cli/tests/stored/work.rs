@@ -218,3 +218,25 @@ fn a_generator_is_not_divided_by_the_few_packets_that_it_receives() {
     assert_ends(&diff, "unchanged", 0);
     assert_near(&diff["total"]["a"], 40.1);
 }
+
+#[test]
+fn a_node_in_two_stages_of_a_stored_pipeline_is_divided_by_the_packets_that_entered() {
+    let of = |sending_ns| {
+        let receiving = [stage("rx.0.0", 1.0, 5.0), stage("app", 1.0, 30.0)];
+        Loop::of(&[receiving, [stage("app", 1.0, sending_ns).on(2), stage("tx.1.0", 1.0, 5.0).on(2)]].concat())
+    };
+    let diff = gated(&of(10.0).six(), &of(50.0).six());
+    let app = &diff["nodes"][0];
+    assert_eq!((&diff["entry"], &app["node"]), (&json!(["rx.0.0"]), &json!("app")));
+    assert_near(&app["a"], 40.0);
+    assert_near(&app["metrics"]["ns_per_packet"]["a"], 40.0);
+}
+
+#[test]
+fn packets_enter_by_ports_and_by_vhost() {
+    let runs =
+        Loop::of(&[stage("rx.0.0", 0.25, 10.0), stage("vhost.rx.0.1", 0.75, 10.0), stage("app", 1.0, 10.0)]).six();
+    let diff = gated(&runs, &runs);
+    assert_eq!(diff["entry"], json!(["rx.0.0", "vhost.rx.0.1"]));
+    assert_near(&diff["total"]["a"], 30.0);
+}
