@@ -54,13 +54,18 @@ groups:
         expr: sum without (epoch) (clamp_min(delta(pmuscope_thread_off_cpu_ticks[1m]), 0)) / 60
 
       # The `or`s are for an application that is never idle, one that does nothing else, and one that only sleeps.
+      # There is no value while a thread's waiting cannot be told from its work.
       - record: app:pmuscope_busy:ratio_rate1m
         expr: |
-          app:pmuscope_busy_ticks:rate1m / (
-            app:pmuscope_busy_ticks:rate1m
-              + (app:pmuscope_idle_ticks:rate1m or 0 * app:pmuscope_busy_ticks:rate1m)
-              + (app:pmuscope_off_cpu_ticks:rate1m or 0 * app:pmuscope_busy_ticks:rate1m)
-            > 0
+          (
+            app:pmuscope_busy_ticks:rate1m / (
+              app:pmuscope_busy_ticks:rate1m
+                + (app:pmuscope_idle_ticks:rate1m or 0 * app:pmuscope_busy_ticks:rate1m)
+                + (app:pmuscope_off_cpu_ticks:rate1m or 0 * app:pmuscope_busy_ticks:rate1m)
+              > 0
+            )
+            or 0 * app:pmuscope_idle_ticks:rate1m
+            or 0 * (app:pmuscope_off_cpu_ticks:rate1m > 0) and sum without (node) (node:pmuscope_packets:rate1m) == 0
           )
-          or 0 * app:pmuscope_idle_ticks:rate1m
-          or 0 * (app:pmuscope_off_cpu_ticks:rate1m > 0) and sum without (node) (node:pmuscope_packets:rate1m) == 0
+          unless sum without (node, event) (node:pmuscope_idle_events:rate1m{event="ticks",node="wait_or_work"})
+            > 0.01 * app:pmuscope_idle_ticks:rate1m

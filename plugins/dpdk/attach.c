@@ -101,7 +101,8 @@ static void report_resources(void)
 	pmuscope_plugin_set_resources(&plugin, resources, count);
 }
 
-static void update(enum occasion occasion)
+/* `is_due`: the rings are to be looked for even if nothing else has changed. */
+static void update(enum occasion occasion, bool is_due)
 {
 	const bool is_announced = occasion != UNANNOUNCED, may_use_memory = is_eal_running && !changing;
 	bool has_wrapped = false;
@@ -116,11 +117,8 @@ static void update(enum occasion occasion)
 	}
 	if (may_use_memory)
 		has_wrapped |= graphs_follow(is_wanted, occasion);
-	if (is_wanted && (is_reading_due() || has_wrapped)) {
-		if (may_use_memory)
-			rings_follow();
-		report_resources();
-	}
+	if (is_wanted && may_use_memory && (is_due || has_wrapped))
+		rings_follow();
 	/* A start puts the wrappers in before its epoch begins, so that epoch does not get the note. */
 	if (has_wrapped && is_late)
 		note_lateness();
@@ -130,14 +128,16 @@ static void update(enum occasion occasion)
 
 static void follow(bool is_counting)
 {
-	bool has_changed;
+	bool has_changed, is_due;
 
 	losses_follow(is_counting);
-	losses_read_all();
 	pthread_mutex_lock(&lock);
 	has_changed = is_counting != is_wanted;
 	is_wanted = is_counting;
-	update(has_changed ? BEFORE_START : UNANNOUNCED);
+	is_due = is_reading_due() || has_changed;
+	update(has_changed ? BEFORE_START : UNANNOUNCED, is_due);
+	if (is_counting && is_due && is_attached())
+		report_resources();
 	pthread_mutex_unlock(&lock);
 }
 
@@ -149,7 +149,7 @@ void look_again(void)
 	if (!is_attached())
 		return;
 	pthread_mutex_lock(&lock);
-	update(UNANNOUNCED);
+	update(UNANNOUNCED, true);
 	pthread_mutex_unlock(&lock);
 	errno = error;
 }
@@ -171,7 +171,7 @@ void end_change(void)
 
 	pthread_mutex_lock(&lock);
 	changing--;
-	update(AFTER_CHANGE);
+	update(AFTER_CHANGE, true);
 	pthread_mutex_unlock(&lock);
 	errno = error;
 }

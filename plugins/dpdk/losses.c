@@ -6,21 +6,43 @@
  * That calls the driver, which has no lock. A port that is being stopped could crash the caller, and many drivers clear a
  * register as they read it, so two readers would spoil each other's totals. The stand-ins therefore hold a gate for every
  * call of the application's that matters, and the statistics are read only when none of those is under way.
+ *
+ * The gate is not enough for a driver that asks its device through a mailbox, as a virtual function's does: any other
+ * request would fail meanwhile. So the control thread polls only the drivers below. For the others, the totals follow the
+ * application's own readings, and are read on its thread as it starts or stops the port.
  */
 
 #include <stdio.h>
+#include <string.h>
+#include <time.h>
 
 #include "plugin.h"
+
+/* How long a reading on the application's thread waits for the gate. That thread may itself be holding it. */
+#define WAIT_NANOSECONDS 20000000
+
+/* These drivers' statistics come from registers or from memory, and they never reset a port by themselves. */
+static const char *const polled_drivers[] = {
+	"mlx5_auxiliary", "mlx5_pci", "net_af_packet", "net_af_xdp", "net_e1000_em", "net_e1000_igb", "net_i40e",
+	"net_ice", "net_ixgbe", "net_ixgbe_vf", "net_memif", "net_mlx4", "net_null", "net_pcap", "net_ring", "net_tap",
+	"net_vhost", "net_virtio", "net_virtio_user",
+};
+
+struct losses {
+	uint64_t missed, alloc_failures;
+};
 
 struct port_losses {
 	char name[8];
 	/* The driver's counters at the last reading. The application may set those to zero. */
-	uint64_t last[2];
-	uint64_t totals[2];
-	bool has_failed;
+	struct losses last;
+	struct losses totals;
+	bool is_polled, has_failed;
+	/* The application has read the statistics, or has stopped the port, since it started that. */
+	bool is_read;
 };
 
-/* The application's calls share the gate, and may nest. A reading has it alone, and never waits for it. */
+/* The application's calls share the gate, and may nest. A reading of the plug-in's has it alone. */
 static pthread_rwlock_t gate = PTHREAD_RWLOCK_INITIALIZER;
 static struct port_losses ports[PORTS];
 static bool is_late, is_wanted;
@@ -41,53 +63,94 @@ void end_port_call(void)
 	pthread_rwlock_unlock(&gate);
 }
 
-static void take_reading(unsigned int port, bool is_added)
+/* A counter that has fallen has started again from zero. */
+static uint64_t growth(uint64_t now, uint64_t last)
 {
-	struct port_losses *losses = &ports[port];
-	struct rte_eth_stats stats;
-
-	losses->has_failed = REAL(-ENOSYS, rte_eth_stats_get, port, &stats) < 0;
-	if (losses->has_failed)
-		return;
-	for (unsigned int value = 0; value < RTE_DIM(losses->totals); value++) {
-		const uint64_t now = value == 0 ? stats.imissed : stats.rx_nombuf, last = losses->last[value];
-
-		if (is_added)
-			STORE(losses->totals[value], losses->totals[value] + (now >= last ? now - last : now));
-		losses->last[value] = now;
-	}
+	return now >= last ? now - last : now;
 }
 
-static void read_if_safe(unsigned int port, bool is_added)
+/* The caller has the gate alone. */
+static void add_reading(struct port_losses *port, const struct rte_eth_stats *stats)
 {
-	if (port >= PORTS || !LOAD(is_wanted) || is_late || !is_attached() || pthread_rwlock_trywrlock(&gate) != 0)
-		return;
-	if (port_is_started(port) && eal_is_primary())
-		take_reading(port, is_added);
+	STORE(port->totals.missed, port->totals.missed + growth(stats->imissed, port->last.missed));
+	STORE(port->totals.alloc_failures, port->totals.alloc_failures + growth(stats->rx_nombuf, port->last.alloc_failures));
+	port->last = (struct losses){ stats->imissed, stats->rx_nombuf };
+}
+
+static bool may_read(unsigned int port)
+{
+	return port < PORTS && LOAD(is_wanted) && !is_late && is_attached() && eal_is_primary();
+}
+
+/* The caller has the gate alone, and this releases it. */
+static void read_and_release(unsigned int port, enum port_event event)
+{
+	struct port_losses *own = &ports[port];
+	struct rte_eth_stats stats;
+
+	if (port_is_started(port)) {
+		STORE(own->has_failed, REAL(-ENOSYS, rte_eth_stats_get, port, &stats) < 0);
+		if (!own->has_failed && event == WAS_RESET)
+			own->last = (struct losses){ stats.imissed, stats.rx_nombuf };
+		else if (!own->has_failed)
+			add_reading(own, &stats);
+		STORE(own->is_read, event != HAS_STARTED);
+	}
 	pthread_rwlock_unlock(&gate);
 }
 
-void losses_read(unsigned int port)
+static bool has_polled_driver(unsigned int port)
 {
-	read_if_safe(port, true);
+	__typeof__(&rte_eth_dev_info_get) get_info = FIND(rte_eth_dev_info_get);
+	struct rte_eth_dev_info info;
+
+	if (!get_info || get_info(port, &info) < 0 || !info.driver_name)
+		return false;
+	for (unsigned int driver = 0; driver < RTE_DIM(polled_drivers); driver++)
+		if (strcmp(polled_drivers[driver], info.driver_name) == 0)
+			return true;
+	return false;
 }
 
-/* Takes the driver's counters as they are, after the application has reset them. */
-void losses_skip(unsigned int port)
+void losses_read(unsigned int port, enum port_event event)
 {
-	read_if_safe(port, false);
+	const int error = errno;
+	struct timespec deadline;
+
+	if (event == HAS_STARTED && port < PORTS && is_attached() && port_is_started(port))
+		STORE(ports[port].is_polled, has_polled_driver(port));
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_nsec += WAIT_NANOSECONDS;
+	deadline.tv_sec += deadline.tv_nsec / 1000000000;
+	deadline.tv_nsec %= 1000000000;
+	if (may_read(port) && port_is_started(port) && pthread_rwlock_timedwrlock(&gate, &deadline) == 0)
+		read_and_release(port, event);
+	errno = error;
 }
 
 void losses_read_all(void)
 {
 	for (unsigned int port = 0; port < PORTS; port++)
-		if (port_is_started(port))
-			losses_read(port);
+		losses_read(port, WILL_END);
+}
+
+/* Another thread may have brought in a later reading first, so a counter that has fallen is passed over. */
+void losses_seen(unsigned int port, const struct rte_eth_stats *stats)
+{
+	if (!may_read(port) || LOAD(ports[port].is_polled) || pthread_rwlock_trywrlock(&gate) != 0)
+		return;
+	if (stats->imissed >= ports[port].last.missed && stats->rx_nombuf >= ports[port].last.alloc_failures)
+		add_reading(&ports[port], stats);
+	STORE(ports[port].is_read, true);
+	pthread_rwlock_unlock(&gate);
 }
 
 void losses_follow(bool is_counting)
 {
 	STORE(is_wanted, is_counting);
+	for (unsigned int port = 0; port < PORTS; port++)
+		if (LOAD(ports[port].is_polled) && may_read(port) && pthread_rwlock_trywrlock(&gate) == 0)
+			read_and_release(port, IS_RUNNING);
 }
 
 unsigned int losses_list(struct pmuscope_resource *resources)
@@ -96,16 +159,16 @@ unsigned int losses_list(struct pmuscope_resource *resources)
 
 	for (unsigned int port = 0; port < PORTS; port++) {
 		struct pmuscope_resource *resource = &resources[count];
-		struct port_losses *losses = &ports[port];
+		struct port_losses *own = &ports[port];
 
 		if (!port_device(port))
 			continue;
-		snprintf(losses->name, sizeof(losses->name), "%u", port);
+		snprintf(own->name, sizeof(own->name), "%u", port);
 		*resource = (struct pmuscope_resource){
 			.kind = PMUSCOPE_PORT,
-			.name = losses->name,
+			.name = own->name,
 			.device = port_device(port),
-			.values = { LOAD(losses->totals[0]), LOAD(losses->totals[1]) },
+			.values = { LOAD(own->totals.missed), LOAD(own->totals.alloc_failures) },
 		};
 		if (is_late) {
 			resource->reason = "a late plug-in cannot read a port's statistics safely, as it is not told of a stop";
@@ -113,8 +176,11 @@ unsigned int losses_list(struct pmuscope_resource *resources)
 		} else if (!eal_is_primary()) {
 			resource->reason = "a secondary process cannot read a port's statistics safely";
 			resource->fix = "start the primary with `pmuscope run`, and look there";
-		} else if (LOAD(losses->has_failed)) {
+		} else if (LOAD(own->has_failed)) {
 			resource->reason = "the port's driver gives no statistics";
+		} else if (!LOAD(own->is_polled) && !LOAD(own->is_read)) {
+			resource->reason = "the port's driver may not be safe to poll, and the application has not read its statistics";
+			resource->fix = "have it read them, as DPDK's telemetry does for /ethdev/stats";
 		}
 		count++;
 	}

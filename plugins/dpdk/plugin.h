@@ -226,15 +226,19 @@ void queues_follow(void);
 int new_queue_node(const char *kind, unsigned int device, unsigned int queue);
 /* The node for queues that have none of their own: rx.other or tx.other. */
 int other_node(enum direction);
-/* Finds or adds a queue's node. `label` gives the device's name, and may be NULL. */
+/* Finds or adds a queue's node. `label` gives the device's name, and is NULL for vhost. */
 unsigned int queue_node(enum call_kind, unsigned int device, unsigned int queue, const char *(*label)(unsigned int));
+/* Gives a vhost device's nodes the name of its socket. */
+void label_vhost(unsigned int device, const char *name);
 
 /* losses.c. `losses_list` returns how many resources it has filled in, which is at most PORTS. */
+enum port_event { HAS_STARTED, IS_RUNNING, WILL_END, WAS_RESET };
 void losses_init(bool is_late);
-void losses_follow(bool is_wanted);
+void losses_follow(bool is_counting);
+/* These three are for the application's threads. The last takes a reading that the application has made. */
+void losses_read(unsigned int port, enum port_event);
 void losses_read_all(void);
-void losses_read(unsigned int port);
-void losses_skip(unsigned int port);
+void losses_seen(unsigned int port, const struct rte_eth_stats *);
 /* No port's statistics are read from the first call to the second. After false, the second is not to be called. */
 bool begin_port_call(void);
 void end_port_call(void);

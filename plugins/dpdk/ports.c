@@ -39,6 +39,8 @@ struct side {
 	bool was_wrapped;
 	/* One of its queues came after the limit, and has no node of its own. */
 	bool is_past_limit;
+	/* The session has been told the device of each of its nodes. That takes long, and so waits until the wrappers are in. */
+	bool is_described;
 };
 
 static uint16_t trial_driver(__rte_unused void *queue, __rte_unused struct rte_mbuf **packets, uint16_t count)
@@ -119,6 +121,7 @@ static bool update_lanes(enum direction direction, unsigned int port)
 	const unsigned int count = read_queues(direction, port, queues);
 
 	STORE(side->is_stale, false);
+	side->is_described = false;
 	side->is_past_limit = false;
 	if (!side->lanes)
 		side->lanes = calloc(QUEUES, sizeof(*side->lanes));
@@ -135,10 +138,20 @@ static bool update_lanes(enum direction direction, unsigned int port)
 			STORE(side->lanes[id].queue, queue ? queue : NO_QUEUE);
 		if (queue && side->lanes[id].node == others[direction].node)
 			side->is_past_limit = true;
-		else if (queue)
-			pmuscope_plugin_describe(session, side->lanes[id].node, device_names[port], direction == TX);
 	}
 	return count > 0;
+}
+
+static void describe_lanes(enum direction direction, unsigned int port)
+{
+	struct side *side = &sides[direction][port];
+
+	if (side->is_described)
+		return;
+	side->is_described = true;
+	for (unsigned int id = 0; id < side->count; id++)
+		if (side->lanes[id].node != others[direction].node)
+			pmuscope_plugin_describe(session, side->lanes[id].node, device_names[port], direction == TX);
 }
 
 /* DPDK gives a stopped port one stand-in for both of its lists of callbacks. */
@@ -197,6 +210,9 @@ bool ports_follow(bool is_wanted, bool is_announced)
 			is_past_limit |= sides[direction][port].is_past_limit && port_is_started(port);
 		}
 	}
+	for (unsigned int port = 0; port < PORTS; port++)
+		for (enum direction direction = RX; direction < DIRECTIONS; direction++)
+			describe_lanes(direction, port);
 	if (is_wanted && is_past_limit)
 		queues_note_limit();
 	for (unsigned int port = PORTS; is_wanted && port < table_ports; port++)

@@ -6,11 +6,15 @@
  */
 
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "plugin.h"
 
 /* The rest of the session's nodes are left for graphs and for the application. */
 #define MAX_QUEUE_NODES 768
+/* DPDK has this many, and does not say so in a header that it installs. */
+#define VHOST_DEVICES 1024
 
 static const struct {
 	const char *name;
@@ -37,6 +41,8 @@ static struct named_queue named[MAX_QUEUE_NODES];
 static unsigned int named_count;
 /* The node that each kind's queues past the limit share, plus one. It is 0 until there is such a queue. */
 static unsigned int shared_nodes[CALL_KINDS];
+/* These are under the lock. */
+static char *vhost_names[VHOST_DEVICES];
 
 bool queues_init(void)
 {
@@ -110,6 +116,26 @@ static unsigned int add_node(enum call_kind kind, unsigned int device, unsigned 
 	return node;
 }
 
+static const char *vhost_name(unsigned int device)
+{
+	return device < VHOST_DEVICES ? vhost_names[device] : NULL;
+}
+
+void label_vhost(unsigned int device, const char *name)
+{
+	const char *last_part = strrchr(name, '/');
+
+	if (device >= VHOST_DEVICES)
+		return;
+	pthread_mutex_lock(&naming);
+	free(vhost_names[device]);
+	vhost_names[device] = strdup(last_part ? last_part + 1 : name);
+	for (const struct named_queue *own = named; own < named + named_count; own++)
+		if (own->device == device && (own->kind == VHOST_RX || own->kind == VHOST_TX))
+			pmuscope_plugin_describe(session, own->node, vhost_names[device], own->kind == VHOST_TX);
+	pthread_mutex_unlock(&naming);
+}
+
 unsigned int queue_node(enum call_kind kind, unsigned int device, unsigned int queue, const char *(*label)(unsigned int))
 {
 	const struct named_queue *found = find_named(kind, device, queue);
@@ -125,7 +151,7 @@ unsigned int queue_node(enum call_kind kind, unsigned int device, unsigned int q
 		return others[kinds[kind].direction];
 	pthread_mutex_lock(&naming);
 	found = find_named(kind, device, queue);
-	node = found ? found->node : add_node(kind, device, queue, label ? label(device) : NULL);
+	node = found ? found->node : add_node(kind, device, queue, label ? label(device) : vhost_name(device));
 	pthread_mutex_unlock(&naming);
 	errno = error;
 	return node;

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT OR Apache-2.0 */
 
-/* The functions of DPDK's that a preloaded plug-in stands in for, but for vhost's. Each calls DPDK's own. */
+/* The functions of DPDK's that a preloaded plug-in stands in for, but for vhost's bursts. Each calls DPDK's own. */
 
 #include <stdlib.h>
 
@@ -12,6 +12,8 @@
 #include <rte_graph.h>
 #include <rte_launch.h>
 #include <rte_version.h>
+#include <rte_vhost.h>
+#include <rte_vhost_async.h>
 
 #include "plugin.h"
 
@@ -58,6 +60,7 @@ STAND_IN int rte_eal_cleanup(void)
 	bool is_held;
 
 	losses_read_all();
+	look_again();
 	/* This waits for a reading that is under way, and no other starts once the plug-in has detached. */
 	is_held = begin_port_call();
 	detach();
@@ -73,9 +76,9 @@ STAND_IN int rte_eth_dev_start(uint16_t port)
 	const bool is_followed = begin_change();
 	const int result = REAL_PORT_CALL(rte_eth_dev_start, port);
 
-	losses_read(port);
 	if (is_followed)
 		end_change();
+	losses_read(port, HAS_STARTED);
 	return result;
 }
 
@@ -93,19 +96,19 @@ STAND_IN int rte_cryptodev_start(uint8_t device)
 
 STAND_IN int rte_eth_dev_stop(uint16_t port)
 {
-	losses_read(port);
+	losses_read(port, WILL_END);
 	return REAL_PORT_CALL(rte_eth_dev_stop, port);
 }
 
 STAND_IN int rte_eth_dev_close(uint16_t port)
 {
-	losses_read(port);
+	losses_read(port, WILL_END);
 	return REAL_PORT_CALL(rte_eth_dev_close, port);
 }
 
 STAND_IN int rte_eth_dev_reset(uint16_t port)
 {
-	losses_read(port);
+	losses_read(port, WILL_END);
 	return REAL_PORT_CALL(rte_eth_dev_reset, port);
 }
 
@@ -131,9 +134,9 @@ STAND_IN int rte_eth_stats_reset(uint16_t port)
 {
 	int result;
 
-	losses_read(port);
+	losses_read(port, WILL_END);
 	result = REAL_PORT_CALL(rte_eth_stats_reset, port);
-	losses_skip(port);
+	losses_read(port, WAS_RESET);
 	return result;
 }
 
@@ -141,9 +144,9 @@ STAND_IN int rte_eth_xstats_reset(uint16_t port)
 {
 	int result;
 
-	losses_read(port);
+	losses_read(port, WILL_END);
 	result = REAL_PORT_CALL(rte_eth_xstats_reset, port);
-	losses_skip(port);
+	losses_read(port, WAS_RESET);
 	return result;
 }
 
@@ -151,7 +154,11 @@ STAND_IN int rte_eth_xstats_reset(uint16_t port)
 
 STAND_IN int rte_eth_stats_get(uint16_t port, struct rte_eth_stats *stats)
 {
-	return REAL_PORT_CALL(rte_eth_stats_get, port, stats);
+	const int result = REAL_PORT_CALL(rte_eth_stats_get, port, stats);
+
+	if (result == 0)
+		losses_seen(port, stats);
+	return result;
 }
 
 STAND_IN int rte_eth_xstats_get(uint16_t port, struct rte_eth_xstat *stats, unsigned int count)
@@ -179,6 +186,25 @@ STAND_IN int rte_eth_tx_queue_setup(uint16_t port, uint16_t queue, uint16_t size
 STAND_IN int rte_eth_dev_set_mtu(uint16_t port, uint16_t mtu)
 {
 	return REAL_PORT_CALL(rte_eth_dev_set_mtu, port, mtu);
+}
+
+/* ---- Vhost, whose burst functions are in calls.c ---- */
+
+/* An application asks this of each new device, whose number an earlier device may have had. */
+STAND_IN int rte_vhost_get_ifname(int device, char *name, size_t size)
+{
+	const int result = REAL(-1, rte_vhost_get_ifname, device, name, size);
+
+	if (result == 0 && size > 0 && is_attached())
+		label_vhost(device, name);
+	return result;
+}
+
+STAND_IN int rte_vhost_async_channel_register(int device, uint16_t queue)
+{
+	if (is_attached())
+		note("place nodes around those calls", "vhost's asynchronous calls are not counted, and are part of `app`");
+	return REAL(-1, rte_vhost_async_channel_register, device, queue);
 }
 
 /* ---- Graphs. An application may set a node's function between creating a graph and walking it. ---- */

@@ -18,4 +18,5 @@ pub use app::{App, DrainPass, Unreadable};
 pub use ctf::{MAX_METADATA_BYTES, StreamItem, StreamReader, TraceReader, TraceRecord};
 pub use curves::{CostCurve, SAME_SIZE, SizeMix, at_sizes, cost_curves};
 pub use interval::{headroom_between, interval};
-pub use sums::{node_sums, thread_sum, with_queues_grouped};
+pub use stages::Repeats;
+pub use sums::{growing_node_sums, node_sums, thread_sum, with_queues_grouped};

@@ -20,6 +20,10 @@ enum Source {
     EarlierStage,
 }
 
+/// Which rows' packets earlier sums of one epoch have left out. With this, the packets of a sum only grow.
+#[derive(Debug, Default)]
+pub struct Repeats(HashMap<(Option<u32>, String), bool>);
+
 pub(crate) struct Pipeline<'a> {
     /// The source of each thread that is known to have one.
     sources: HashMap<&'a ThreadId, Source>,
@@ -56,22 +60,40 @@ impl<'a> Pipeline<'a> {
         self.entered += packets as f64;
     }
 
-    /// For each of one node's rows, whether its packets are in another of them too. That is so in a later stage, if the
-    /// node has had every packet as it entered.
-    pub(crate) fn repeats(&self, rows: &[&Row]) -> Vec<bool> {
+    /// For each of one node's rows, whether its packets are in another of those rows too.
+    ///
+    /// Say that one thread receives 100 packets and hands them on, and that the node has 100 there and 100 in the next
+    /// stage. Those are the same packets. If it has 50 in each, the two threads have shared the work.
+    pub(crate) fn repeats(&self, rows: &[&Row], decided: &mut Repeats) -> Vec<bool> {
         let source = |row: &Row| self.sources.get(row.subject.thread()?).copied();
         let packets_from = |wanted: Option<Source>| -> f64 {
             rows.iter().filter(|row| source(row) == wanted).map(|row| row.counts.packets as f64).sum()
         };
-        let (is_app, on_entering) = (rows[0].node() == APP, packets_from(Some(Source::Outside)));
-        let has_had_all = on_entering > 0.0 && (is_app || on_entering >= NEARLY_ALL * self.entered);
-        let are_senders_fed = is_app && on_entering >= GENERATOR_RECEIVES * packets_from(None);
-        let repeats = |row: &&Row| match source(row) {
-            Some(Source::Outside) => false,
-            Some(Source::EarlierStage) => has_had_all,
-            None => has_had_all && are_senders_fed,
-        };
-        rows.iter().map(repeats).collect()
+        let (is_app, in_first_stage) = (rows[0].node() == APP, packets_from(Some(Source::Outside)));
+        let is_in_first_stage = in_first_stage > 0.0 && (is_app || in_first_stage >= NEARLY_ALL * self.entered);
+        // A thread of an older snapshot has no source if it only sends. It may be a later stage, or a generator.
+        let senders_are_later = is_app && in_first_stage >= GENERATOR_RECEIVES * packets_from(None);
+
+        let mut repeats = Vec::new();
+        for row in rows {
+            let is_repeat = match source(row) {
+                Some(Source::Outside) => false,
+                Some(Source::EarlierStage) => is_in_first_stage,
+                None => is_in_first_stage && senders_are_later,
+            };
+            let may_repeat = is_app || source(row) == Some(Source::EarlierStage);
+            repeats.push(if may_repeat && row.counts.packets > 0 { decided.update(row, is_repeat) } else { false });
+        }
+        repeats
+    }
+}
+
+impl Repeats {
+    /// Whether a row is to be left out now. A row that has been counted once is never left out.
+    fn update(&mut self, row: &Row, is_repeat: bool) -> bool {
+        let so_far = self.0.entry((row.probe(), row.node().to_owned())).or_insert(is_repeat);
+        *so_far &= is_repeat;
+        *so_far
     }
 }
 

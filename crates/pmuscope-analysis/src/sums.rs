@@ -13,7 +13,7 @@ use pmuscope_snapshot::{
 };
 
 use crate::formulas::formulas_of;
-use crate::stages::{Pipeline, without_packets};
+use crate::stages::{Pipeline, Repeats, without_packets};
 
 static MIXED_CORES: LazyLock<Arc<Problem>> = LazyLock::new(|| {
     Problem::new("the threads are on core types whose formulas differ").fix("look at each thread by itself").into()
@@ -22,6 +22,11 @@ static MIXED_CORES: LazyLock<Arc<Problem>> = LazyLock::new(|| {
 /// A row for each node, over all threads. A packet that passes through the node in several stages counts once. If threads
 /// are missing, the values are estimates that cover the others.
 pub fn node_sums(snapshot: &Snapshot) -> Vec<Row> {
+    growing_node_sums(snapshot, &mut Repeats::default())
+}
+
+/// As [`node_sums`], for one of several snapshots of an epoch, from each of which to the next no total may fall.
+pub fn growing_node_sums(snapshot: &Snapshot, decided: &mut Repeats) -> Vec<Row> {
     let mut nodes: IndexMap<&str, Vec<&Row>> = IndexMap::new();
     for row in snapshot.nodes() {
         nodes.entry(row.node()).or_default().push(row);
@@ -30,7 +35,7 @@ pub fn node_sums(snapshot: &Snapshot) -> Vec<Row> {
     let (pipeline, mut sums) = (Pipeline::of(snapshot), Vec::new());
     for (name, rows) in nodes {
         let once = |(row, repeats)| if repeats { Cow::Owned(without_packets(row)) } else { Cow::Borrowed(row) };
-        let rows = Vec::from_iter(rows.iter().copied().zip(pipeline.repeats(&rows)).map(once));
+        let rows = Vec::from_iter(rows.iter().copied().zip(pipeline.repeats(&rows, decided)).map(once));
         let rows = Vec::from_iter(rows.iter().map(AsRef::as_ref));
         sums.push(sum_of_rows(Subject::Sum(Sum::Node(name.into())), &rows, &formulas, is_multiplexed));
     }

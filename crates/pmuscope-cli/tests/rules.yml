@@ -51,6 +51,11 @@ tests:
       - {series: 'pmuscope_node_calls_total{epoch="1",instance="e",app="server",node="route"}', values: 0+0x8}
       - {series: 'pmuscope_node_packets_total{epoch="1",instance="e",app="server",node="route"}', values: 0+0x8}
       - {series: 'pmuscope_thread_off_cpu_ticks{epoch="1",instance="e",app="server"}', values: 0+2700000x8}
+      # A third has an lcore that waits on a ring, and so has no busy share.
+      - {series: 'pmuscope_node_idle_calls_total{epoch="1",instance="f",app="server",node="wait_or_work"}', values: 0+100x8}
+      - {series: 'pmuscope_node_idle_measured_calls_total{epoch="1",instance="f",app="server",node="wait_or_work",event="ticks"}', values: 0+100x8}
+      - {series: 'pmuscope_node_idle_measured_events_total{epoch="1",instance="f",app="server",node="wait_or_work",event="ticks"}', values: 0+90000x8}
+      - {series: 'pmuscope_node_idle_probe_events_total{epoch="1",instance="f",app="server",node="wait_or_work",event="ticks"}', values: 0+1000x8}
     promql_expr_test:
       - expr: round(100 * app:pmuscope_busy:ratio_rate1m)
         eval_time: 2m

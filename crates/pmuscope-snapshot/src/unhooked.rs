@@ -1,4 +1,4 @@
-//! The row of a thread that runs and reaches no hook, so that only the kernel has counted anything for it.
+//! The threads whose waiting a plug-in cannot tell from their work. One that reaches no hook has only the kernel's counts.
 
 use std::sync::{Arc, LazyLock};
 
@@ -6,12 +6,18 @@ use pmuscope_events::Problem;
 
 use crate::count::Count;
 use crate::formulas::Formulas;
+use crate::names::is_handing_over;
 use crate::off_cpu::KernelTime;
+use crate::resource::ResourceKind;
 use crate::row::{Counts, Row};
+use crate::snapshot::Snapshot;
 use crate::subject::{Subject, ThreadId};
 use crate::sum::MAY_WAIT;
 use crate::usage::Usage;
 use crate::value::{Key, Value, Values};
+
+/// A thread that is off its CPU for this share of the time limits nothing.
+const ASLEEP: f64 = 0.9;
 
 static NO_HOOK: LazyLock<Arc<Problem>> = LazyLock::new(|| {
     Problem::new("the thread calls nothing that the plug-in hooks, so its waiting cannot be told from its work")
@@ -56,5 +62,22 @@ impl Row {
         let counts = Counts { events, off_cpu: Some(estimated(|time| time.off_cpu)), ..Counts::default() };
         let row = Self::new(Subject::Thread(thread), counts, Values::default());
         Self { busy: Some(Value::absent(&NO_HOOK)), is_unhooked: true, ..row }
+    }
+}
+
+impl Snapshot {
+    /// The threads that may be stages of a pipeline, and whose waiting cannot be told from their work. Any of them may give
+    /// out first, so the application as a whole then has no capacity.
+    pub fn stages_without_capacity(&self) -> impl Iterator<Item = &Row> {
+        let is_ring = |row: &Row| matches!(row.subject, Subject::Resource(ResourceKind::Ring, _));
+        let is_fed = |row: &Row| {
+            row.headroom.as_ref().is_some_and(|own| own.bursts.entry.iter().any(|source| is_handing_over(&source.node)))
+        };
+        // A main lcore may spin while it waits for the others. With no queue to poll, it is no stage.
+        let has_queues = self.resources.iter().any(is_ring) || self.thread_rows().any(is_fed);
+        let asleep = ASLEEP * self.seconds * self.host.ticks_per_second;
+        let may_poll = move |row: &&Row| has_queues && (row.counts.off_cpu_ticks().unwrap_or(0) as f64) < asleep;
+        let senders = self.thread_rows().filter(|row| row.why_waiting_is_unknown().is_some());
+        senders.chain(self.unhooked_rows().filter(may_poll))
     }
 }

@@ -45,6 +45,8 @@
 	X(rte_graph_clone, UINT16_MAX) \
 	X(rte_graph_destroy, -ENOSYS) \
 	X(rte_graph_cluster_stats_create, 0) \
+	X(rte_vhost_get_ifname, -1) \
+	X(rte_vhost_async_channel_register, -1) \
 	X(rte_vhost_dequeue_burst, 0) \
 	X(rte_vhost_enqueue_burst, 0)
 

@@ -156,7 +156,7 @@ static void steering(void)
 	sem_wait(&finished);
 	CHECK(!*outcome && pmuscope_plugin_is_counting(session) == 1 && strcmp(told, "011") == 0);
 
-	CHECK(!*steer(PMUSCOPE_STOP, NULL) && strcmp(told, "0110") == 0);
+	CHECK(!*steer(PMUSCOPE_STOP, NULL) && strcmp(told, "01110") == 0);
 	CHECK(strstr(steer(PMUSCOPE_START, "--smaple 4"), "did you mean `--sample`"));
 	CHECK(strstr(steer(PMUSCOPE_START, "-b none"), "no bundle is named"));
 	CHECK(strstr(steer(PMUSCOPE_RESET, "now"), "takes no parameters"));

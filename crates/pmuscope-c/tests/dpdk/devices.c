@@ -7,6 +7,7 @@
  *   crypto   the same as `events`, through a crypto device
  *   ipsec    receives 8 packets on port 0, passes them through the crypto device, and sends them
  *   relay    sends 8 packets that the main lcore has received and enqueued beforehand, for at most 30 rounds
+ *   consume  dequeues 8 events that the main lcore has made beforehand, and passes them on to a second stage
  *   vhost    has a virtio port send 8 packets, dequeues them from vhost, polls once in vain, and sends them back
  *   full     offers vhost 8 packets for the virtio port, which never takes them, and answers with those that did not fit
  *   starve   has the virtio port receive while its mempool is empty, and answers with its failed allocations
@@ -113,18 +114,44 @@ static void receive_as_events(void)
 	rte_service_run_iter_on_app_lcore(scheduler, 1);
 }
 
+static void enqueue_events(uint8_t port)
+{
+	const struct rte_event events[BURST] = { [0 ... BURST - 1] = { .sched_type = RTE_SCHED_TYPE_ATOMIC } };
+
+	RTE_VERIFY(rte_event_enqueue_new_burst(0, port, events, BURST) == BURST);
+	rte_service_run_iter_on_app_lcore(scheduler, 1);
+}
+
+static void await_events(struct rte_event *events)
+{
+	while (rte_event_dequeue_burst(0, EVENT_PORT, events, BURST, 0) == 0)
+		rte_service_run_iter_on_app_lcore(scheduler, 1);
+}
+
+static void consume_events(void)
+{
+	struct rte_event events[BURST];
+
+	await_events(events);
+	enqueue_events(EVENT_PORT);
+	await_events(events);
+	moved += BURST;
+}
+
 static void send_events(void)
 {
 	struct rte_event events[BURST];
 
-	while (rte_event_dequeue_burst(0, EVENT_PORT, events, BURST, 0) == 0)
-		rte_service_run_iter_on_app_lcore(scheduler, 1);
+	await_events(events);
 	for (int event = 0; event < BURST; event++)
 		moved += rte_eth_tx_burst(0, 0, &events[event].mbuf, 1);
 }
 
 static int new_device(int id)
 {
+	char name[64];
+
+	RTE_VERIFY(rte_vhost_get_ifname(id, name, sizeof(name)) == 0);
 	vhost = id;
 	return 0;
 }
@@ -217,7 +244,7 @@ static const struct {
 } orders[] = {
 	{ "events", pass_burst_of_events }, { "single", pass_single_event }, { "crypto", pass_operations },
 	{ "ipsec", forward_through_crypto }, { "vhost", pass_vhost }, { "full", fill_guest },
-	{ "starve", starve }, { "restart", restart }, { "relay", send_events },
+	{ "starve", starve }, { "restart", restart }, { "relay", send_events }, { "consume", consume_events },
 };
 
 static int obey(void *nothing)
@@ -242,8 +269,12 @@ int main(int argc, char **argv)
 	while (scanf("%15s %lu", order, &rounds) == 2) {
 		if (strcmp(order, "vhost") == 0 && vhost < 0)
 			start_vhost();
-		for (unsigned long round = 0; strcmp(order, "relay") == 0 && round < rounds; round++)
-			receive_as_events();
+		for (unsigned long round = 0; round < rounds; round++) {
+			if (strcmp(order, "relay") == 0)
+				receive_as_events();
+			else if (strcmp(order, "consume") == 0)
+				enqueue_events(0);
+		}
 		moved = 0;
 		RTE_VERIFY(rte_eal_remote_launch(obey, NULL, 1) == 0 && rte_eal_wait_lcore(1) == 0);
 		printf("%lu\n", moved);

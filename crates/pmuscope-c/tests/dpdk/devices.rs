@@ -80,7 +80,7 @@ fn a_packet_that_passes_from_one_thread_to_the_next_counts_once_in_their_sum() {
     let snapshot = host.show(application.pid());
     assert_eq!(["lcore-0", "lcore-1"].map(|thread| packets(&snapshot, thread, "app")), [192; 2]);
 
-    let page = host.scrape();
+    let page = host.exporter().scrape();
     for series in ["pmuscope_node_packets_total", "pmuscope_node_measured_packets_total"] {
         let line = page.lines().find(|line| line.starts_with(series) && line.contains(r#"node="app""#));
         assert!(line.is_some_and(|line| line.ends_with(" 192")), "{page}");
@@ -92,6 +92,31 @@ fn a_packet_that_passes_from_one_thread_to_the_next_counts_once_in_their_sum() {
 }
 
 #[test]
+fn a_pipeline_that_makes_its_events_is_divided_by_those_and_its_counters_never_fall() {
+    let Some((host, _turn)) = host() else { return };
+    let mut application = start(&host, host.pmuscope("run --"), "--vdev net_null0");
+    assert_eq!(application.order("consume 20"), 160);
+    let snapshot = host.show(application.pid());
+    assert_eq!(packets(&snapshot, "lcore-1", "event.dequeue"), 320);
+    std::fs::write(host.path("run.json"), snapshot.to_string()).unwrap();
+    let limit: Value = serde_json::from_str(&succeed(&mut host.pmuscope("capacity run.json --json"))).unwrap();
+    assert_eq!((limit["capacity"]["rate"].as_f64().unwrap() * limit["seconds"].as_f64().unwrap()).round(), 160.0);
+
+    // Lcore 1 becomes a later stage when the main lcore first receives.
+    let exporter = host.exporter();
+    let of_app = || {
+        let page = exporter.scrape();
+        let line =
+            page.lines().find(|line| line.starts_with("pmuscope_node_packets_total") && line.contains(r#""app""#));
+        line.and_then(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).expect(&page)
+    };
+    let before = of_app();
+    application.order("relay 1");
+    assert!(before == 320 && of_app() > before);
+    application.end();
+}
+
+#[test]
 fn vhost_has_nodes_with_its_drops_and_a_virtio_port_has_its_failed_allocations() {
     let Some((host, _turn)) = host() else { return };
     let mut application = start(&host, host.pmuscope("run --"), "");
@@ -99,6 +124,7 @@ fn vhost_has_nodes_with_its_drops_and_a_virtio_port_has_its_failed_allocations()
         let snapshot = epoch(&host, &mut application, sampling, "vhost");
         assert_rounds(&snapshot, &[("vhost.rx.0.1", [1, 8, 1]), ("vhost.tx.0.0", [1, 8, 0]), ("rx.0.0", [1, 8, 0])]);
         assert_eq!(row(&snapshot, "lcore-1", "vhost.tx.0.0")["dropped"], 0);
+        assert_eq!(row(&snapshot, "lcore-1", "vhost.rx.0.1")["device"], "vhost.sock");
     }
 
     application.steer(&host, "reset");

@@ -67,10 +67,8 @@ fn every_lcore_that_runs_has_a_row_and_waiting_is_no_nodes_work() {
     let limit: Value = serde_json::from_str(&succeed(&mut host.pmuscope("capacity run.json --json"))).unwrap();
     let entered = limit["capacity"]["rate"].as_f64().unwrap() * limit["seconds"].as_f64().unwrap();
     assert_eq!(entered.round(), PACKETS as f64);
-    assert_mentions(
-        succeed(&mut host.pmuscope("capacity run.json")),
-        &["leaves out threads whose capacity is not known"],
-    );
+    assert!(limit["capacity"]["packets_per_second"].is_null() && limit["capacity"]["load"].is_null(), "{limit}");
+    assert_mentions(succeed(&mut host.pmuscope("capacity run.json")), &["Its capacity is absent, as lcore-3"]);
 }
 
 #[test]
@@ -110,11 +108,12 @@ fn rings_pools_and_missed_packets_are_in_every_output() {
         succeed(&mut host.pmuscope(&format!("show {pid} --csv"))),
         &["dropped,depth,device", ",0,,net_null0"],
     );
-    let page = host.scrape();
+    let page = host.exporter().scrape();
     for (series, label, value) in [
         ("port_missed_packets_total", r#"pmuscope_port="0",device="net_null0""#, "77"),
         ("ring_used", r#"ring="first""#, "51"),
         ("pool_size", r#"pool="pool""#, "1023"),
+        ("node_device_info", r#"node="rx.0.0",device="net_null0""#, "1"),
         ("node_dropped_total", r#"node="tx.0.0",device="net_null0""#, "0"),
     ] {
         let line = page.lines().find(|line| line.starts_with(&format!("pmuscope_{series}{{")) && line.contains(label));
@@ -140,7 +139,7 @@ fn missed_packets_are_the_epochs_and_are_never_read_beside_the_applications_own_
     miss(100);
     assert_eq!(application.order("stats 1"), 70);
 
-    // Each command makes two readings. The mock aborts if one of those overlaps a call of the application's.
+    // Each command makes a reading. The mock aborts if one of those overlaps a call of the application's.
     let pid = application.pid();
     std::thread::scope(|scope| {
         let calls = scope.spawn(|| ["stats 500", "cycle 300"].map(|order| application.order(order)));
@@ -152,6 +151,29 @@ fn missed_packets_are_the_epochs_and_are_never_read_beside_the_applications_own_
     application.order("stop 1");
     application.end();
     assert_eq!(resource(&host.json("run.json"), "port", "0")["missed"], 95);
+}
+
+#[test]
+fn a_driver_that_has_a_mailbox_is_not_polled_and_follows_the_applications_readings() {
+    let Some((host, _turn)) = host() else { return };
+    let mut launcher = host.pmuscope("run --");
+    launcher.env("DRIVER", "net_iavf");
+    let mut application = start(&host, launcher, "");
+    let pid = application.pid();
+    application.order("leave 1");
+    std::fs::write(host.path("missed"), [0; 7]).unwrap();
+    // The ring's entry shows that the control thread has made its readings since.
+    application.order("leave 1");
+    let snapshot = host.show_when(pid, |snapshot| resource(snapshot, "ring", "first")["used"] == 2);
+    assert_mentions(&snapshot["resources"], &["may not be safe to poll"]);
+    assert_eq!(application.order("stats 1"), 7);
+    std::fs::write(host.path("missed"), [0; 9]).unwrap();
+    application.order("leave 1");
+    let snapshot = host.show_when(pid, |snapshot| resource(snapshot, "ring", "first")["used"] == 3);
+    assert_eq!(resource(&snapshot, "port", "0")["missed"], 7);
+    application.order("stop 1");
+    host.show_when(pid, |snapshot| resource(snapshot, "port", "0")["missed"] == 9);
+    application.end();
 }
 
 #[test]

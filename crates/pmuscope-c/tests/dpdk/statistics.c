@@ -2,6 +2,7 @@
  * A mock of a NIC's statistics, as no virtual device misses packets on demand. It is a library that comes before DPDK's.
  * The port has missed as many packets as the file `missed` has bytes, less those at the last reset. The mock aborts if two of
  * its calls overlap or if it is read while the port is stopped, either of which could harm a real driver.
+ * The variable DRIVER gives the driver another name.
  */
 
 #include <dlfcn.h>
@@ -47,6 +48,15 @@ int rte_eth_stats_get(uint16_t port, struct rte_eth_stats *stats)
 	RTE_VERIFY(!is_stopped);
 	*stats = (struct rte_eth_stats){ .imissed = missed() - at_reset };
 	return leave(0);
+}
+
+int rte_eth_dev_info_get(uint16_t port, struct rte_eth_dev_info *info)
+{
+	const int result = ((__typeof__(&rte_eth_dev_info_get))dlsym(RTLD_NEXT, __func__))(port, info);
+
+	if (getenv("DRIVER"))
+		info->driver_name = getenv("DRIVER");
+	return result;
 }
 
 int rte_eth_stats_reset(uint16_t port)

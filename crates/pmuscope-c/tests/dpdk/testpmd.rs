@@ -103,7 +103,7 @@ fn net_pcap_has_its_idle_polls_apart_and_dpdks_client_reads_it_on_the_applicatio
     assert_mentions(&replies[3]["/pmu/start"]["error"], &["--sample"]);
     assert_mentions(succeed(&mut host.pmuscope("list apps")), &["dpdk-testpmd"]);
 
-    let page = host.scrape();
+    let page = host.exporter().scrape();
     let is_it = |line: &&str| line.starts_with("pmuscope_node_packets_total") && line.contains("\"tx.0.0\"");
     assert!(page.lines().find(is_it).is_some_and(|line| line.ends_with(" 1000")), "{page}");
 }

@@ -5,7 +5,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use pmuscope_lab::needs::{eventually, program, stage};
 use serde_json::Value;
@@ -51,14 +51,10 @@ impl Host {
         })
     }
 
-    /// One page from an exporter.
-    pub(crate) fn scrape(&self) -> String {
-        let mut exporter = self.pmuscope("export --listen 127.0.0.1:0").stderr(Stdio::piped()).spawn().unwrap();
-        let line = BufReader::new(exporter.stderr.take().unwrap()).lines().next().unwrap().unwrap();
-        let (mut stream, mut page) = (TcpStream::connect(line.split('/').nth(2).unwrap()).unwrap(), String::new());
-        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut page)).unwrap();
-        exporter.kill().and_then(|()| exporter.wait()).unwrap();
-        page
+    pub(crate) fn exporter(&self) -> Exporter {
+        let mut child = self.pmuscope("export --listen 127.0.0.1:0").stderr(Stdio::piped()).spawn().unwrap();
+        let line = BufReader::new(child.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+        Exporter { child, address: line.split('/').nth(2).unwrap().to_owned() }
     }
 
     /// The first screen of `top` that has this text, if there is a tmux.
@@ -74,6 +70,26 @@ impl Host {
 
     pub(crate) fn json(&self, file: &str) -> Value {
         serde_json::from_slice(&std::fs::read(self.path(file)).unwrap()).unwrap()
+    }
+}
+
+/// An exporter on loopback, which ends when this is dropped.
+pub(crate) struct Exporter {
+    child: Child,
+    address: String,
+}
+
+impl Exporter {
+    pub(crate) fn scrape(&self) -> String {
+        let (mut stream, mut page) = (TcpStream::connect(&self.address).unwrap(), String::new());
+        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut page)).unwrap();
+        page
+    }
+}
+
+impl Drop for Exporter {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
     }
 }
 

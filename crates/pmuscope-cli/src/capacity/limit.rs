@@ -11,9 +11,6 @@ use serde::Serialize;
 
 use crate::stored::{EntryNodes, Run};
 
-/// A thread that is off its CPU for this share of the time limits nothing.
-const ASLEEP: f64 = 0.9;
-
 #[derive(Serialize)]
 pub(super) struct AppLimit {
     /// The packets a second that enter the application.
@@ -66,10 +63,9 @@ pub(super) struct NodeCost {
 impl AppLimit {
     pub(super) fn of(run: &Run, entry: &EntryNodes) -> Self {
         let snapshot = &run.snapshot;
-        let rows = snapshot.thread_rows().chain(snapshot.unhooked_rows().filter(|row| may_be_a_stage(row, snapshot)));
+        let rows = snapshot.thread_rows().chain(snapshot.stages_without_capacity().filter(|row| row.is_unhooked));
         let threads = Vec::from_iter(rows.map(|row| ThreadLimit::of(row, snapshot)));
-        let loads = threads.iter().filter_map(|thread| Some((&thread.thread, thread.load?)));
-        let (thread, load) = loads.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(name, load)| (name.clone(), load)).unzip();
+        let (thread, load) = run.whole.fullest().map(|(name, load)| (name.to_owned(), load)).unzip();
         let rate = rate(entry.count(&run.whole), snapshot);
 
         let queues = queues(snapshot, entry);
@@ -84,12 +80,6 @@ impl AppLimit {
         let packets_per_second = Some(run.whole.capacity(rate)).filter(|rate| rate.is_finite() && *rate > 0.0);
         Self { rate, packets_per_second, load, thread, threads, queues, imbalance, cost, nodes }
     }
-}
-
-/// Whether a thread that reaches no hook is on its CPU for enough of the time to be polling something.
-fn may_be_a_stage(thread: &Row, snapshot: &Snapshot) -> bool {
-    let asleep = thread.counts.off_cpu_ticks().unwrap_or(0) as f64;
-    asleep < ASLEEP * snapshot.seconds * snapshot.host.ticks_per_second
 }
 
 fn rate(packets: f64, snapshot: &Snapshot) -> f64 {

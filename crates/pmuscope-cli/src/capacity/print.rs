@@ -52,7 +52,14 @@ pub(super) fn print(snapshot: &Snapshot, limit: &AppLimit, format: &Format) -> i
 fn headline(snapshot: &Snapshot, limit: &AppLimit) -> String {
     let now = format!("{}: {} packets/s over {:.2} s", snapshot.app, short(limit.rate), snapshot.seconds);
     let (Some(most), Some(load), Some(thread)) = (limit.packets_per_second, limit.load, &limit.thread) else {
-        let why = if limit.threads.is_empty() { ", as no thread is counting" } else { "" };
+        let unknown = snapshot.stages_without_capacity().filter_map(|row| row.subject.thread_name()).join(", ");
+        let why = if limit.threads.is_empty() {
+            ", as no thread is counting".to_owned()
+        } else if !unknown.is_empty() {
+            format!(", as {unknown} may give out first")
+        } else {
+            String::new()
+        };
         return printable(&format!("{now}. Its capacity is absent{why}."));
     };
     let first = if limit.threads.len() > 1 { format!(", where {thread} gives out first") } else { String::new() };

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
-use pmuscope_analysis::{App, node_sums, thread_sum};
+use pmuscope_analysis::{App, thread_sum};
 use pmuscope_events::Problem;
 use pmuscope_segment::is_label_key;
 use pmuscope_snapshot::{Row, Snapshot, State};
@@ -67,7 +67,7 @@ impl AppSeries {
         let mut series = app.fold_parts(MAX_ROWS_IN_MEMORY, start, |series, part| {
             if !part.has_ended() {
                 weigh(part);
-                add_nodes(&mut series.detail, &series.epoch_labels, part, per_thread);
+                add_nodes(&mut series.detail, &series.epoch_labels, part, per_thread, &mut loads.borrow_mut());
             }
         })?;
         if series.detail.has_overflowed() {
@@ -119,7 +119,7 @@ fn weigh(snapshot: &mut Snapshot) {
     }
 }
 
-/// A sum has the load and the capacity of the thread that gives out first.
+/// A sum has the load and the capacity of the thread that gives out first, if every stage has those.
 fn add_threads(page: &mut Page, labels: &Labels, snapshot: &Snapshot, threads: Vec<Row>, per_thread: bool) {
     if per_thread {
         for row in threads.iter().chain(snapshot.unhooked_rows()) {
@@ -127,12 +127,14 @@ fn add_threads(page: &mut Page, labels: &Labels, snapshot: &Snapshot, threads: V
         }
     } else if let Some(mut sum) = thread_sum(snapshot) {
         let load = |row: &Row| row.load().unwrap_or(-1.0);
-        sum.headroom = threads.into_iter().max_by(|a, b| load(a).total_cmp(&load(b))).and_then(|row| row.headroom);
+        if snapshot.stages_without_capacity().next().is_none() {
+            sum.headroom = threads.into_iter().max_by(|a, b| load(a).total_cmp(&load(b))).and_then(|row| row.headroom);
+        }
         add_row(page, labels, &sum, None);
     }
 }
 
-fn add_nodes(page: &mut Page, labels: &Labels, snapshot: &Snapshot, per_thread: bool) {
+fn add_nodes(page: &mut Page, labels: &Labels, snapshot: &Snapshot, per_thread: bool, loads: &mut Loads) {
     let estimated: HashSet<_> = snapshot.thread_rows().filter(|row| row.has_estimated_time()).map(Row::probe).collect();
     let clock_if = |is_estimated: bool| if is_estimated { snapshot.clock.as_deref() } else { None };
     if per_thread {
@@ -140,7 +142,7 @@ fn add_nodes(page: &mut Page, labels: &Labels, snapshot: &Snapshot, per_thread: 
             add_row(page, labels, row, clock_if(estimated.contains(&row.probe())));
         }
     } else {
-        for row in node_sums(snapshot) {
+        for row in loads.node_sums(snapshot) {
             add_row(page, labels, &row, clock_if(!estimated.is_empty()));
         }
     }

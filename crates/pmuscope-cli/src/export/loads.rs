@@ -1,9 +1,10 @@
-//! Each thread's load and capacity since an earlier scrape. Those of the whole epoch would not follow the traffic.
+//! What is kept from one scrape to the next. Each thread's load and capacity are those since an earlier scrape, as those
+//! of the whole epoch would not follow the traffic.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use pmuscope_analysis::headroom_between;
+use pmuscope_analysis::{Repeats, growing_node_sums, headroom_between};
 use pmuscope_snapshot::{Row, Snapshot};
 
 /// A scrape goes back to one that is at least this old, as a shorter time has too few large bursts.
@@ -21,6 +22,7 @@ struct Scrapes {
     /// The latest scrape that was kept, and the one before that. Each starts as the epoch's beginning.
     newer: Scrape,
     older: Scrape,
+    repeats: Repeats,
 }
 
 #[derive(Default)]
@@ -34,6 +36,12 @@ impl Loads {
         self.0.retain(|_, scrapes| scrapes.last_read.elapsed() < LONGEST);
     }
 
+    /// The sums of some nodes of the snapshot that [`Loads::recent`] has just been given.
+    pub(super) fn node_sums(&mut self, part: &Snapshot) -> Vec<Row> {
+        let mut none = Repeats::default();
+        growing_node_sums(part, self.0.get_mut(&part.session).map_or(&mut none, |scrapes| &mut scrapes.repeats))
+    }
+
     /// The rows of a snapshot's threads, with the load and the capacity that they have had of late.
     pub(super) fn recent(&mut self, now: &Snapshot) -> Vec<Row> {
         let mut scrapes = match self.0.remove(&now.session) {
@@ -43,6 +51,7 @@ impl Loads {
                 last_read: Instant::now(),
                 newer: Scrape::default(),
                 older: Scrape::default(),
+                repeats: Repeats::default(),
             },
         };
         if now.seconds - scrapes.newer.seconds >= SHORTEST_SECONDS {

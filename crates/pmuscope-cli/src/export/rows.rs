@@ -11,6 +11,7 @@ use crate::csv::number;
 
 const CALLS: Family = counter("node_calls_total", "Laps, sampled or not, without idle polls.");
 const PACKETS: Family = counter("node_packets_total", "The packets of those laps.");
+const DEVICE: Family = gauge("node_device_info", "The device behind a node.");
 const DROPPED: Family = counter("node_dropped_total", "The packets that a node was offered and did not take.");
 const DEPTH: Family = gauge("node_depth", "The entries that were waiting in a node's queue.");
 const IDLE_CALLS: Family = counter("node_idle_calls_total", "Idle polls, sampled or not.");
@@ -61,12 +62,9 @@ pub(super) fn add_row(page: &mut Page, labels: &Labels, row: &Row, estimated_clo
     if page.has_overflowed() {
         return;
     }
-    let mut labels = with_subject(labels, &row.subject);
-    if let Some(device) = &row.device {
-        labels = labels.and_unless_taken("device", device);
-    }
+    let labels = with_subject(labels, &row.subject);
     match row.subject {
-        Subject::Resource(kind, _) => add_resource(page, &labels, kind, &row.counts),
+        Subject::Resource(kind, _) => add_resource(page, &with_device(&labels, row), kind, &row.counts),
         Subject::Node(..) | Subject::Sum(Sum::Node(_)) => {
             add_laps(page, &labels, row, estimated_clock);
             add_metrics(page, &NODE_METRIC, &labels, row);
@@ -105,12 +103,20 @@ fn with_subject(labels: &Labels, subject: &Subject) -> Labels {
     labels
 }
 
+fn with_device(labels: &Labels, row: &Row) -> Labels {
+    match &row.device {
+        Some(device) => labels.and_unless_taken("device", device),
+        None => labels.clone(),
+    }
+}
+
 fn add_laps(page: &mut Page, labels: &Labels, row: &Row, estimated_clock: Option<&str>) {
     page.add(&CALLS, labels, row.counts.calls);
     page.add(&PACKETS, labels, row.counts.packets);
-    for (family, value) in [(&DROPPED, row.dropped), (&DEPTH, row.depth)] {
+    // The other series go without the device, so that a sum over nodes needs to drop only `node`.
+    for (family, value) in [(&DEVICE, row.device.as_ref().map(|_| 1)), (&DROPPED, row.dropped), (&DEPTH, row.depth)] {
         if let Some(value) = value {
-            page.add(family, labels, value);
+            page.add(family, &with_device(labels, row), value);
         }
     }
     for (event, labels) in present_events(&row.counts, labels) {

@@ -53,7 +53,8 @@ impl EntryNodes {
         if !named.is_empty() {
             return Ok(Self { nodes: named.iter().map(|name| name.as_str().into()).collect() });
         }
-        let mut entry = infer(&nodes, sides.iter().map(Vec::len).sum());
+        let made = made_by_senders(sides.iter().flatten().map(|run| &run.snapshot), &nodes);
+        let mut entry = if made.is_empty() { infer(&nodes, sides.iter().map(Vec::len).sum()) } else { made };
         // A side that has none of these nodes, such as another program, has an entry of its own.
         for side in sides {
             if side.iter().all(|run| run.whole.packets(&entry) == 0.0) {
@@ -95,11 +96,33 @@ fn leaders(snapshot: &Snapshot) -> HashSet<&str> {
     nodes().filter(|row| row.idle.is_some() || !polling.contains(&row.subject.thread())).map(Row::node).collect()
 }
 
+/// The nodes of the plug-in's threads that only send and may be waiting, if those threads make the packets. They do so where
+/// next to nothing is received, as in a generator that also polls, or in a pipeline that starts at an event device.
+fn made_by_senders<'a>(
+    snapshots: impl Iterator<Item = &'a Snapshot>,
+    nodes: &IndexMap<Arc<str>, EntrySigns>,
+) -> IndexSet<Arc<str>> {
+    let mut sending = IndexSet::new();
+    for snapshot in snapshots {
+        let waits = |row: &&Row| row.headroom.as_ref().is_some_and(|own| own.bursts.may_wait);
+        let senders: HashSet<_> = snapshot.thread_rows().filter(waits).map(|row| row.subject.thread()).collect();
+        let sends = |row: &&Row| row.counts.packets > 0 && senders.contains(&row.subject.thread());
+        sending.extend(snapshot.nodes().filter(sends).filter_map(|row| row.subject.node().cloned()));
+    }
+    let share_of = |is_counted: &dyn Fn(&str) -> bool| -> f64 {
+        nodes.iter().filter(|(name, _)| is_counted(name)).map(|(_, node)| node.share()).sum()
+    };
+    if share_of(&is_port_input) >= GENERATOR_RECEIVES * share_of(&|name| sending.contains(name)) {
+        sending.clear();
+    }
+    sending
+}
+
 fn infer(nodes: &IndexMap<Arc<str>, EntrySigns>, runs: usize) -> IndexSet<Arc<str>> {
     // The plug-in's `app`, and a graph's source nodes, poll too, and count the same packets again.
     let mut entry: IndexSet<Arc<str>> = nodes.keys().filter(|name| is_port_input(name)).cloned().collect();
     if !entry.is_empty() {
-        // A generator receives next to nothing. On a thread that only sends, `app` has the packets that it has made.
+        // A generator receives next to nothing. Where it cannot be waiting, `app` has the packets that it has made.
         let received: f64 = entry.iter().map(|name| nodes[name].share()).sum();
         if let Some((app, made)) = nodes.get_key_value("app")
             && received < GENERATOR_RECEIVES * made.share()

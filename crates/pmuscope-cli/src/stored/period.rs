@@ -43,6 +43,7 @@ pub(crate) struct Period {
     pub(crate) loads: IndexMap<Arc<str>, f64>,
     /// The most packets a second that are known to get through every stage. It is infinite where each stage has room.
     passed: f64,
+    has_stage_without_capacity: bool,
     /// How many packets, seconds or runs the rows of a `stat` cover. A session's nodes each have their own packets.
     pub(crate) stat_count: Option<f64>,
     /// Each node over all threads, or each total of a `stat`. The values that are absent are left out.
@@ -59,9 +60,20 @@ impl Per {
 impl Period {
     pub(crate) fn of(snapshot: &Snapshot, end: f64) -> Self {
         let (seconds, loads, passed) = (snapshot.seconds, loads(snapshot), passed(snapshot));
+        let has_stage_without_capacity = snapshot.stages_without_capacity().next().is_some();
+        let of_rows = |per, stat_count, rows| Self {
+            end,
+            seconds,
+            loads,
+            passed,
+            has_stage_without_capacity,
+            per,
+            stat_count,
+            rows,
+        };
         let Some(stat) = &snapshot.stat else {
             let rows = node_sums(snapshot).into_iter().map(|row| (row.node().into(), for_comparing(row, snapshot)));
-            return Self { end, seconds, loads, passed, per: Per::Packet, stat_count: None, rows: rows.collect() };
+            return of_rows(Per::Packet, None, rows.collect());
         };
         let (per, count) = match &stat.packets {
             Some(packets) => (Per::Packet, packets.count.get().unwrap_or(0) as f64),
@@ -79,7 +91,7 @@ impl Period {
             };
             rows.insert(name.into(), for_comparing(row.clone(), snapshot));
         }
-        Self { end, seconds, loads, passed, per, stat_count: Some(count), rows }
+        of_rows(per, Some(count), rows)
     }
 
     /// The whole of a `stat`, given its intervals and its last snapshot.
@@ -140,7 +152,15 @@ impl Period {
     }
 
     fn load(&self) -> f64 {
-        self.loads.values().copied().fold(f64::NAN, f64::max)
+        self.fullest().map_or(f64::NAN, |(_, load)| load)
+    }
+
+    /// The thread that gives out first and its load, if those are known.
+    pub(crate) fn fullest(&self) -> Option<(&str, f64)> {
+        if self.has_stage_without_capacity {
+            return None;
+        }
+        self.loads.iter().map(|(thread, load)| (&**thread, *load)).max_by(|a, b| a.1.total_cmp(&b.1))
     }
 
     /// The events that all of these periods have, with the best measure of cost first.

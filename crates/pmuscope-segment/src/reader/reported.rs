@@ -25,9 +25,9 @@ impl Contents<'_> {
 
     /// The rows of the watched threads, but for the workers. Their numbers follow those that any probe can have.
     pub(super) fn unhooked_rows(&self, workers: &[ThreadId]) -> Vec<Row> {
-        let threads = self.report.iter().flat_map(|report| &report.threads).take(MAX_THREADS);
+        let Some(report) = &self.report else { return Vec::new() };
         let mut rows = Vec::new();
-        for ((name, holder), probe) in threads.zip(MAX_THREADS as u32 + 1..) {
+        for ((name, holder), probe) in report.threads.iter().take(MAX_THREADS).zip(MAX_THREADS as u32 + 1..) {
             let has_counted = holder.is_counting || holder.usage != Some(Default::default());
             // The application may have opened a probe of another name on the thread.
             let is_worker = workers.iter().any(|worker| worker.name == *name || worker.tid == holder.tid);
@@ -41,6 +41,7 @@ impl Contents<'_> {
     }
 
     pub(super) fn resource_rows(&self) -> Vec<Row> {
-        self.report.iter().flat_map(|report| &report.resources).map(Resource::row).collect()
+        let Some(report) = &self.report else { return Vec::new() };
+        report.resources.iter().map(Resource::row).collect()
     }
 }
