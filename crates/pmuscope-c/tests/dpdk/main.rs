@@ -11,9 +11,11 @@ mod graph;
 mod lifecycle;
 mod pipeline;
 mod polling;
+mod releases;
 mod testpmd;
 mod trace;
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -21,6 +23,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use pmuscope_lab::kernel::allowed_cpus;
 use pmuscope_lab::needs::{or_skip, program, two_cpus};
 
+use self::support::dpdk::{compile, write_capture};
 use self::support::{Host, succeed};
 
 /// A host with DPDK. Each application spins on a CPU, so they take turns.
@@ -50,37 +53,25 @@ fn source(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/dpdk").join(name)
 }
 
-/// Compiles a DPDK application. `linking` is for pkg-config, and the flags follow what that gives.
-fn compile(host: &Host, source: &Path, linking: &str, flags: &[&str]) -> PathBuf {
-    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(source.file_stem().unwrap());
-    let dpdk = succeed(host.command("pkg-config").args(linking.split(' ')).arg("libdpdk"));
-    let mut compiler = host.command("gcc");
-    compiler
-        .args(["-O1", "-D_GNU_SOURCE", "-DALLOW_EXPERIMENTAL_API", "-o"])
-        .args([&program, source])
-        .args(dpdk.split_whitespace());
-    succeed(compiler.args(flags));
-    program
-}
-
 /// Links an application with DPDK's archives: those that net_null needs, and `more`. `exports` is a flag for the linker.
 fn compile_static(host: &Host, source: &Path, more: &[&str], exports: &str) -> PathBuf {
-    let needed = "net_null mempool_ring bus_vdev ethdev net meter mbuf mempool ring eal telemetry kvargs".split(' ');
-    let archives: Vec<String> = needed.chain(more.iter().copied()).map(|name| format!("-l:librte_{name}.a")).collect();
+    // What an archive needs differs from one release to the next, and the shared library of the same name tells it.
+    let dir = succeed(host.command("pkg-config").args(["--variable=libdir", "libdpdk"]));
+    let (mut archives, mut others) = (BTreeSet::new(), BTreeSet::new());
+    for name in ["net_null", "mempool_ring"].iter().chain(more) {
+        archives.insert(format!("-l:librte_{name}.a"));
+        let needed = succeed(host.command("ldd").arg(format!("{}/librte_{name}.so", dir.trim())));
+        for (library, _) in needed.lines().filter_map(|line| line.trim().split_once(" => ")) {
+            if library.starts_with("librte_") {
+                archives.insert(format!("-l:{}.a", library.split(".so").next().unwrap()));
+            } else if library.starts_with("lib") {
+                others.insert(format!("-l:{library}"));
+            }
+        }
+    }
     let mut flags = vec![exports, "-Wl,--whole-archive"];
     flags.extend(archives.iter().map(String::as_str));
-    flags.extend(["-Wl,--no-whole-archive", "-lnuma", "-lbsd", "-lm", "-ldl", "-pthread"]);
+    flags.extend(["-Wl,--no-whole-archive", "-pthread"]);
+    flags.extend(others.iter().map(String::as_str));
     compile(host, source, "--cflags", &flags)
-}
-
-/// A capture of UDP packets, each to the next of these addresses.
-fn write_capture(path: &Path, packets: usize, destinations: &[[u8; 4]]) {
-    let mut file: Vec<u8> = [0xa1b2_c3d4_u32, 0x0004_0002, 0, 0, 65_535, 1].map(u32::to_le_bytes).concat();
-    for destination in destinations.iter().cycle().take(packets) {
-        file.extend([0, 0, 60, 60].map(u32::to_le_bytes).concat());
-        let ethernet = [2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 2, 8, 0];
-        let ip = [0x45, 0, 0, 46, 0, 0, 0, 0, 64, 17, 0, 0, 192, 0, 2, 1];
-        file.extend([&ethernet[..], &ip, destination, &[0, 9, 0, 9, 0, 26], &[0; 20]].concat());
-    }
-    std::fs::write(path, file).unwrap();
 }

@@ -111,7 +111,8 @@ fn net_pcap_has_its_idle_polls_apart_and_dpdks_client_reads_it_on_the_applicatio
 #[test]
 fn a_bond_counts_once_and_a_port_that_appears_later_is_followed() {
     let Some((host, _turn)) = host() else { return };
-    let eal = eal("--vdev net_null0 --vdev net_null1 --vdev net_bonding0,mode=0,slave=net_null0,slave=net_null1");
+    let member = if dpdk::release(&host) < (23, 11) { "slave" } else { "member" };
+    let eal = eal(&format!("{NULL} --vdev net_null1 --vdev net_bonding0,mode=0,{member}=net_null0,{member}=net_null1"));
     let mut testpmd = Testpmd::start(host.pmuscope("run --sample 4 --"), &eal, "--portmask 4 --port-topology loop");
     // A bond takes a member into use once it has seen its link.
     let mut runs = vec![forward(&host, &mut testpmd, 100_000)];
@@ -175,9 +176,12 @@ fn is_wrapped(pid: u32) -> bool {
             let symbol = symbols.lines().find(|symbol| symbol.contains(" rte_eth_fp_ops"))?;
             Some(range(line).start + hex(symbol.split(' ').next()?))
         });
-    let mut function = [0; 8];
-    std::fs::File::open(format!("/proc/{pid}/mem")).unwrap().read_exact_at(&mut function, table.unwrap()).unwrap();
-    maps.lines().any(|line| line.contains("libpmuscope-dpdk") && range(line).contains(&u64::from_ne_bytes(function)))
+    // The function is the table's first word in 22.11, and its third from 23.11 on.
+    let mut words = [0; 24];
+    std::fs::File::open(format!("/proc/{pid}/mem")).unwrap().read_exact_at(&mut words, table.unwrap()).unwrap();
+    let [first, third] = [0, 16].map(|at| u64::from_ne_bytes(words[at..at + 8].try_into().unwrap()));
+    let mut plugin = maps.lines().filter(|line| line.contains("libpmuscope-dpdk")).map(range);
+    plugin.any(|range| range.contains(&first) || range.contains(&third))
 }
 
 #[test]
