@@ -49,6 +49,11 @@ impl Built {
         Ok(Self { programs, archive: archive.map(Into::into) })
     }
 
+    pub(crate) fn test(&self, name: &str) -> Result<&str> {
+        let found = self.programs.iter().find(|program| program.name == name && program.is_test);
+        Ok(&found.with_context(|| format!("cargo has not built the test {name}"))?.path)
+    }
+
     pub(crate) fn program(&self, name: &str) -> Result<&str> {
         let found = self.programs.iter().find(|program| program.name == name && !program.is_test);
         Ok(&found.with_context(|| format!("cargo has not built {name}"))?.path)

@@ -8,12 +8,14 @@ mod bench;
 mod cargo;
 mod deb;
 mod dist;
+mod dpdk;
 mod fuzz;
 mod installs;
 mod lab;
 mod native;
 mod plugins;
 mod prerequisites;
+mod releases;
 mod tables;
 
 use std::path::PathBuf;
@@ -46,6 +48,15 @@ enum Xtask {
         /// Run only the tests whose name contains this.
         #[arg(default_value = "")]
         filter: String,
+    },
+    /// Run the plug-in's tests on a later release of DPDK, and on the latest nine applications that others have written.
+    Dpdk {
+        /// 24.11 or 25.11.
+        #[arg(long, default_value = releases::LATEST.name)]
+        release: String,
+        /// For the tests, such as a part of a name.
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<String>,
     },
     /// Print what reads and laps cost, beside the peers: on this machine, and in the lab.
     Bench {
@@ -102,6 +113,7 @@ fn run(task: Xtask) -> Result<()> {
     match task {
         Xtask::Test => native::test(&shell, false, &[]).and_then(|()| lab::test(&shell, "", "")),
         Xtask::Native { unprivileged, args } => native::test(&shell, unprivileged, &args),
+        Xtask::Dpdk { release, args } => dpdk::run(&shell, &release, &args),
         Xtask::Fuzz { seconds, targets } => fuzz::run(&shell, seconds, &targets),
         Xtask::Soak { seconds } => {
             shell.set_var("PMUSCOPE_SOAK_SECONDS", seconds.to_string());

@@ -1,11 +1,14 @@
 //! The tests on this machine.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::cargo::Built;
 use crate::dist::{self, Platform};
-use crate::{deb, prerequisites};
+use crate::releases::{Release, STABLE};
+use crate::{deb, dpdk, plugins, prerequisites};
 
 /// Tells the tests where the installation that they are to use is.
 pub(crate) const STAGE: &str = "PMUSCOPE_STAGE";
@@ -14,18 +17,50 @@ const AS_NOBODY: &str = "target.'cfg(unix)'.runner = 'setpriv --reuid=65534 --re
 
 /// Runs the tests. `args` are for `cargo test`.
 pub(crate) fn test(shell: &Shell, is_unprivileged: bool, args: &[String]) -> Result<()> {
-    let build = cmd!(shell, "cargo test --workspace --locked --no-run --test=library --test=demo");
-    let built = prerequisites::meanwhile(prerequisites::peers, || Built::by(build))?;
-    let stage = shell.current_dir().join("target/stage");
-    dist::stage(shell, &Platform::native(shell, true, true)?, &built, &stage)?;
+    // Only a whole run goes on to a later release of DPDK.
+    let is_whole = args.is_empty() && !is_unprivileged;
+    let download = move |shell: &Shell| {
+        prerequisites::peers(shell)?;
+        if is_whole {
+            STABLE.unpacked(shell)?;
+        }
+        Ok(())
+    };
+    let built = prerequisites::meanwhile(download, || build(shell))?;
+    let stage = stage(shell, &built, is_whole.then_some(&STABLE))?;
     dist::add_manuals(shell, &stage)?;
     deb::pack(shell, &stage, &stage.join("debian"))?;
-    let mut cargo = cmd!(shell, "cargo test --workspace --locked").env(STAGE, stage);
+    let mut cargo = cmd!(shell, "cargo test --workspace --locked").env(STAGE, &stage);
     if is_unprivileged {
         // The tests compile into target/tmp. Doctests would use a directory of root's, closed to the user nobody.
         shell.remove_path("target/tmp")?;
         cmd!(shell, "install -d -m 777 target/tmp").quiet().run()?;
         cargo = cargo.args(["--config", AS_NOBODY]).args(args.is_empty().then_some("--tests"));
     }
-    Ok(cargo.args(args).run()?)
+    cargo.args(args).run()?;
+    if is_whole {
+        dpdk::test_stable(shell, &built, &stage)?;
+    }
+    Ok(())
+}
+
+/// Builds the command, the C library and the plug-in's tests, as the whole suite builds them.
+pub(crate) fn build(shell: &Shell) -> Result<Built> {
+    let tests = ["library", "demo", "dpdk", "deployed"].map(|test| format!("--test={test}"));
+    Built::by(cmd!(shell, "cargo test --workspace --locked --no-run {tests...}"))
+}
+
+/// Makes the tests' installation, with a plug-in for this machine's DPDK and one for a later release.
+pub(crate) fn stage(shell: &Shell, built: &Built, later: Option<&Release>) -> Result<PathBuf> {
+    let mut platform = Platform::native(shell, true, true)?;
+    if let Some(release) = later {
+        let flags = release.flags(shell)?;
+        // This machine's DPDK may be that release already.
+        if plugins::release(shell, &platform, &flags)? != plugins::release(shell, &platform, &platform.dpdks[0])? {
+            platform.dpdks.push(flags);
+        }
+    }
+    let stage = shell.current_dir().join("target/stage");
+    dist::stage(shell, &platform, built, &stage)?;
+    Ok(stage)
 }

@@ -74,7 +74,7 @@ pub(crate) fn build(shell: &Shell, platform: &Platform, library: &Path, dir: &Pa
 }
 
 /// The release whose headers these flags lead to, such as 24.11.
-fn release(shell: &Shell, platform: &Platform, dpdk: &[String]) -> Result<String> {
+pub(crate) fn release(shell: &Shell, platform: &Platform, dpdk: &[String]) -> Result<String> {
     let preprocessor = platform.compiler(shell).args(dpdk).args(["-E", "-P", "-"]);
     let expanded = preprocessor.stdin("RTE_VER_YEAR RTE_VER_MONTH\n").read()?;
     let numbers = expanded.lines().next_back().and_then(|line| line.trim().split_once(' '));

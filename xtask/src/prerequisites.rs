@@ -74,7 +74,10 @@ pub(crate) fn component(shell: &Shell, subcommand: &str, component: &str) -> Res
 }
 
 /// Downloads on another thread, while this one builds.
-pub(crate) fn meanwhile<T>(download: fn(&Shell) -> Result<()>, build: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn meanwhile<T>(
+    download: impl FnOnce(&Shell) -> Result<()> + Send + 'static,
+    build: impl FnOnce() -> Result<T>,
+) -> Result<T> {
     let downloading = std::thread::spawn(move || {
         let shell = Shell::new()?;
         shell.change_dir(crate::cargo::workspace_root());

@@ -28,8 +28,9 @@ const PCIE_DEVICES: [&str; 8] = [
     "virtio-net-pci,bus=right,romfile=",
 ];
 
-const NATIVE_ONLY: [&str; 18] = [
+const NATIVE_ONLY: [&str; 19] = [
     "docs",
+    "deployed",
     "dpdk",
     "export_access",
     "export_limits",

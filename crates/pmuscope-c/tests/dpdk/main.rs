@@ -36,7 +36,7 @@ fn host() -> Option<(Host, MutexGuard<'static, ()>)> {
 /// The EAL's options for two lcores and these devices.
 fn eal(devices: &str) -> String {
     let cpus = allowed_cpus();
-    format!("--lcores 0@{},1@{} -m 256 {devices}", cpus[0], cpus[1])
+    format!("--lcores 0@{},1@{} -m 512 {devices}", cpus[0], cpus[1])
 }
 
 /// The EAL's option that loads the plug-in late, unless the EAL would refuse the file.

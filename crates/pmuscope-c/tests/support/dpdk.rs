@@ -25,12 +25,12 @@ pub(crate) fn compile_to(host: &Host, program: &Path, sources: &[PathBuf], linki
     succeed(compiler.args(dpdk.split_whitespace()).args(flags));
 }
 
-/// A capture of UDP packets to the Ethernet address 02:00:00:00:00:01, each to the next of these IP addresses.
+/// A capture of UDP packets each to the next of these addresses. Their Ethernet address is that of the first net_pcap.
 pub(crate) fn write_capture(path: &Path, packets: usize, destinations: &[[u8; 4]]) {
     let mut file: Vec<u8> = [0xa1b2_c3d4_u32, 0x0004_0002, 0, 0, 65_535, 1].map(u32::to_le_bytes).concat();
     for destination in destinations.iter().cycle().take(packets) {
         file.extend([0, 0, 60, 60].map(u32::to_le_bytes).concat());
-        let ethernet = [2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 2, 8, 0];
+        let ethernet = [2, b'p', b'c', b'a', b'p', 0, 2, 0, 0, 0, 0, 2, 8, 0];
         file.extend([&ethernet[..], &ip_header(destination), &[0, 9, 0, 9, 0, 26], &[0; 20]].concat());
     }
     std::fs::write(path, file).unwrap();

@@ -1,0 +1,45 @@
+//! Our time per packet against an application's own.
+
+use std::time::Duration;
+
+use pmuscope_lab::needs::say;
+use serde_json::Value;
+
+use crate::support::{Host, packets, succeed};
+
+/// An application's figure includes what our probes cost, and ours does not. This budget keeps that to a fifth of the 5%.
+pub(crate) const OPTIONS: &str = "--budget 1";
+const SPAN: Duration = Duration::from_secs(2);
+const SPANS: usize = 5;
+
+/// The ticks per packet in a thread's nodes, with the time for which it was switched out, as an application's clock has it.
+fn ticks_per_packet(snapshot: &Value, thread: &str) -> f64 {
+    let mut ticks = 0.0;
+    for row in snapshot["rows"].as_array().unwrap().iter().filter(|row| row["thread"] == thread) {
+        if row["level"] == "thread" {
+            ticks += row["off_cpu"]["value"].as_f64().unwrap();
+        } else if row["level"] == "node" && row["calls"] != 0 {
+            ticks += row["events"]["ticks"]["value"].as_f64().unwrap_or_else(|| panic!("no ticks in {row}"));
+        }
+    }
+    ticks / packets(snapshot, thread, "rx.") as f64
+}
+
+/// Expects our figure for lcore 1 to be within 5% of `theirs` in the median of several spans, and prints them all.
+/// `clear` starts the application's own statistics again.
+#[track_caller]
+pub(crate) fn assert_agree(host: &Host, name: &str, pid: u32, clear: impl Fn(), theirs: impl Fn() -> f64) {
+    let mut differences = Vec::new();
+    for _ in 0..SPANS {
+        succeed(&mut host.pmuscope(&format!("reset {pid}")));
+        clear();
+        std::thread::sleep(SPAN);
+        let (ours, theirs) = (ticks_per_packet(&host.show(pid), "lcore-1"), theirs());
+        let percent = 100.0 * (ours / theirs - 1.0);
+        say(&format!("{name}: {ours:.1} ticks a packet, against its own {theirs:.1} ({percent:+.1}%)"));
+        differences.push(percent);
+    }
+    differences.sort_by(f64::total_cmp);
+    let median = differences[SPANS / 2];
+    assert!(median.abs() <= 5.0, "the median difference is {median:+.1}%; is something else using the CPUs?");
+}

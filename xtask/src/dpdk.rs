@@ -1,0 +1,54 @@
+//! The plug-in's tests on the later releases of DPDK, and on applications that others have written.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use xshell::Shell;
+
+use crate::cargo::Built;
+use crate::native::{self, STAGE};
+use crate::prerequisites;
+use crate::releases::{LATEST, Release, STABLE};
+
+/// Tells the tests which release they are meant to find.
+const RELEASE: &str = "PMUSCOPE_DPDK_RELEASE";
+/// These tests use no DPDK, and run valgrind, which lacks the symbols of a later C library.
+const NOT_DPDK: [&str; 2] = ["--skip=trace::c_fires_what_is_on", "--skip=trace::rte_pmu_trace_read_needs_only"];
+
+/// Runs the plug-in's tests on one release, and the nine applications if it is the latest. `args` are for the tests.
+pub(crate) fn run(shell: &Shell, name: &str, args: &[String]) -> Result<()> {
+    let release = [&STABLE, &LATEST].into_iter().find(|release| release.name == name);
+    let release =
+        release.with_context(|| format!("--release is {} or {}, and not {name}", STABLE.name, LATEST.name))?;
+    let download = move |shell: &Shell| {
+        prerequisites::peers(shell)?;
+        release.unpacked(shell).map(drop)
+    };
+    let built = prerequisites::meanwhile(download, || native::build(shell))?;
+    let stage = native::stage(shell, &built, Some(release))?;
+    let mut has_passed = test(shell, release, &built, "dpdk", &stage, args)?;
+    if release.name == LATEST.name {
+        // These tests compare times, so a plain `cargo test` ignores them and they run one at a time.
+        let args = [&["--ignored".to_owned(), "--test-threads=1".to_owned()], args].concat();
+        has_passed &= test(shell, release, &built, "deployed", &stage, &args)?;
+    }
+    ensure!(has_passed, "tests failed on DPDK {name}");
+    Ok(())
+}
+
+/// The part of `cargo xtask test` that runs on a later release. Like any test, it says so if it cannot run.
+pub(crate) fn test_stable(shell: &Shell, built: &Built, stage: &Path) -> Result<()> {
+    if STABLE.command(shell, "true")?.run().is_err() {
+        eprintln!("SKIPPED DPDK {}: needs a mount namespace, and overlayfs", STABLE.name);
+        return Ok(());
+    }
+    ensure!(test(shell, &STABLE, built, "dpdk", stage, &[])?, "tests failed on DPDK {}", STABLE.name);
+    Ok(())
+}
+
+/// Runs one file of tests, and says whether they have passed.
+fn test(shell: &Shell, release: &Release, built: &Built, file: &str, stage: &Path, args: &[String]) -> Result<bool> {
+    eprintln!("xtask: running tests/{file} on DPDK {}", release.name);
+    let command = release.command(shell, built.test(file)?)?;
+    Ok(command.args(NOT_DPDK).args(args).env(STAGE, stage).env(RELEASE, release.name).run().is_ok())
+}
