@@ -1,7 +1,9 @@
 //! grout with one worker, which routes from one port to another.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use pmuscope_lab::kernel::allowed_cpus;
 use serde_json::Value;
 
 use crate::process::{Process, counted};
@@ -33,7 +35,7 @@ fn node_packets(host: &Host) -> BTreeMap<String, u64> {
 
 /// Starts grout with its way out. It has no port that receives yet.
 fn start(host: &Host, options: &str) -> Process {
-    let cpus = pmuscope_lab::kernel::allowed_cpus();
+    let cpus = allowed_cpus();
     let mut command = counted(host, options);
     // grout starts a worker on each CPU but its first, and serves its metrics on a port unless that is 0.
     command.args(["taskset", "-c", &format!("{},{}", cpus[0], cpus[1])]);
@@ -58,7 +60,7 @@ fn grout_has_the_packets_of_each_node_in_its_statistics() {
     let mut grout = start(&host, "");
     // A new port brings a new graph, with which grout's statistics start again. Ours must not have the old graph's.
     grout.wait_for("its announcement of its address", |_| node_packets(&host).contains_key("port_tx-p0q0"));
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    std::thread::sleep(Duration::from_secs(1));
     succeed(&mut host.pmuscope(&format!("reset {}", grout.pid())));
     add_input(&host, "net_pcap1,rx_pcap=in.pcap,tx_pcap=/dev/null");
     grout.wait_for("the last packet", |_| node_packets(&host).get("port_tx-p0q0") >= Some(&PACKETS));

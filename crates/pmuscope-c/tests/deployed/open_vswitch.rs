@@ -4,7 +4,9 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
 use pmuscope_lab::kernel::allowed_cpus;
+use pmuscope_lab::needs::eventually;
 use rustix::process::Signal;
+use serde_json::Value;
 
 use crate::process::{Process, confined, counted};
 use crate::support::*;
@@ -81,14 +83,16 @@ fn open_vswitch_has_the_packets_of_its_pmd_thread_and_is_ended_by_sigterm() {
     switch.wait_for("the capture's end", |_| theirs()[0] == PACKETS);
     vsctl(&host, "set interface in options:n_rxq_desc=1024");
     switch.wait_for("the second capture's end", |_| theirs()[0] == 2 * PACKETS && theirs()[1] > 0);
-    let ours = |snapshot: &serde_json::Value| ["rx.", "tx."].map(|start| packets(snapshot, "lcore-1", start));
+    let ours = |snapshot: &Value| ["rx.", "tx."].map(|start| packets(snapshot, "lcore-1", start));
     let pid = switch.pid();
     assert_settles(|| (ours(&host.show(pid)), theirs()));
     let totals = theirs();
 
     let (status, log) = switch.end(Signal::TERM);
     assert_eq!(status.signal(), Some(Signal::TERM.as_raw()), "{log}");
-    let snapshot = host.json("run.json");
+    // Another process writes the output of one that a signal has ended, so the file may not be whole yet.
+    let snapshot: Value =
+        eventually("the output", || serde_json::from_slice(&std::fs::read(host.path("run.json")).ok()?).ok());
     assert_eq!((snapshot["state"].as_str(), ours(&snapshot)), (Some("ended"), totals));
     assert_lcores(&snapshot, [1]);
     assert_entered(&host, &snapshot, 2 * PACKETS);
