@@ -45,8 +45,8 @@ pub fn adopts_orphans() -> bool {
 /// Starts a program with these as its standard input and output, which are above 2 here. A program that cannot be run
 /// shows as the end of its output.
 ///
-/// The program has all signals blocked, the calling thread's CPUs, and no core dump. Its first act is to call
-/// [`let_go_of_application`].
+/// The program has all signals but its own faults blocked, the calling thread's CPUs, and no core dump. Its first
+/// act is to call [`let_go_of_application`].
 pub fn start_orphan(
     program: &CStr,
     arguments: &[CString],

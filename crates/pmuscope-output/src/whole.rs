@@ -53,6 +53,20 @@ impl WholeFile {
         }
         // Some file systems report a full disk only now.
         self.file.sync_data()?;
+        self.take_name()
+    }
+
+    /// Puts the output in its place without first waiting for the disk, as a reader may be about to look for it. If the
+    /// disk then fails, the output is emptied.
+    pub fn finish_before_syncing(mut self) -> io::Result<()> {
+        if matches!(self.draft, Draft::None) {
+            return Ok(());
+        }
+        self.take_name()?;
+        self.file.sync_data().inspect_err(|_| drop(self.file.set_len(0)))
+    }
+
+    fn take_name(&mut self) -> io::Result<()> {
         // Something else may have taken the name while the draft was being written.
         let Endpoint::File(location) = self.destination.target()? else { return Err(Errno::EXIST.into()) };
         self.destination.inherit(&self.file, &location)?;

@@ -13,6 +13,8 @@ pub(crate) struct Output {
     destination: Destination,
     earlier: Option<Earlier>,
     reserved: Option<Reserved>,
+    /// Whether the writer is a watcher, for which the application's parent does not wait.
+    is_urgent: bool,
 }
 
 impl Output {
@@ -33,7 +35,7 @@ impl Output {
         let mut destination = Destination::new(absolute, OutputKind::Snapshot);
         destination.decoder = plain_frame::decode;
         let earlier = destination.set_aside().map_err(|error| problem(path, &error))?;
-        Ok(Self { destination, earlier, reserved: None })
+        Ok(Self { destination, earlier, reserved: None, is_urgent: false })
     }
 
     /// The absolute path, unless it leads to a stream, which a watcher must not hold open.
@@ -88,13 +90,13 @@ impl Output {
     fn write_whole(&self, bytes: &[u8]) -> io::Result<()> {
         let mut file = self.destination.create_whole()?;
         file.write_all(bytes)?;
-        file.finish()
+        if self.is_urgent { file.finish_before_syncing() } else { file.finish() }
     }
 }
 
 /// Writes the output of an application that has died, as its session would have.
 pub fn write_output(path: &Path, json: &str) -> Result<(), Problem> {
-    Output::set_aside(path)?.write(json)
+    Output { is_urgent: true, ..Output::set_aside(path)? }.write(json)
 }
 
 fn problem(path: &Path, error: &io::Error) -> Problem {
