@@ -20,7 +20,7 @@ use crate::sys::checked;
 use crate::thread::with_signals_blocked;
 
 /// Each of the two children makes a few system calls, which the dynamic linker may have to look up first.
-type Stack = MaybeUninit<[u128; 32 * 1024 / size_of::<u128>()]>;
+type ChildStack = MaybeUninit<[u128; 32 * 1024 / size_of::<u128>()]>;
 
 /// What the children need. They share the application's memory, so they must not allocate.
 struct Launch {
@@ -57,7 +57,7 @@ pub fn start_orphan(
     // A child with a copy of the memory would cost the workers a page fault for each page that they write next.
     let can_share_memory = filter_count().is_none() || can_die_in_shared_memory();
     let flags = if can_share_memory { libc::CLONE_VM | libc::CLONE_VFORK } else { libc::CLONE_VFORK };
-    let (mut first_stack, mut second_stack) = (Stack::uninit(), Stack::uninit());
+    let (mut first_stack, mut second_stack) = (ChildStack::uninit(), ChildStack::uninit());
     let mut launch = Launch {
         program: program.as_ptr(),
         arguments: arguments.as_ptr(),
@@ -121,7 +121,7 @@ extern "C" fn become_program(launch: *mut c_void) -> c_int {
     }
 }
 
-fn top_of(stack: &mut Stack) -> *mut c_void {
+fn top_of(stack: &mut ChildStack) -> *mut c_void {
     stack.as_mut_ptr().wrapping_add(1).cast()
 }
 

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use pmuscope_events::{Problem, locked};
 
-use crate::control::{Control, Job, Request};
+use crate::control::{Control, ControlJob, Request};
 use crate::output::Output;
 use crate::snapshot::Snapshot;
 use crate::steering::{Lasts, Workers};
@@ -80,7 +80,11 @@ impl Ending {
             let outcome = Arc::new(OnceLock::new());
             let its_outcome = Arc::clone(&outcome);
             let done = Box::new(move |result| drop(its_outcome.set(result)));
-            if control.post(Request { job: Job::Start(watcher), done }) { outcome.wait().clone() } else { Ok(()) }
+            if control.post(Request { job: ControlJob::Start(watcher), done }) {
+                outcome.wait().clone()
+            } else {
+                Ok(())
+            }
         });
         if let Err(problem) = started {
             let context = "an end by a signal will count as a crash, and will write no --output";

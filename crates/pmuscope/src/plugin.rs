@@ -9,7 +9,7 @@ use pmuscope_events::Problem;
 pub use pmuscope_segment::NodeDescription;
 pub use pmuscope_snapshot::{Resource, ResourceKind};
 
-use crate::control::{Job, Request};
+use crate::control::{ControlJob, Request};
 pub use crate::output::write_output;
 pub use crate::steering::{Follower, Lasts, SteeringCommand, Workers};
 pub use crate::telemetry::{commands, plain_counts};
@@ -77,7 +77,7 @@ impl HostSession {
         done: impl FnOnce(Result<(), Problem>) + Send + 'static,
     ) -> Result<(), Error> {
         self.check_own()?;
-        let request = Request { job: Job::Steer(command, options), done: Box::new(done) };
+        let request = Request { job: ControlJob::Steer(command, options), done: Box::new(done) };
         if self.ending.control.as_ref().is_some_and(|control| control.post(request)) {
             return Ok(());
         }

@@ -16,7 +16,7 @@ use pmuscope_analysis::App;
 use pmuscope_counter::let_go_of_application;
 use pmuscope_segment::{Exit, Lifeline, directory, file};
 
-use self::status::Watched;
+use self::status::WatchedProcess;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -57,9 +57,9 @@ pub(crate) fn run(Args { pid }: &Args) -> Result<()> {
 }
 
 /// The segment is not mapped yet, as a session that closes copies its totals to the file for each such reader.
-fn prepare(pid: i32, segment: &Path) -> io::Result<(Watched, File)> {
+fn prepare(pid: i32, segment: &Path) -> io::Result<(WatchedProcess, File)> {
     let_go_of_application()?;
-    Ok((Watched::open(pid)?, open_and_lock(segment)?))
+    Ok((WatchedProcess::open(pid)?, open_and_lock(segment)?))
 }
 
 fn open_and_lock(segment: &Path) -> io::Result<File> {

@@ -30,13 +30,13 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 const REAPING_WAIT: Timespec = Timespec { tv_sec: 5, tv_nsec: 0 };
 
 /// A process, by two descriptors that cannot come to mean another.
-pub(super) struct Watched {
+pub(super) struct WatchedProcess {
     /// The process's directory, unless /proc hides it or is of another pid namespace.
     dir: Option<File>,
     pidfd: Option<OwnedFd>,
 }
 
-impl Watched {
+impl WatchedProcess {
     pub(super) fn open(pid: i32) -> io::Result<Self> {
         let has_our_pids = fs::read_link("/proc/self")? == Path::new(&std::process::id().to_string());
         let dir = if has_our_pids { File::open(format!("/proc/{pid}")).ok() } else { None };

@@ -48,11 +48,11 @@ pub(crate) struct ControlLink {
 
 /// What another thread leaves for the control thread to do. `done` is always called, with the outcome.
 pub(crate) struct Request {
-    pub(crate) job: Job,
+    pub(crate) job: ControlJob,
     pub(crate) done: Box<dyn FnOnce(Result<(), Problem>) + Send>,
 }
 
-pub(crate) enum Job {
+pub(crate) enum ControlJob {
     /// A command and its options, whose sender need then not wait for the workers.
     Steer(SteeringCommand, String),
     /// Starting the session's watcher, unless it has one.
@@ -212,11 +212,11 @@ impl Server {
         self.link.waker.advance_to(Stage::Serving);
     }
 
-    fn carry_out(&mut self, job: Job) -> Result<(), Problem> {
+    fn carry_out(&mut self, job: ControlJob) -> Result<(), Problem> {
         match job {
-            Job::Steer(command, options) => drop(self.workers.steer(command, &options)?),
-            Job::Start(watcher) if self.lifeline.is_none() => self.lifeline = Some(watcher.start()?),
-            Job::Start(_) => {}
+            ControlJob::Steer(command, options) => drop(self.workers.steer(command, &options)?),
+            ControlJob::Start(watcher) if self.lifeline.is_none() => self.lifeline = Some(watcher.start()?),
+            ControlJob::Start(_) => {}
         }
         Ok(())
     }
