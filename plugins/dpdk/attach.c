@@ -77,18 +77,23 @@ void set_eal_running(bool is_running)
 	pthread_mutex_unlock(&lock);
 }
 
+int64_t milliseconds_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
 /* A late plug-in makes many more updates than readings are worth. */
 static bool is_reading_due(void)
 {
+	const int64_t now = milliseconds_now();
 	static int64_t last;
-	struct timespec now;
-	int64_t milliseconds;
 
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	milliseconds = now.tv_sec * 1000 + now.tv_nsec / 1000000;
-	if (is_late && milliseconds - last < PROMPT_MILLISECONDS)
+	if (is_late && now - last < PROMPT_MILLISECONDS)
 		return false;
-	last = milliseconds;
+	last = now;
 	return true;
 }
 
@@ -101,7 +106,7 @@ static void report_resources(void)
 	pmuscope_plugin_set_resources(&plugin, resources, count);
 }
 
-/* `is_due`: the rings are to be looked for even if nothing else has changed. */
+/* `is_due`: the rings are to be looked for. That takes a lock of DPDK's, and so is never asked of a worker. */
 static void update(enum occasion occasion, bool is_due)
 {
 	const bool is_announced = occasion != UNANNOUNCED, may_use_memory = is_eal_running && !changing;
@@ -117,7 +122,7 @@ static void update(enum occasion occasion, bool is_due)
 	}
 	if (may_use_memory)
 		has_wrapped |= graphs_follow(is_wanted, occasion);
-	if (is_wanted && may_use_memory && (is_due || has_wrapped))
+	if (is_wanted && may_use_memory && (is_due || (has_wrapped && is_late)))
 		rings_follow();
 	/* A start puts the wrappers in before its epoch begins, so that epoch does not get the note. */
 	if (has_wrapped && is_late)
@@ -142,16 +147,26 @@ static void follow(bool is_counting)
 }
 
 /* The caller's errno is the application's. */
-void look_again(void)
+static void look(bool is_due)
 {
 	const int error = errno;
 
 	if (!is_attached())
 		return;
 	pthread_mutex_lock(&lock);
-	update(UNANNOUNCED, true);
+	update(UNANNOUNCED, is_due);
 	pthread_mutex_unlock(&lock);
 	errno = error;
+}
+
+void look_again(void)
+{
+	look(false);
+}
+
+void look_for_rings_too(void)
+{
+	look(true);
 }
 
 bool begin_change(void)

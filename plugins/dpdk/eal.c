@@ -3,6 +3,7 @@
 /* What the plug-in has to know before it uses DPDK's memory: whether that is there, and who else has it mapped. */
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -108,21 +109,32 @@ bool eal_is_primary(void)
 	return process_type && process_type() == RTE_PROC_PRIMARY;
 }
 
-/* Whether this process is a secondary, or has one. When it cannot tell, the answer is yes. */
+/*
+ * Whether this process is a secondary, or has one. When it cannot tell, the answer is yes.
+ *
+ * opendir would call malloc, which gives a new thread an arena of 64 MB that mlockall then has to lock.
+ */
 bool eal_is_shared(void)
 {
-	const struct dirent *entry;
+	_Alignas(struct dirent64) char entries[2048];
 	bool is_shared = false;
-	DIR *dir;
+	ssize_t size = 0;
+	int dir;
 
 	if (!runtime_dir || !eal_is_primary())
 		return true;
-	dir = opendir(runtime_dir());
-	if (!dir)
+	dir = open(runtime_dir(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (dir < 0)
 		return errno != ENOENT;
-	while (!is_shared && (entry = readdir(dir)))
-		if (strncmp(entry->d_name, SECONDARY_SOCKET, strlen(SECONDARY_SOCKET)) == 0)
-			is_shared = may_be_bound(runtime_dir(), entry->d_name);
-	closedir(dir);
-	return is_shared;
+	while (!is_shared && (size = getdents64(dir, entries, sizeof(entries))) > 0) {
+		for (ssize_t offset = 0; offset < size && !is_shared;) {
+			const struct dirent64 *entry = (const void *)(entries + offset);
+
+			if (strncmp(entry->d_name, SECONDARY_SOCKET, strlen(SECONDARY_SOCKET)) == 0)
+				is_shared = may_be_bound(runtime_dir(), entry->d_name);
+			offset += entry->d_reclen;
+		}
+	}
+	close(dir);
+	return is_shared || size < 0;
 }

@@ -9,7 +9,8 @@
  *
  * The gate is not enough for a driver that asks its device through a mailbox, as a virtual function's does: any other
  * request would fail meanwhile. So the control thread polls only the drivers below. For the others, the totals follow the
- * application's own readings, and are read on its thread as it starts or stops the port.
+ * application's own readings, and are read on its thread as it starts or stops the port. The same goes for every driver while
+ * there is a secondary process, which can detach a port with no call that the stand-ins see.
  */
 
 #include <stdio.h>
@@ -20,6 +21,8 @@
 
 /* How long a reading on the application's thread waits for the gate. That thread may itself be holding it. */
 #define WAIT_NANOSECONDS 20000000
+/* Totals that are older than this are not shown. Open vSwitch reads its ports every five seconds. */
+#define STALE_MILLISECONDS 6000
 
 /* These drivers' statistics come from registers or from memory, and they never reset a port by themselves. */
 static const char *const polled_drivers[] = {
@@ -37,15 +40,17 @@ struct port_losses {
 	/* The driver's counters at the last reading. The application may set those to zero. */
 	struct losses last;
 	struct losses totals;
-	bool is_polled, has_failed;
-	/* The application has read the statistics, or has stopped the port, since it started that. */
-	bool is_read;
+	bool has_polled_driver, has_failed;
+	/* The application's last reading was below the one before. */
+	bool has_fallen;
+	/* The time until which the totals may be shown. */
+	int64_t fresh_until;
 };
 
 /* The application's calls share the gate, and may nest. A reading of the plug-in's has it alone. */
 static pthread_rwlock_t gate = PTHREAD_RWLOCK_INITIALIZER;
 static struct port_losses ports[PORTS];
-static bool is_late, is_wanted;
+static bool is_late, is_wanted, is_shared;
 
 void losses_init(bool late)
 {
@@ -82,6 +87,11 @@ static bool may_read(unsigned int port)
 	return port < PORTS && LOAD(is_wanted) && !is_late && is_attached() && eal_is_primary();
 }
 
+static bool is_polled(unsigned int port)
+{
+	return LOAD(ports[port].has_polled_driver) && !LOAD(is_shared);
+}
+
 /* The caller has the gate alone, and this releases it. */
 static void read_and_release(unsigned int port, enum port_event event)
 {
@@ -94,7 +104,7 @@ static void read_and_release(unsigned int port, enum port_event event)
 			own->last = (struct losses){ stats.imissed, stats.rx_nombuf };
 		else if (!own->has_failed)
 			add_reading(own, &stats);
-		STORE(own->is_read, event != HAS_STARTED);
+		STORE(own->fresh_until, event == HAS_STARTED ? 0 : milliseconds_now() + STALE_MILLISECONDS);
 	}
 	pthread_rwlock_unlock(&gate);
 }
@@ -118,7 +128,7 @@ void losses_read(unsigned int port, enum port_event event)
 	struct timespec deadline;
 
 	if (event == HAS_STARTED && port < PORTS && is_attached() && port_is_started(port))
-		STORE(ports[port].is_polled, has_polled_driver(port));
+		STORE(ports[port].has_polled_driver, has_polled_driver(port));
 	clock_gettime(CLOCK_REALTIME, &deadline);
 	deadline.tv_nsec += WAIT_NANOSECONDS;
 	deadline.tv_sec += deadline.tv_nsec / 1000000000;
@@ -134,23 +144,38 @@ void losses_read_all(void)
 		losses_read(port, WILL_END);
 }
 
-/* Another thread may have brought in a later reading first, so a counter that has fallen is passed over. */
+/* Another thread may have brought in a later reading first, so only the second fall in a row is taken for a reset. */
 void losses_seen(unsigned int port, const struct rte_eth_stats *stats)
 {
-	if (!may_read(port) || LOAD(ports[port].is_polled) || pthread_rwlock_trywrlock(&gate) != 0)
+	struct port_losses *own;
+	bool has_fallen;
+
+	if (!may_read(port) || is_polled(port) || pthread_rwlock_trywrlock(&gate) != 0)
 		return;
-	if (stats->imissed >= ports[port].last.missed && stats->rx_nombuf >= ports[port].last.alloc_failures)
-		add_reading(&ports[port], stats);
-	STORE(ports[port].is_read, true);
+	own = &ports[port];
+	has_fallen = stats->imissed < own->last.missed || stats->rx_nombuf < own->last.alloc_failures;
+	own->has_fallen = has_fallen && !own->has_fallen;
+	if (!own->has_fallen)
+		add_reading(own, stats);
+	STORE(own->fresh_until, milliseconds_now() + STALE_MILLISECONDS);
 	pthread_rwlock_unlock(&gate);
 }
 
 void losses_follow(bool is_counting)
 {
 	STORE(is_wanted, is_counting);
+	if (!may_read(0))
+		return;
+	STORE(is_shared, eal_is_shared());
 	for (unsigned int port = 0; port < PORTS; port++)
-		if (LOAD(ports[port].is_polled) && may_read(port) && pthread_rwlock_trywrlock(&gate) == 0)
+		if (is_polled(port) && pthread_rwlock_trywrlock(&gate) == 0)
 			read_and_release(port, IS_RUNNING);
+}
+
+/* A port that has stopped was read as it did. */
+static bool is_stale(unsigned int port)
+{
+	return !is_polled(port) && port_is_started(port) && milliseconds_now() > LOAD(ports[port].fresh_until);
 }
 
 unsigned int losses_list(struct pmuscope_resource *resources)
@@ -178,8 +203,8 @@ unsigned int losses_list(struct pmuscope_resource *resources)
 			resource->fix = "start the primary with `pmuscope run`, and look there";
 		} else if (LOAD(own->has_failed)) {
 			resource->reason = "the port's driver gives no statistics";
-		} else if (!LOAD(own->is_polled) && !LOAD(own->is_read)) {
-			resource->reason = "the port's driver may not be safe to poll, and the application has not read its statistics";
+		} else if (is_stale(port)) {
+			resource->reason = "the port may not be safe to poll, and the application has not read its statistics lately";
 			resource->fix = "have it read them, as DPDK's telemetry does for /ethdev/stats";
 		}
 		count++;

@@ -149,8 +149,10 @@ void detach(void);
 /* Updates wait from the first call to the second, which makes one. After false, the second is not to be called. */
 bool begin_change(void);
 void end_change(void);
-/* Makes an update, as the application may have changed something unannounced and be about to use it. */
+/* These make an update, as the application may be about to use something new. The second is not for a worker to call. */
 void look_again(void);
+void look_for_rings_too(void);
+int64_t milliseconds_now(void);
 
 /* Why an update is being made. */
 enum occasion { UNANNOUNCED, AFTER_CHANGE, BEFORE_START };

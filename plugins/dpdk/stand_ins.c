@@ -60,7 +60,7 @@ STAND_IN int rte_eal_cleanup(void)
 	bool is_held;
 
 	losses_read_all();
-	look_again();
+	look_for_rings_too();
 	/* This waits for a reading that is under way, and no other starts once the plug-in has detached. */
 	is_held = begin_port_call();
 	detach();
@@ -270,7 +270,7 @@ STAND_IN int rte_eal_remote_launch(lcore_function_t *function, void *argument, u
 		*launch = (struct launch){ function, argument };
 	worker_rest();
 	if (lcores_launching(lcore))
-		look_again();
+		look_for_rings_too();
 	look_for_new_graphs();
 	result = REAL(-ENOSYS, rte_eal_remote_launch, launch ? run_and_rest : function, launch ? launch : argument, lcore);
 	if (result == -EBUSY)

@@ -14,7 +14,7 @@ const GENERATOR_RECEIVES: f64 = 0.25;
 
 /// Where a thread's packets come from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Source {
+enum Upstream {
     Outside,
     /// A ring or an event device, which an earlier stage fills.
     EarlierStage,
@@ -24,22 +24,22 @@ enum Source {
 #[derive(Debug, Default)]
 pub struct Repeats(HashMap<(Option<u32>, String), bool>);
 
-pub(crate) struct Pipeline<'a> {
+pub(crate) struct Stages<'a> {
     /// The source of each thread that is known to have one.
-    sources: HashMap<&'a ThreadId, Source>,
+    sources: HashMap<&'a ThreadId, Upstream>,
     /// The packets that have come from outside.
     entered: f64,
 }
 
-impl<'a> Pipeline<'a> {
+impl<'a> Stages<'a> {
     pub(crate) fn of(snapshot: &'a Snapshot) -> Self {
-        let mut pipeline = Self { sources: HashMap::new(), entered: 0.0 };
+        let mut stages = Self { sources: HashMap::new(), entered: 0.0 };
         for row in snapshot.thread_rows() {
             let (Some(thread), Some(headroom)) = (row.subject.thread(), &row.headroom) else { continue };
             match headroom.bursts.entry.first() {
-                Some(first) if is_receiving(&first.node) => pipeline.add_entry(thread, headroom.bursts.packets()),
+                Some(first) if is_receiving(&first.node) => stages.add_entry(thread, headroom.bursts.packets()),
                 Some(first) if is_handing_over(&first.node) => {
-                    pipeline.sources.insert(thread, Source::EarlierStage);
+                    stages.sources.insert(thread, Upstream::EarlierStage);
                 }
                 _ => {}
             }
@@ -48,15 +48,15 @@ impl<'a> Pipeline<'a> {
         if snapshot.thread_rows().all(|row| row.headroom.is_none()) {
             for row in snapshot.nodes().filter(|row| row.counts.packets > 0 && is_port_input(row.node())) {
                 if let Some(thread) = row.subject.thread() {
-                    pipeline.add_entry(thread, row.counts.packets);
+                    stages.add_entry(thread, row.counts.packets);
                 }
             }
         }
-        pipeline
+        stages
     }
 
     fn add_entry(&mut self, thread: &'a ThreadId, packets: u64) {
-        self.sources.insert(thread, Source::Outside);
+        self.sources.insert(thread, Upstream::Outside);
         self.entered += packets as f64;
     }
 
@@ -66,10 +66,10 @@ impl<'a> Pipeline<'a> {
     /// stage. Those are the same packets. If it has 50 in each, the two threads have shared the work.
     pub(crate) fn repeats(&self, rows: &[&Row], decided: &mut Repeats) -> Vec<bool> {
         let source = |row: &Row| self.sources.get(row.subject.thread()?).copied();
-        let packets_from = |wanted: Option<Source>| -> f64 {
+        let packets_from = |wanted: Option<Upstream>| -> f64 {
             rows.iter().filter(|row| source(row) == wanted).map(|row| row.counts.packets as f64).sum()
         };
-        let (is_app, in_first_stage) = (rows[0].node() == APP, packets_from(Some(Source::Outside)));
+        let (is_app, in_first_stage) = (rows[0].node() == APP, packets_from(Some(Upstream::Outside)));
         let is_in_first_stage = in_first_stage > 0.0 && (is_app || in_first_stage >= NEARLY_ALL * self.entered);
         // A thread of an older snapshot has no source if it only sends. It may be a later stage, or a generator.
         let senders_are_later = is_app && in_first_stage >= GENERATOR_RECEIVES * packets_from(None);
@@ -77,11 +77,11 @@ impl<'a> Pipeline<'a> {
         let mut repeats = Vec::new();
         for row in rows {
             let is_repeat = match source(row) {
-                Some(Source::Outside) => false,
-                Some(Source::EarlierStage) => is_in_first_stage,
+                Some(Upstream::Outside) => false,
+                Some(Upstream::EarlierStage) => is_in_first_stage,
                 None => is_in_first_stage && senders_are_later,
             };
-            let may_repeat = is_app || source(row) == Some(Source::EarlierStage);
+            let may_repeat = is_app || source(row) == Some(Upstream::EarlierStage);
             repeats.push(if may_repeat && row.counts.packets > 0 { decided.update(row, is_repeat) } else { false });
         }
         repeats

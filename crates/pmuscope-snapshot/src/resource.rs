@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::count::Count;
 use crate::row::{Counts, Row};
-use crate::subject::Subject;
+use crate::subject::{ResourceKind, Subject};
 use crate::text::{aligned, percent};
 use crate::value::{Key, Value, Values};
 
@@ -16,14 +16,6 @@ use crate::value::{Key, Value, Values};
 pub const FULL: &str = "full";
 /// A table of more rings or pools than these leaves out the empty ones.
 const MAX_WITH_EMPTY: usize = 8;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum ResourceKind {
-    Port,
-    Ring,
-    Pool,
-}
 
 /// One reading of a resource.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,29 +25,6 @@ pub struct Resource {
     pub device: Option<Arc<str>>,
     /// The values, in the order of [`ResourceKind::keys`].
     pub values: Result<[u64; 2], Arc<Problem>>,
-}
-
-impl ResourceKind {
-    pub const ALL: [Self; 3] = [Self::Port, Self::Ring, Self::Pool];
-
-    /// The kind's `level` in JSON.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Port => "port",
-            Self::Ring => "ring",
-            Self::Pool => "pool",
-        }
-    }
-
-    /// The keys of the row's events.
-    pub fn keys(self) -> [&'static str; 2] {
-        if self.has_totals() { ["missed", "alloc_failures"] } else { ["used", "size"] }
-    }
-
-    /// Whether the values add up over time. Those of any other kind are of one moment.
-    pub fn has_totals(self) -> bool {
-        self == Self::Port
-    }
 }
 
 impl ResourceKind {

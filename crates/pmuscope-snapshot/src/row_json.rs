@@ -12,9 +12,8 @@ use crate::count::Count;
 use crate::headroom::Headroom;
 use crate::histogram::Histogram;
 use crate::measured::Measured;
-use crate::resource::ResourceKind;
 use crate::row::{Counts, Row};
-use crate::subject::{STARTED_LATER, Subject, Sum, TOTAL, ThreadId};
+use crate::subject::{ResourceKind, STARTED_LATER, Subject, Sum, TOTAL, ThreadId};
 use crate::value::{Value, Values};
 
 #[derive(Deserialize)]

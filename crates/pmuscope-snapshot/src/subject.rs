@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::resource::ResourceKind;
+use serde::{Deserialize, Serialize};
 
 /// The name of a row that sums all the threads or all the CPUs of a `stat`.
 pub const TOTAL: &str = "total";
@@ -35,6 +35,37 @@ pub enum Subject {
     Sum(Sum),
     /// The port, the ring or the pool with this name.
     Resource(ResourceKind, Arc<str>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ResourceKind {
+    Port,
+    Ring,
+    Pool,
+}
+
+impl ResourceKind {
+    pub const ALL: [Self; 3] = [Self::Port, Self::Ring, Self::Pool];
+
+    /// The kind's `level` in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Port => "port",
+            Self::Ring => "ring",
+            Self::Pool => "pool",
+        }
+    }
+
+    /// The keys of the row's events.
+    pub fn keys(self) -> [&'static str; 2] {
+        if self.has_totals() { ["missed", "alloc_failures"] } else { ["used", "size"] }
+    }
+
+    /// Whether the values add up over time. Those of any other kind are of one moment.
+    pub fn has_totals(self) -> bool {
+        self == Self::Port
+    }
 }
 
 /// What a sum covers. `stat` never adds two core types, so on a hybrid CPU its sums have the name of one.

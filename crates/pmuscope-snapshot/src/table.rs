@@ -6,10 +6,9 @@ use pmuscope_events::{TICKS, printable};
 
 use crate::columns::{Column, Tally};
 use crate::count::Count;
-use crate::resource::ResourceKind;
 use crate::row::{Counts, Row};
 use crate::snapshot::{BudgetUse, Snapshot, Stat, State, Thread};
-use crate::subject::{IDLE_SUFFIX, WAIT_OR_WORK, WHOLE_THREAD};
+use crate::subject::{IDLE_SUFFIX, ResourceKind, WAIT_OR_WORK, WHOLE_THREAD};
 use crate::text::{ABSENT, aligned, decimal, percent, short, wrapped};
 use crate::usage::Usage;
 use crate::value::{Key, Value};

@@ -171,6 +171,8 @@ fn a_driver_that_has_a_mailbox_is_not_polled_and_follows_the_applications_readin
     application.order("leave 1");
     let snapshot = host.show_when(pid, |snapshot| resource(snapshot, "ring", "first")["used"] == 3);
     assert_eq!(resource(&snapshot, "port", "0")["missed"], 7);
+    // A total that the application has stopped reading is not shown as if it were today's.
+    host.show_when(pid, |snapshot| resource(snapshot, "port", "0")["missed"].is_null());
     application.order("stop 1");
     host.show_when(pid, |snapshot| resource(snapshot, "port", "0")["missed"] == 9);
     application.end();
@@ -241,4 +243,24 @@ fn a_table_has_one_line_for_a_ports_queues_and_can_be_sorted() {
         "{in_table:?}"
     );
     testpmd.quit();
+}
+
+/// glibc gives a thread an arena of 64 MB when it first calls malloc, and `mlockall` would have to lock all that.
+#[test]
+fn reading_the_rings_gives_the_control_thread_no_arena() {
+    let Some((host, _turn)) = host() else { return };
+    let mut application = start(&host, host.pmuscope("run --off --"), "");
+    application.order("leave 1");
+    let pid = application.pid();
+    let megabytes = || {
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        let size = status.lines().find_map(|line| line.strip_prefix("VmSize:")).unwrap();
+        size.split_whitespace().next().unwrap().parse::<i64>().unwrap() / 1024
+    };
+    let before = megabytes();
+    application.steer(&host, "start");
+    host.show_when(pid, |snapshot| resource(snapshot, "ring", "first")["used"] == 1);
+    let growth = megabytes() - before;
+    application.end();
+    assert!(growth < 32, "{growth} MB");
 }

@@ -65,7 +65,9 @@ impl Host {
         let tmux = |args: &[&str]| succeed(self.command(&tmux).args(["-f", "/dev/null", "-S", "tmux"]).args(args));
         let (ours, pid) = (self.prefix.join("bin/pmuscope"), pid.to_string());
         tmux(&["new-session", "-d", "-x", "150", "-y", "30", ours.to_str().unwrap(), "top", &pid]);
-        let screen = eventually(text, || Some(tmux(&["capture-pane", "-p"])).filter(|screen| screen.contains(text)));
+        // The keys are on the last line, so the screen is whole once they are there.
+        let is_ready = |screen: &String| screen.contains(text) && screen.contains("quit");
+        let screen = eventually(text, || Some(tmux(&["capture-pane", "-p"])).filter(is_ready));
         tmux(&["kill-server"]);
         Some(screen)
     }

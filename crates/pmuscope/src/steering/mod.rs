@@ -14,6 +14,7 @@ mod missing;
 mod nodes;
 mod notes;
 mod report;
+mod reporting;
 mod rotate;
 mod schedule;
 mod steer;

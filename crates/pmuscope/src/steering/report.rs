@@ -4,82 +4,21 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use pmuscope_events::Problem;
-use pmuscope_segment::{Holder, MAX_THREADS, NodeDescription, PluginReport, Process};
+use pmuscope_segment::{Holder, PluginReport, Process};
 use pmuscope_snapshot::{Resource, ResourceKind};
-
-use super::workers::{SteeringState, Workers};
-
-/// The most resources that one plug-in may report.
-const MAX_RESOURCES: usize = 1024;
 
 #[derive(Debug, Default)]
 pub(super) struct Reporting {
     /// What readers are to see, and what they see now.
-    report: PluginReport,
-    published: PluginReport,
+    pub(super) report: PluginReport,
+    pub(super) published: PluginReport,
     /// The thread that each watched name stands for, until that thread ends.
-    running: HashMap<Arc<str>, u32>,
+    pub(super) running: HashMap<Arc<str>, u32>,
     /// Each plug-in's latest readings, whose totals count from the start of the process.
-    latest: IndexMap<String, Vec<Resource>>,
-    /// Each resource's totals as the epoch began.
+    pub(super) latest: IndexMap<String, Vec<Resource>>,
+    /// Each resource's totals when they were last known, and as the epoch began.
+    pub(super) last_known: HashMap<(ResourceKind, Arc<str>), [u64; 2]>,
     at_start: HashMap<(ResourceKind, Arc<str>), [u64; 2]>,
-}
-
-impl Workers {
-    /// Gives a node's rows what a plug-in knows of it.
-    pub fn describe_node(&self, id: usize, node: NodeDescription) -> Result<(), Problem> {
-        self.row_of(id)?;
-        let mut state = self.lock();
-        state.reporting.report.nodes.insert(id, node);
-        self.publish_report(&mut state);
-        Ok(())
-    }
-
-    /// Gives a thread a row even if it reaches no hook. `None` says that the thread with this name is about to end.
-    pub fn watch_thread(&self, name: &str, tid: Option<u32>) -> Result<(), Problem> {
-        crate::name::check("the thread name", name)?;
-        let (mut state, process) = (self.lock(), Process::own());
-        let is_counting = state.epoch.is_counting && !state.is_closed;
-        let Reporting { report, running, .. } = &mut state.reporting;
-        if report.threads.len() == MAX_THREADS && !report.threads.contains_key(name) {
-            return Err(Problem::new(format!("the session has reached its limit of {MAX_THREADS} watched threads")));
-        }
-        if let (Some(last), Some(holder)) = (running.remove(name), report.threads.get_mut(name)) {
-            *holder = holder.counting(&process, last, false);
-        }
-        if let Some(tid) = tid {
-            running.insert(name.into(), tid);
-            let holder = report.threads.entry(name.into()).or_insert(Holder::new(tid));
-            *holder = holder.counting(&process, tid, is_counting);
-        }
-        self.publish_report(&mut state);
-        Ok(())
-    }
-
-    /// Replaces one plug-in's readings. Readers see them only while the session counts.
-    pub fn set_resources(&self, plugin: &str, resources: Vec<Resource>) -> Result<(), Problem> {
-        if resources.len() > MAX_RESOURCES {
-            return Err(Problem::new(format!("a plug-in may report at most {MAX_RESOURCES} resources")));
-        }
-        let mut state = self.lock();
-        state.reporting.latest.insert(plugin.to_owned(), resources);
-        if state.epoch.is_counting && !state.is_closed {
-            state.reporting.show_resources();
-            self.publish_report(&mut state);
-        }
-        Ok(())
-    }
-
-    /// Shows readers the report, if it has changed. This fails only for want of memory, and they then keep the last one.
-    pub(super) fn publish_report(&self, state: &mut SteeringState) {
-        let Reporting { report, published, .. } = &mut state.reporting;
-        report.epoch = state.epoch.number;
-        let is_empty = |report: &PluginReport| *report == PluginReport { epoch: report.epoch, ..Default::default() };
-        if report != published && !(is_empty(report) && is_empty(published)) && self.segment.report(report).is_ok() {
-            published.clone_from(report);
-        }
-    }
 }
 
 impl Reporting {
@@ -90,11 +29,7 @@ impl Reporting {
         for (name, holder) in &mut self.report.threads {
             *holder = Holder::new(self.running[name]);
         }
-        for resource in self.latest.values().flatten().filter(|resource| resource.kind.has_totals()) {
-            if let Ok(totals) = resource.values {
-                self.at_start.insert((resource.kind, Arc::clone(&resource.name)), totals);
-            }
-        }
+        self.at_start.clone_from(&self.last_known);
         self.report.resources.clear();
         if is_counting {
             self.show_resources();
@@ -110,7 +45,7 @@ impl Reporting {
         }
     }
 
-    fn show_resources(&mut self) {
+    pub(super) fn show_resources(&mut self) {
         self.report.resources = self.latest.values().flatten().cloned().collect();
         for Resource { kind, name, values, .. } in &mut self.report.resources {
             if let (Ok(totals), Some(at_start)) = (values, self.at_start.get(&(*kind, Arc::clone(name)))) {
