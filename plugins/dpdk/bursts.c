@@ -58,13 +58,13 @@ static __rte_always_inline bool is_idle(enum direction direction, uint16_t offer
 	return (direction == RX ? moved : offered) == 0;
 }
 
-static __rte_always_inline uint16_t in_scope(struct pmuscope_probe *probe, enum direction direction, burst_fn *driver,
+static __rte_always_inline uint16_t in_scope(struct pmuscope_probe *probe, enum direction direction, burst_fn driver,
 					     unsigned int node, void *queue, struct rte_mbuf **packets, uint16_t count)
 {
 	uint16_t moved;
 
 	pmuscope_plugin_enter(probe, node);
-	moved = LOAD(*driver)(queue, packets, count);
+	moved = driver(queue, packets, count);
 	if (is_idle(direction, count, moved))
 		pmuscope_plugin_leave(probe, node, 0, true);
 	else
@@ -76,10 +76,10 @@ static __rte_always_inline uint16_t in_scope(struct pmuscope_probe *probe, enum 
 
 /* A call that begins a burst: a receive, or the transmit of a thread that never receives. */
 static __rte_always_inline uint16_t beginning(enum direction direction, void *queue, struct rte_mbuf **packets,
-					      uint16_t count, burst_fn *driver, struct worker *worker, unsigned int node)
+					      uint16_t count, burst_fn driver, struct worker *worker, unsigned int node)
 {
 	struct pmuscope_probe *probe = next_burst(worker);
-	const uint64_t moved = widened(LOAD(*driver)(queue, packets, count));
+	const uint64_t moved = widened(driver(queue, packets, count));
 
 	if (unlikely(is_idle(direction, count, moved)))
 		pmuscope_plugin_lap(probe, node, 0, true);
@@ -93,7 +93,7 @@ static __rte_always_inline uint16_t beginning(enum direction direction, void *qu
 }
 
 static __rte_always_inline uint16_t through_library(enum direction direction, void *queue, struct rte_mbuf **packets,
-						    uint16_t count, burst_fn *driver, struct worker *worker, unsigned int node)
+						    uint16_t count, burst_fn driver, struct worker *worker, unsigned int node)
 {
 	struct pmuscope_probe *probe = worker->looping;
 
@@ -106,13 +106,13 @@ static __rte_always_inline uint16_t through_library(enum direction direction, vo
 	return count;
 }
 
-static __rte_noinline uint16_t receive_measured(void *queue, struct rte_mbuf **packets, uint16_t count, burst_fn *driver,
+static __rte_noinline uint16_t receive_measured(void *queue, struct rte_mbuf **packets, uint16_t count, burst_fn driver,
 						struct worker *worker, unsigned int node)
 {
 	return through_library(RX, queue, packets, count, driver, worker, node);
 }
 
-static __rte_noinline uint16_t transmit_measured(void *queue, struct rte_mbuf **packets, uint16_t count, burst_fn *driver,
+static __rte_noinline uint16_t transmit_measured(void *queue, struct rte_mbuf **packets, uint16_t count, burst_fn driver,
 						 struct worker *worker, unsigned int node)
 {
 	return through_library(TX, queue, packets, count, driver, worker, node);
@@ -121,7 +121,7 @@ static __rte_noinline uint16_t transmit_measured(void *queue, struct rte_mbuf **
 static __rte_always_inline uint16_t measured(enum direction direction, void *queue, struct rte_mbuf **packets,
 					     uint16_t count, unsigned int port, struct worker *worker, const struct lane *lane)
 {
-	burst_fn *driver = &drivers[direction][port];
+	burst_fn driver = drivers[direction][port];
 
 	return (direction == RX ? receive_measured : transmit_measured)(queue, packets, count, driver, worker, lane->node);
 }
@@ -151,7 +151,7 @@ static __rte_noinline uint16_t unusual(void *queue, struct rte_mbuf **packets, u
 
 	worker->enclosing = NULL;
 	worker->depth++;
-	count = in_scope(enclosing, direction, &drivers[direction][port], (*last)->node, queue, packets, count);
+	count = in_scope(enclosing, direction, drivers[direction][port], (*last)->node, queue, packets, count);
 	worker->depth--;
 	worker->enclosing = enclosing;
 	return count;
@@ -233,12 +233,18 @@ static __rte_noinline uint16_t transmit_nothing(void *queue, struct rte_mbuf **p
 	return count;
 }
 
+static __rte_always_inline void end_transmit(struct pmuscope_cell *cell, uint64_t offered, uint64_t moved)
+{
+	pmuscope_plugin_add(cell, moved);
+	if (unlikely(moved < offered))
+		pmuscope_plugin_add_dropped(cell, offered - moved);
+}
+
 static __rte_always_inline uint16_t transmit(void *queue, struct rte_mbuf **packets, uint16_t count, unsigned int port)
 {
 	struct worker *worker = self;
-	struct pmuscope_cells *unsampled = worker->unsampled, *cells;
+	struct pmuscope_cells *unsampled = worker->unsampled;
 	uint64_t burst = worker->burst;
-	uint16_t moved;
 	size_t offset;
 
 	PMUSCOPE_TOGETHER_(unsampled, burst);
@@ -247,17 +253,16 @@ static __rte_always_inline uint16_t transmit(void *queue, struct rte_mbuf **pack
 	if (unlikely(burst & BURST_MOST_CALLS * BURST_CALL || !find_cell(&worker->lanes[TX][port], queue, &offset)))
 		return unusual(queue, packets, count, port, TX);
 
-	cells = cells_at(unsampled, offset);
 	if (unlikely(count == 0))
-		return transmit_nothing(queue, packets, port, cells);
+		return transmit_nothing(queue, packets, port, cells_at(unsampled, offset));
 	worker->unsampled = NULL;
 	worker->burst = burst + BURST_CALL;
-	moved = drivers[TX][port](queue, packets, count);
-	worker->unsampled = unsampled;
-	pmuscope_plugin_add(&cells->busy, moved);
-	if (unlikely(moved < count))
-		pmuscope_plugin_add_dropped(&cells->busy, count - moved);
-	return moved;
+	worker->sending_cell = offset;
+	worker->offered = count;
+	count = drivers[TX][port](queue, packets, count);
+	unsampled = worker->unsampled = worker->unsampled_again;
+	end_transmit(&cells_at(unsampled, worker->sending_cell)->busy, worker->offered, widened(count));
+	return count;
 }
 
 #define EACH_PORT(X) SIXTY_FOUR(X, 0) X(0100)

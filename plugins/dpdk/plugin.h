@@ -62,9 +62,9 @@ struct lane {
 
 /*
  * Where a burst's packets come from. A call begins a burst if its origin is that of the burst under way, or an earlier one
- * in this list. So a thread that dequeues what it has received itself counts those packets once.
+ * in this list. So a thread that dequeues what it has received itself counts those packets once. The last has a bit of its own.
  */
-enum origin { FROM_PORT, FROM_EVENTS, FROM_CRYPTO, FROM_NOWHERE };
+enum origin { FROM_PORT, FROM_EVENTS, FROM_CRYPTO, FROM_NOWHERE = 4 };
 
 /*
  * A burst so far, in one word that a receive resets. From the lowest bit: the packets that it received, how often it has sent
@@ -73,7 +73,7 @@ enum origin { FROM_PORT, FROM_EVENTS, FROM_CRYPTO, FROM_NOWHERE };
 #define BURST_CALL (1ull << 16)
 #define BURST_FROM(origin) ((uint64_t)(origin) << 40)
 #define BURST_EMPTY_SEND (1ull << 48)
-#define BURST_ORIGIN(burst) ((burst) >> 40 & 3)
+#define BURST_ORIGIN(burst) ((burst) >> 40 & 7)
 #define BURST_PACKETS(burst) ((uint16_t)(burst))
 #define BURST_IS_IDLE(burst) ((uint32_t)(burst) == 0)
 /* A thread that makes this many calls of either kind without receiving is taken to never receive. */
@@ -104,6 +104,9 @@ struct worker {
 	/* The probe that has those cells, and the ones of `app` among them. */
 	struct pmuscope_probe *unsampled_probe;
 	struct pmuscope_cells *app_cells;
+	/* What an unsampled transmit needs after the driver. Keeping these in registers would cost it more. */
+	struct pmuscope_cells *unsampled_again;
+	uint32_t sending_cell, offered;
 	/* The wrappers make this probe's bursts, by calling the library. */
 	struct pmuscope_probe *looping;
 	unsigned int app;
@@ -301,7 +304,7 @@ static __rte_always_inline struct pmuscope_probe *next_burst(struct worker *work
 		return probe;
 	}
 	worker->looping = NULL;
-	if (unlikely(BURST_ORIGIN(worker->burst) == FROM_NOWHERE))
+	if (unlikely(worker->burst & BURST_FROM(FROM_NOWHERE)))
 		end_sending_burst(worker, probe);
 	else
 		pmuscope_plugin_next_burst(probe, worker->app, BURST_PACKETS(worker->burst), BURST_IS_IDLE(worker->burst));
@@ -321,7 +324,7 @@ static __rte_always_inline void resume_loop(struct worker *worker, struct pmusco
 		worker->looping = probe;
 		return;
 	}
-	worker->unsampled = pmuscope_plugin_cells(probe);
+	worker->unsampled = worker->unsampled_again = pmuscope_plugin_cells(probe);
 	worker->unsampled_probe = probe;
 	worker->app_cells = &worker->unsampled[worker->app];
 }

@@ -58,8 +58,9 @@ pub(crate) fn build(shell: &Shell, platform: &Platform, library: &Path, dir: &Pa
         let release = release(shell, platform, dpdk)?;
         let file = format!("pmuscope/libpmuscope-dpdk-{release}.so");
         ensure!(!files.contains(&file), "DPDK {release} is given twice, and a prefix has one plug-in for a release");
-        // arm64 keeps a frame pointer by default, which would be a tenth of an unsampled wrapper.
-        let flags = ["-DALLOW_EXPERIMENTAL_API", "-fomit-frame-pointer", "-I", INCLUDE];
+        // arm64 keeps a frame pointer by default, which would be a tenth of an unsampled wrapper. It also schedules
+        // before it allocates registers, which adds moves.
+        let flags = ["-DALLOW_EXPERIMENTAL_API", "-fomit-frame-pointer", "-fno-schedule-insns", "-I", INCLUDE];
         let compiler = platform.compiler(shell).args(dpdk).args(flags);
         let compiler = compiler.args(files_with_extension(shell, "plugins/dpdk", "c")?).args(LINKING);
         compiler

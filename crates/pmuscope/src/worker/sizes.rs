@@ -30,7 +30,7 @@ const PACKETS_TO_CHOOSE_BY: u64 = 1024;
 /// A loop is not taken to be saturated with smaller bursts than these.
 const LEAST_FULL_BURST: u64 = 32;
 /// A saturated loop times one in this many of its unsampled bursts, and at least so many after each sampled one.
-const TIMED_ONE_IN: u32 = 16;
+const TIMED_ONE_IN: u32 = 64;
 const LEAST_TIMED: u32 = 64;
 /// A burst that is this long, and far longer than the others, has stalled.
 const STALL_SECONDS: f64 = 0.0005;
