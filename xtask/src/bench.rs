@@ -17,6 +17,8 @@ pub(crate) enum BenchPart {
     Time,
     /// The capacity at part load against the true one, on this machine.
     Capacity,
+    /// What a profile costs, on this machine.
+    Profile,
     /// Large inputs and many readers, on this machine.
     Scale,
     /// Instructions for C, the demo and testpmd, in the lab.
@@ -29,10 +31,15 @@ pub(crate) fn run(shell: &Shell, only: Option<BenchPart>) -> Result<()> {
         count_instructions(shell)?;
     }
     if is_wanted(BenchPart::Time) {
-        run_natively(shell, None)?;
+        run_natively(shell, &[])?;
     }
     if is_wanted(BenchPart::Capacity) {
-        run_natively(shell, Some("capacity"))?;
+        run_natively(shell, &["capacity"])?;
+    }
+    if is_wanted(BenchPart::Profile) {
+        // The large program is the command itself, with all its debug information.
+        let large = Built::by(cmd!(shell, "cargo build --locked --package=pmuscope-cli"))?;
+        run_natively(shell, &["profile", large.program("pmuscope")?])?;
     }
     if is_wanted(BenchPart::Scale) {
         measure_scale(shell)?;
@@ -57,13 +64,13 @@ fn count_instructions(shell: &Shell) -> Result<()> {
     print_barriers(shell, built.program("pmuscope-bench")?)
 }
 
-fn run_natively(shell: &Shell, part: Option<&str>) -> Result<()> {
+fn run_natively(shell: &Shell, args: &[&str]) -> Result<()> {
     crate::prerequisites::peers(shell)?;
     let packages = ["--package=pmuscope-bench", "--package=pmuscope-cli", "--package=pmuscope-c"];
     let native = Built::by(cmd!(shell, "cargo build --release --locked {packages...}"))?;
     let stage = shell.current_dir().join("target/stage");
     dist::stage(shell, &Platform::native(shell, true, true)?, &native, &stage)?;
-    Ok(shell.cmd(native.program("pmuscope-bench")?).args(part).env(STAGE, stage).run()?)
+    Ok(shell.cmd(native.program("pmuscope-bench")?).args(args).env(STAGE, stage).run()?)
 }
 
 fn measure_scale(shell: &Shell) -> Result<()> {

@@ -42,6 +42,7 @@ pub(crate) fn peers(shell: &Shell) -> Result<()> {
         ("/usr/bin/chromium", "chromium"),
         ("/bin/ip", "iproute2"),
         ("/usr/bin/g++", "g++"),
+        ("/usr/bin/go", "golang-go"),
         ("/usr/bin/valgrind", "valgrind"),
         ("/usr/bin/pkg-config", "pkgconf"),
         ("/usr/bin/dpdk-testpmd", "dpdk-dev"),

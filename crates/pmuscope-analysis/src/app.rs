@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use pmuscope_events::Problem;
@@ -170,6 +171,13 @@ impl App {
             format!("the application {fate}: these are its last totals, and `seconds` ends at its last sign of life");
         set_state(&mut snapshot, state, Problem::new(reason).fix("`pmuscope list apps --clean` removes them"));
         Ok(snapshot)
+    }
+
+    /// The names of the nodes, by id.
+    pub fn node_names(&self) -> Result<Vec<Arc<str>>, Problem> {
+        self.segment.read(&unseen(), self.state(), |contents| {
+            Ok((0..contents.node_count()).map(|node| contents.node_name(Position(node))).collect())
+        })
     }
 
     /// Reads the totals a few nodes at a time, so that at most `max_rows` rows of nodes are in memory at once.

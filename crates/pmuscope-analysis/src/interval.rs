@@ -111,6 +111,7 @@ impl Subtraction<'_> {
             groups: groups_since(&now.groups, &then.groups),
             events: Values::default(),
             off_cpu: off_cpu_since(now, then),
+            profile: None,
         };
         // What is absent for the whole epoch is absent for any part of it.
         let absent: IndexMap<Arc<str>, Arc<Problem>> = now

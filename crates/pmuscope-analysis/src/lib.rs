@@ -11,6 +11,7 @@ mod ctf;
 mod curves;
 mod formulas;
 mod interval;
+mod profiles;
 mod stages;
 mod sums;
 
@@ -18,5 +19,6 @@ pub use app::{App, DrainPass, Unreadable};
 pub use ctf::{MAX_METADATA_BYTES, StreamItem, StreamReader, TraceReader, TraceRecord};
 pub use curves::{CostCurve, SAME_SIZE, SizeMix, at_sizes, cost_curves};
 pub use interval::{headroom_between, interval};
+pub use profiles::{FunctionSum, ProfileSum, Weight, stacks_of};
 pub use stages::Repeats;
 pub use sums::{growing_node_sums, node_sums, thread_sum, with_queues_grouped};

@@ -13,6 +13,7 @@ use pmuscope_snapshot::{
 };
 
 use crate::formulas::formulas_of;
+use crate::profiles::sum_of_profiles;
 use crate::stages::{Repeats, Stages, without_packets};
 
 static MIXED_CORES: LazyLock<Arc<Problem>> = LazyLock::new(|| {
@@ -117,6 +118,7 @@ fn sum_of_rows(subject: Subject, rows: &[&Row], formulas: &Formulas, is_multiple
 /// Adds up at least one part. The sum has the groups of them all.
 fn sum_of_counts(parts: &[&Counts], formulas: &Formulas) -> Counts {
     let calls = saturating_sum(parts.iter().map(|part| part.calls));
+    let packets = saturating_sum(parts.iter().map(|part| part.packets));
     let mut events = formulas.events(|event, _| {
         let mut sum = EventSum::default();
         for part in parts {
@@ -130,10 +132,11 @@ fn sum_of_counts(parts: &[&Counts], formulas: &Formulas) -> Counts {
     }
     Counts {
         calls,
-        packets: saturating_sum(parts.iter().map(|part| part.packets)),
+        packets,
         groups: parts.iter().flat_map(|part| part.groups.clone()).collect(),
         events,
         off_cpu: sum_of_off_cpu(parts),
+        profile: sum_of_profiles(parts.iter().filter_map(|part| part.profile.as_deref()), packets),
     }
 }
 

@@ -5,6 +5,7 @@ mod compile;
 mod devices;
 mod instructions;
 mod plugin;
+mod profile;
 mod scale;
 mod start_up;
 mod time;
@@ -18,6 +19,12 @@ fn main() -> Result<()> {
     }
     if std::env::args().nth(1).as_deref() == Some("capacity") {
         return capacity::print(&pmuscope_lab::needs::stage().context("run `cargo xtask bench --only capacity`")?);
+    }
+    if let (Some("profile"), Some(large)) = (std::env::args().nth(1).as_deref(), std::env::args().nth(2)) {
+        return profile::print(
+            &pmuscope_lab::needs::stage().context("run `cargo xtask bench --only profile`")?,
+            large.as_ref(),
+        );
     }
     start_up::print()?;
     if let Some(stage) = pmuscope_lab::needs::stage() {

@@ -16,18 +16,23 @@ use crate::socket::Socket;
 pub(crate) fn ask(app: &App, request: &str) -> Result<Value> {
     let socket = connect(app).map_err(|problem| problem.context(format!("cannot steer {}", app.description.app)))?;
     let reply = socket.exchange(request).map_err(|error| Problem::new(format!("{request:.64}: {error}")))?;
+    Ok(unless_refused(reply).map_err(BadUsage)?)
+}
+
+/// A reply's value, or else the problem that it reports.
+pub(crate) fn unless_refused(reply: Value) -> Result<Value, Problem> {
     let text = |key: &str| {
         let parts = (2..).map_while(|part| reply[format!("{key}_{part}")].as_str());
         Some(reply[key].as_str()?.to_owned() + &parts.collect::<String>())
     };
     match text("error") {
-        Some(reason) => Err(BadUsage(Problem::new(reason).fix(text("fix").unwrap_or_default())).into()),
+        Some(reason) => Err(Problem::new(reason).fix(text("fix").unwrap_or_default())),
         None => Ok(reply),
     }
 }
 
 /// Connects to this very session: in another container the same path may lead to another.
-fn connect(app: &App) -> Result<Socket, Problem> {
+pub(crate) fn connect(app: &App) -> Result<Socket, Problem> {
     match app.state() {
         State::Running => {}
         State::Frozen => return Err(Problem::new("it is frozen").fix("resume it first")),

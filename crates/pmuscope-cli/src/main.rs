@@ -20,6 +20,8 @@ mod options;
 mod output;
 mod pcie;
 mod print;
+mod profile;
+mod protobuf;
 mod record;
 mod report;
 mod run;
@@ -81,6 +83,8 @@ enum Command {
     Top(top::Args),
     /// Say how much more traffic each thread can take, and which gives out first.
     Capacity(capacity::Args),
+    /// Say which functions spend the time inside each node, or in the threads of any process.
+    Profile(profile::Args),
     /// Write a snapshot of an application at every interval, as JSON Lines.
     Record(record::Args),
     /// Make an application count from zero, with another bundle, other events or other sampling.
@@ -152,6 +156,7 @@ fn run(Cli { root, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Show(args) => show::run(&args),
         Command::Top(args) => top::run(&args),
         Command::Capacity(args) => capacity::run(&args),
+        Command::Profile(args) => profile::run(&args),
         Command::Record(args) => record::run(&args),
         Command::Start(start) => steer::run(&start.args, &steer::start_request(&start.counting)?),
         Command::Stop(args) => steer::run(&args, "/pmu/stop"),

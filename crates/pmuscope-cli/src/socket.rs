@@ -1,15 +1,19 @@
 //! A connection to a socket that speaks DPDK's telemetry protocol.
 
 use std::fs::OpenOptions;
-use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
 
 use rustix::fs::OFlags;
 use rustix::net::sockopt::{Timeout, set_socket_timeout, socket_peercred};
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{
+    self, AddressFamily, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags,
+    SocketType,
+};
 use serde_json::Value;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -42,6 +46,19 @@ impl Socket {
 
     pub(crate) fn exchange(&self, request: &str) -> io::Result<Value> {
         net::send(&self.0, request.as_bytes(), SendFlags::NOSIGNAL)?;
+        self.receive_value()
+    }
+
+    /// As [`Socket::exchange`], for a request that passes two descriptors.
+    pub(crate) fn exchange_with(&self, request: &str, files: &[BorrowedFd<'_>; 2]) -> io::Result<Value> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut ancillary = SendAncillaryBuffer::new(&mut space);
+        ancillary.push(SendAncillaryMessage::ScmRights(files));
+        net::sendmsg(&self.0, &[IoSlice::new(request.as_bytes())], &mut ancillary, SendFlags::NOSIGNAL)?;
+        self.receive_value()
+    }
+
+    fn receive_value(&self) -> io::Result<Value> {
         let reply = self.receive()?;
         let value = reply.as_object().and_then(|reply| reply.values().next());
         let value = value.filter(|value| value.is_object() || value.is_array());

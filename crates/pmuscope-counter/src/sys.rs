@@ -83,7 +83,7 @@ pub(crate) fn open(
 }
 
 /// Puts a group on the PMU or takes it off. The siblings stay enabled and follow their leader.
-pub(crate) fn set_enabled(leader: BorrowedFd<'_>, enabled: bool) -> Result<(), Errno> {
+pub fn set_enabled(leader: BorrowedFd<'_>, enabled: bool) -> Result<(), Errno> {
     let ioctl = if enabled { ioctls::ENABLE } else { ioctls::DISABLE };
     // SAFETY: both requests take a plain integer, and the descriptor is open.
     checked(unsafe { ioctl(leader.as_raw_fd(), 0) }).map(drop)

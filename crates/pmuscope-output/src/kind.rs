@@ -4,6 +4,8 @@ use std::io::{self, BufRead, Read};
 
 /// The number with which each packet of a CTF stream starts.
 pub const CTF_MAGIC: u32 = 0xc1fc_1fc1;
+/// Our pprof files start with two entries of their table of strings: the empty one, and our name.
+const PPROF_START: &[u8] = b"\x32\x00\x32\x08pmuscope";
 /// Every sign of a kind lies within so many bytes of the start.
 const HEAD_BYTES: u64 = 4096;
 /// How the scripts for bash, zsh and fish start.
@@ -16,6 +18,10 @@ pub enum OutputKind {
     Recording,
     /// What `stat` prints, in any of its formats.
     Stat,
+    /// The snapshot of `profile`, and its call chains for a flame graph and for pprof.
+    Profile,
+    Folded,
+    Pprof,
     Page,
     Perfetto,
     ManPage,
@@ -30,6 +36,9 @@ impl OutputKind {
             Self::Snapshot => "one snapshot of a session",
             Self::Recording => "a recording",
             Self::Stat => "an output of `pmuscope stat`",
+            Self::Profile => "a snapshot from `pmuscope profile`",
+            Self::Folded => "folded stacks",
+            Self::Pprof => "a pprof file from `pmuscope profile`",
             Self::Page => "a page from `pmuscope report`",
             Self::Perfetto => "a timeline from `pmuscope trace perfetto`",
             Self::ManPage => "a man page from `pmuscope generate`",
@@ -52,6 +61,9 @@ impl OutputKind {
             Self::Recording => is_of_session && has_second_snapshot(head.as_slice().chain(contents))?,
             Self::Stat if is_json => !is_of_session,
             Self::Stat => line.starts_with("elapsed,seconds,instance,") || is_stat_title(line) || is_perf_record(line),
+            Self::Profile => is_json && line.contains(r#","profiling":{"#),
+            Self::Folded => line.contains(';') && line.rsplit_once(' ').is_some_and(|(_, n)| n.parse::<u64>().is_ok()),
+            Self::Pprof => head.starts_with(PPROF_START),
             Self::Page => line.starts_with("<!DOCTYPE html>") && line.contains("<title>pmuscope: "),
             Self::Perfetto => starts_with_a_track(&head),
             Self::ManPage => text.lines().take(3).any(|line| line.starts_with(".TH pmuscope")),

@@ -9,6 +9,7 @@
 mod buckets;
 mod cells;
 pub mod chunks;
+mod claims;
 mod clock;
 mod crashed;
 mod description;
@@ -37,6 +38,7 @@ use std::sync::atomic;
 
 pub use buckets::Buckets;
 pub use cells::{Cells, Patience, RowId, Totals};
+pub use claims::{Claim, ClaimReader, ClaimWriter};
 pub use clock::{Moment, monotonic_offset, now};
 pub use crashed::{CrashedRun, Foreign, has_restarted, remove_memory_without_file};
 pub use description::{GroupDescription, Role, SessionDescription, ThreadDescription, TraceDescription, is_label_key};

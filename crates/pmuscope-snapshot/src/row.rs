@@ -9,6 +9,7 @@ use crate::count::Count;
 use crate::headroom::Headroom;
 use crate::histogram::Histogram;
 use crate::measured::Measured;
+use crate::profile::Profile;
 use crate::subject::Subject;
 use crate::value::{Value, Values};
 
@@ -61,6 +62,9 @@ pub struct Counts {
     /// this value has that time in `ticks`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub off_cpu: Option<Value<u64>>,
+    /// The functions that samples fell in. For a worker's own row, these are the samples that no node has claimed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profile: Option<Box<Profile>>,
 }
 
 impl Row {

@@ -12,6 +12,7 @@ use crate::count::Count;
 use crate::headroom::Headroom;
 use crate::histogram::Histogram;
 use crate::measured::Measured;
+use crate::profile::Profile;
 use crate::row::{Counts, Row};
 use crate::subject::{ResourceKind, STARTED_LATER, Subject, Sum, TOTAL, ThreadId};
 use crate::value::{Value, Values};
@@ -54,6 +55,7 @@ struct StoredNode {
     events: Values<u64>,
     metrics: Values<f64>,
     off_cpu: Option<Value<u64>>,
+    profile: Option<Box<Profile>>,
     idle: Box<Counts>,
     histogram: Option<Box<Histogram>>,
     #[serde(default)]
@@ -72,6 +74,7 @@ struct StoredThread {
     events: Values<u64>,
     metrics: Values<f64>,
     off_cpu: Option<Value<u64>>,
+    profile: Option<Box<Profile>>,
     on_cpu: Option<u64>,
     busy: Value<f64>,
     #[serde(flatten)]
@@ -95,22 +98,22 @@ impl StoredRow {
     fn into_row(self) -> Option<Row> {
         match self {
             Self::Node(stored) => {
-                let StoredNode { thread, tid, probe, calls, packets, groups, events, off_cpu, .. } = stored;
+                let StoredNode { thread, tid, probe, calls, packets, groups, events, off_cpu, profile, .. } = stored;
                 let thread = ThreadId { name: thread, tid, probe, core_type: stored.instance };
-                let counts = Counts { calls, packets, groups, events: events.map(Count::Whole), off_cpu };
+                let counts = Counts { calls, packets, groups, events: events.map(Count::Whole), off_cpu, profile };
                 let row = Row::new(Subject::Node(thread, stored.node), counts, stored.metrics);
                 let idle = if stored.idle.calls > 0 { Some(stored.idle) } else { None };
                 let StoredNode { dropped, depth, device, histogram, by_size, .. } = stored;
                 Some(Row { idle, dropped, depth, device, histogram, by_size, ..row })
             }
             Self::Thread(stored) => {
-                let StoredThread { thread, tid, probe, instance, events, off_cpu, .. } = stored;
+                let StoredThread { thread, tid, probe, instance, events, off_cpu, profile, .. } = stored;
                 let subject = match (&*thread, tid, probe) {
                     (TOTAL, 0, 0) => Subject::Sum(Sum::Threads(instance)),
                     (STARTED_LATER, 0, 0) => Subject::Sum(Sum::LaterThreads(instance)),
                     _ => Subject::Thread(ThreadId { name: thread, tid, probe, core_type: instance }),
                 };
-                let counts = Counts { events: events.map(Count::Whole), off_cpu, ..Counts::default() };
+                let counts = Counts { events: events.map(Count::Whole), off_cpu, profile, ..Counts::default() };
                 let row = Row::new(subject, counts, stored.metrics);
                 let StoredThread { busy, on_cpu, headroom, unhooked: is_unhooked, packets, .. } = stored;
                 Some(Row { busy: Some(busy), on_cpu, headroom, is_unhooked, interface_packets: packets, ..row })
@@ -181,6 +184,7 @@ impl Serialize for Row {
         write_if_some(&mut map, "off_cpu", counts.off_cpu.as_ref())?;
         write_if_some(&mut map, "on_cpu", self.on_cpu)?;
         write_if_some(&mut map, "busy", self.busy.as_ref())?;
+        write_if_some(&mut map, "profile", counts.profile.as_ref())?;
         if level == "node" {
             map.serialize_entry("idle", self.idle.as_deref().unwrap_or(&Counts::default()))?;
         }

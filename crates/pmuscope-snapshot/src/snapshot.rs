@@ -12,6 +12,7 @@ use crate::bottleneck::{Bottleneck, Hints};
 use crate::formulas::NOT_ON_THIS_CPU;
 use crate::json::{from_json, json};
 use crate::measured::{Named, write_costs};
+use crate::profile::Profiling;
 use crate::row::{Counts, Row};
 use crate::row_json::read_rows;
 use crate::subject::Subject;
@@ -42,6 +43,9 @@ pub struct Snapshot {
     /// When the snapshot was taken, in seconds since 1970.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time: Option<f64>,
+    /// How the rows' profiles were taken, if they have any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profiling: Option<Profiling>,
     /// The labels from `--label`.
     pub labels: IndexMap<String, String>,
     pub host: HostDescription,

@@ -28,10 +28,11 @@ const PCIE_DEVICES: [&str; 8] = [
     "virtio-net-pci,bus=right,romfile=",
 ];
 
-const NATIVE_ONLY: [&str; 19] = [
+const NATIVE_ONLY: [&str; 20] = [
     "docs",
     "deployed",
     "dpdk",
+    "profile",
     "export_access",
     "export_limits",
     "install",

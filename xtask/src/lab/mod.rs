@@ -16,9 +16,9 @@ pub(crate) use self::toolchain::cargo_for_guest;
 use crate::cargo::Built;
 
 /// Optimising these crates would take longer than the guests spend in them.
-const SELDOM_RUN: &str = "clap_complete clap_mangen crossterm indicatif kasuari loom prost ratatui ratatui-core ratatui-crossterm \
-    ratatui-widgets regex-automata regex-syntax tracing-subscriber";
-const NOT_MEASURED: &str = "clap_builder hyper object pmuscope-nic pmuscope-pcie proptest tokio";
+const SELDOM_RUN: &str = "addr2line clap_complete clap_mangen cpp_demangle crossterm gimli indicatif kasuari loom prost \
+    ratatui ratatui-core ratatui-crossterm ratatui-widgets regex-automata regex-syntax tracing-subscriber";
+const NOT_MEASURED: &str = "clap_builder hyper object pmuscope-nic pmuscope-pcie pmuscope-profile proptest tokio";
 /// These crates' tests need the host's programs, or count nothing.
 const NATIVE_ONLY: [&str; 3] = ["xtask", "pmuscope-events", "pmuscope-fuzz"];
 

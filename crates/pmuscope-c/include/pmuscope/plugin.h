@@ -265,7 +265,7 @@ PMUSCOPE_INLINE_ void pmuscope_plugin_leave(struct pmuscope_probe *probe, uint64
 		probe->leave_(probe, probe->first_node_ + 2 * node + is_idle, packets);
 }
 
-/* ---- The inline path. A burst that is neither sampled nor traced only counts calls and packets, in the node's cells. ---- */
+/* ---- The inline path. A burst that is not sampled, traced or profiled only counts calls and packets, in the node's cells. ---- */
 
 struct pmuscope_cell {
 	uint64_t calls_, begun_, packets_, extra_;

@@ -69,6 +69,19 @@ fn l2fwd_crypto_has_the_packets_of_its_port_and_crypto_statistics() {
     assert_entered(&host, &snapshot, PACKETS);
 }
 
+#[test]
+#[ignore = "needs cargo xtask dpdk"]
+fn l2fwd_crypto_has_the_profile_that_perf_has() {
+    let Some(host) = host() else { return };
+    let program = example(&host, "l2fwd-crypto", &["-lrte_crypto_scheduler"]);
+    let devices =
+        format!("{} --vdev crypto_null0 --vdev crypto_null1", PORTS.replacen("tx_pcap=/dev/null", "infinite_rx=1", 1));
+    let args = format!("{} {devices} -- -p 3 -T 1 --chain CIPHER_ONLY --cipher_algo null", lcores(2));
+    let mut l2fwd = Process::start_example(&host, &program, &args);
+    l2fwd.wait_for("packets", |log| last_number(log, "Total packets sent:") > Some(PACKETS));
+    crate::profiles::assert_agree(&host, "l2fwd-crypto", l2fwd.pid(), "lcore-0");
+}
+
 /// The latest count of objects for each node in the tables that l3fwd-graph prints.
 fn graph_objects(log: &str) -> BTreeMap<&str, u64> {
     let mut nodes = BTreeMap::new();

@@ -10,6 +10,7 @@ mod grout;
 mod open_vswitch;
 mod pipelines;
 mod process;
+mod profiles;
 mod times;
 
 use std::fmt::Debug;

@@ -114,3 +114,12 @@ fn open_vswitch_has_the_time_per_packet_of_its_pmd_thread() {
     };
     times::assert_agree(&host, "Open vSwitch", switch.pid(), clear, theirs);
 }
+
+#[test]
+#[ignore = "needs cargo xtask dpdk"]
+fn open_vswitch_has_the_profile_that_perf_has() {
+    let Some(host) = host() else { return };
+    let (_database, mut switch) = start(&host, "", "net_pcap0,rx_pcap=in.pcap,infinite_rx=1");
+    switch.wait_for("packets", |_| last_number(&statistics(&host), "Tx packets:") > Some(1_000_000));
+    crate::profiles::assert_agree(&host, "Open vSwitch", switch.pid(), "lcore-1");
+}

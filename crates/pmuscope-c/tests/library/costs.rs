@@ -13,7 +13,8 @@ use crate::support::*;
 fn the_c_calls_cost_what_the_manual_says() {
     require!(lab);
     let mut mismatches = Vec::new();
-    for cost in case("costs", "").unwrap() {
+    let command = Host::new().unwrap().prefix.join("bin/pmuscope");
+    for cost in case("costs", command.to_str().unwrap()).unwrap() {
         let (name, instructions) = (cost[0].as_str().unwrap(), cost[1].as_u64().unwrap());
         say(&format!("{name:<48}{instructions:>12}"));
         mismatches.extend(figures::mismatch(name, instructions));

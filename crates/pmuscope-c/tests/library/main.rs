@@ -7,5 +7,6 @@ mod api;
 mod costs;
 mod daemon;
 mod plugins;
+mod profile;
 mod rte_pmu;
 mod watcher;

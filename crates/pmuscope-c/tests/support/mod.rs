@@ -3,6 +3,7 @@
 #![allow(dead_code)]
 
 pub(crate) mod dpdk;
+pub(crate) mod profiled;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;

@@ -47,6 +47,11 @@ pub(super) struct Diff {
     pub(super) total: Option<NodeChange>,
     /// The largest change first.
     pub(super) nodes: Vec<NodeChange>,
+    /// What the functions' costs are in, and their changes, if the runs have profiles.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) function_cost: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) functions: Vec<FunctionChange>,
     pub(super) notes: Vec<String>,
     pub(super) failures: Vec<String>,
     /// Why some limits are neither exceeded nor shown to hold.
@@ -78,6 +83,16 @@ pub(super) struct NodeChange {
     /// Whether the costs are those at the same sizes of burst on both sides, so that packets per call explain nothing.
     #[serde(skip)]
     pub(super) is_at_shared_sizes: bool,
+}
+
+#[derive(Serialize)]
+pub(super) struct FunctionChange {
+    pub(super) node: String,
+    pub(super) name: Arc<str>,
+    pub(super) object: Arc<str>,
+    /// The event for each packet that entered, or without packets for each second.
+    #[serde(flatten)]
+    pub(super) cost: Change,
 }
 
 #[derive(Clone, Copy, Serialize)]

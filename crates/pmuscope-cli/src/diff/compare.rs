@@ -11,7 +11,7 @@ use super::noise::{self, MetricKind, NoiseBasis, Spread};
 use super::side::{self, NAMES};
 use super::sizes::{self, BurstSizes};
 use super::values::{PART, SideValues};
-use super::{caveats, doubt, merge, verdict, witnesses, work};
+use super::{caveats, doubt, functions, merge, verdict, witnesses, work};
 use crate::stored::{CAPACITY, EntryNodes, LOAD, Per, Period, Run, flaws, typical};
 
 struct Comparison<'a> {
@@ -66,6 +66,7 @@ pub(super) fn compare(
     }
 
     work::compare(&sides, &entry, &mut diff);
+    functions::compare(&sides, &entry, &mut diff);
     let mut sizes = BurstSizes::Alike;
     if diff.reasons.is_empty() {
         sizes = sizes::match_up(&mut sides, &mut diff);

@@ -4,6 +4,7 @@ mod caveats;
 mod change;
 mod compare;
 mod doubt;
+mod functions;
 mod gate;
 mod merge;
 mod noise;

@@ -7,6 +7,7 @@ use pmuscope_snapshot::{ABSENT, aligned, decimal, json, percent, short};
 
 use super::caveats::some_nodes;
 use super::change::{Change, Diff, DiffVerdict, NodeChange};
+use super::functions;
 use super::noise::NoiseBasis;
 use crate::csv::{number, text};
 use crate::print::{self, Format, titled};
@@ -58,13 +59,14 @@ pub(super) fn print(diff: &Diff, format: &Format) -> io::Result<()> {
     };
     let mut lines = summary(diff);
     lines.extend([String::new(), printable(&format!("{}, with the noise from {noise}:", diff.cost))]);
-    lines.extend(table.chain(notes));
+    lines.extend(table.chain(functions::table(diff)).chain(notes));
     print::line(&lines.join("\n"))
 }
 
 fn summary(diff: &Diff) -> Vec<String> {
     let mut lines = vec![headline(diff)];
     lines.extend(diff.reasons.iter().skip(1).map(|reason| format!("  and {reason}")));
+    lines.extend(functions::headline(diff));
     if let Some([a, b]) = diff.packets_per_second {
         let mut line = format!("packet rate: {}/s in A and {}/s in B", short(a), short(b));
         if !diff.entry.is_empty() {

@@ -1,6 +1,7 @@
 //! `pmuscope report`: one HTML page, with no script and nothing to fetch. maud escapes every name.
 
 mod chart;
+mod flame;
 mod load;
 mod pcie;
 mod run;

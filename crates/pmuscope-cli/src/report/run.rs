@@ -8,9 +8,9 @@ use pmuscope_events::printable;
 use pmuscope_snapshot::{ABSENT, Row, decimal, percent, short};
 
 use super::chart::{self, Axis, COLOURS, Series, label, legend, length, list};
-use super::load;
 use super::scale::{MAX_BARS, Scale, tails};
 use super::side::Side;
+use super::{flame, load};
 use crate::stored::{Run, flaws};
 
 const MAX_CHARTS: usize = 24;
@@ -33,6 +33,7 @@ pub(super) fn section(name: &str, side: &Side<'_>, scale: &Scale) -> Markup {
             }
             @if side.runs.len() > 1 { p.facts { "The rest is of the run with the median cost, " (file) "." } }
             (top_down(side))
+            (flame::section(snapshot))
             (load::section(side, scale))
             (over_time(side, scale))
             (tail(side, scale))

@@ -52,6 +52,8 @@ impl Top {
             let notes: Vec<Line<'_>> = said_of(interval).into_iter().map(Line::from).collect();
             let notes = if notes.is_empty() { vec!["there are no notes".into()] } else { notes };
             frame.render_widget(Paragraph::new(notes).wrap(Wrap { trim: true }), nodes);
+        } else if let Some(functions) = &self.functions {
+            frame.render_widget(Paragraph::new(functions.text.as_str()), nodes.union(trend));
         } else {
             draw_nodes(frame, nodes, &self.sheet);
             draw_trend(frame, trend, &self.sheet);

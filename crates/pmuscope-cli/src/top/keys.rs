@@ -12,7 +12,7 @@ use crate::client;
 use crate::options::CountingFlags;
 use crate::steer::{outcome, start_request};
 
-pub(super) const HELP: [(&str, &str); 9] = [
+pub(super) const HELP: [(&str, &str); 10] = [
     ("q", "quit"),
     ("←→", "sort"),
     ("t", "threads"),
@@ -22,6 +22,7 @@ pub(super) const HELP: [(&str, &str); 9] = [
     ("r", "reset"),
     ("n", "notes"),
     ("a", "app"),
+    ("⏎", "functions"),
 ];
 
 impl Top {
@@ -31,6 +32,7 @@ impl Top {
             (_, KeyCode::Char('c')) if key.modifiers.contains(KeyModifiers::CONTROL) => return ControlFlow::Break(()),
             (Some(prompt), code) => self.edit(prompt, code),
             (None, KeyCode::Esc) if self.shows_notes => self.shows_notes = false,
+            (None, KeyCode::Esc | KeyCode::Enter) if self.functions.is_some() => self.functions = None,
             (None, KeyCode::Char('q') | KeyCode::Esc) => return ControlFlow::Break(()),
             (None, code) if key.modifiers.difference(KeyModifiers::SHIFT).is_empty() => self.command(code),
             (None, _) => {}
@@ -46,6 +48,7 @@ impl Top {
             KeyCode::PageDown => self.sheet.move_selection(10),
             KeyCode::Left | KeyCode::Char('<') => self.sheet.move_sort(-1),
             KeyCode::Right | KeyCode::Char('>') => self.sheet.move_sort(1),
+            KeyCode::Enter => self.show_functions(),
             KeyCode::Char('-') => self.sheet.reverse(),
             KeyCode::Char('n') => self.shows_notes = !self.shows_notes,
             KeyCode::Char(key @ ('t' | 'u')) => {
@@ -56,7 +59,7 @@ impl Top {
                 }
             }
             KeyCode::Char('a') | KeyCode::Tab => match FollowedApp::after(self.watch.as_ref()) {
-                Ok(Some(next)) => (self.watch, self.due) = (Some(next), None),
+                Ok(Some(next)) => (self.watch, self.due, self.functions) = (Some(next), None, None),
                 Ok(None) => self.say("no application is running"),
                 Err(problem) => self.say(problem),
             },

@@ -2,6 +2,7 @@
 //! keys, and `draw` puts it all on the screen.
 
 mod draw;
+mod functions;
 mod keys;
 mod resources;
 mod screen;
@@ -58,6 +59,7 @@ impl Top {
     fn run(&mut self, terminal: &mut DefaultTerminal, interval: Duration) -> Result<()> {
         let is_interrupted = interrupt::flag()?;
         while !is_interrupted.load(Relaxed) {
+            self.poll_functions();
             if self.due.is_none_or(|due| due <= Instant::now()) {
                 let is_first = self.due.is_none();
                 self.update();

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::functions::NodeFunctions;
 use super::sheet::Sheet;
 use super::watch::FollowedApp;
 
@@ -18,6 +19,8 @@ pub(super) struct Top {
     /// What came of the last key or reading, and when.
     pub(super) message: Option<(String, Instant)>,
     pub(super) shows_notes: bool,
+    /// What is shown in place of the nodes, after Enter on one.
+    pub(super) functions: Option<NodeFunctions>,
     /// When to read next. `None` is at once.
     pub(super) due: Option<Instant>,
 }
@@ -45,6 +48,28 @@ impl Top {
             Some(watch) if watch.is_moving() => self.sheet.advance(&watch.interval),
             Some(watch) => self.sheet.show(&watch.interval),
             None => {}
+        }
+        if let Some(functions) = &mut self.functions {
+            functions.update();
+        }
+    }
+
+    /// Starts a profile of the selected node.
+    pub(super) fn show_functions(&mut self) {
+        let (Some(watch), Some((probe, node))) = (&self.watch, self.sheet.selected_node()) else { return };
+        match NodeFunctions::start(&watch.app, probe, node) {
+            Ok(functions) => (self.functions, self.due) = (Some(functions), None),
+            Err(problem) => self.say(problem),
+        }
+    }
+
+    /// Reads the samples' rings, which may fill in less than an interval.
+    pub(super) fn poll_functions(&mut self) {
+        if let (Some(functions), Some(watch)) = (&mut self.functions, &self.watch)
+            && let Err(problem) = functions.poll(&watch.app)
+        {
+            self.functions = None;
+            self.say(problem);
         }
     }
 

@@ -131,6 +131,10 @@ impl Sheet {
         self.lines.iter().position(|line| Some(&line.key) == self.selected.as_ref()).unwrap_or(0)
     }
 
+    pub(super) fn selected_node(&self) -> Option<LineKey> {
+        self.lines.get(self.selected()).map(|line| line.key.clone())
+    }
+
     pub(super) fn move_selection(&mut self, step: isize) {
         let position = self.selected().saturating_add_signed(step).min(self.lines.len().saturating_sub(1));
         self.selected = self.lines.get(position).map(|line| line.key.clone());

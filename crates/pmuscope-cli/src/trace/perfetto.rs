@@ -9,11 +9,11 @@ use anyhow::{Context, Result};
 use pmuscope_analysis::{StreamItem, TraceReader, TraceRecord};
 use pmuscope_output::OutputKind;
 use pmuscope_trace::{Class, RecordKind};
-use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::walk::{Visitor, walk};
 use crate::output::{self, Whole};
 use crate::print;
+use crate::protobuf::Message;
 
 /// Times are rounded, so two that differ by up to this many nanoseconds may be the same.
 const ROUNDING: u64 = 4;
@@ -56,9 +56,6 @@ pub(crate) struct Args {
     output: Option<PathBuf>,
 }
 
-#[derive(Default)]
-struct Message(Vec<u8>);
-
 struct Timeline {
     out: BufWriter<Whole>,
     /// Each track's uuid, by its parent's uuid, or 0, and its name.
@@ -97,19 +94,6 @@ pub(super) fn run(args: &Args) -> Result<()> {
 }
 
 impl Message {
-    fn number(mut self, field: u32, number: u64) -> Self {
-        encode_key(field, WireType::Varint, &mut self.0);
-        encode_varint(number, &mut self.0);
-        self
-    }
-
-    fn bytes(mut self, field: u32, bytes: impl AsRef<[u8]>) -> Self {
-        encode_key(field, WireType::LengthDelimited, &mut self.0);
-        encode_varint(bytes.as_ref().len() as u64, &mut self.0);
-        self.0.extend(bytes.as_ref());
-        self
-    }
-
     fn event(kind: Type, track: u64) -> Self {
         Self(Vec::with_capacity(128)).number(field::EVENT_TYPE, kind as u64).number(field::EVENT_TRACK, track)
     }

@@ -1,5 +1,6 @@
 //! The telemetry clients, none of which is ever waited for.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use pmuscope_counter::Held;
@@ -7,7 +8,8 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags};
 
-use crate::steering::Workers;
+use super::profiler;
+use crate::steering::{RunningProfile, Workers};
 use crate::telemetry::{self, MAX_REPLY_BYTES, MAX_REQUEST_BYTES};
 
 /// A client past this many displaces another, so that clients which only sit there cannot lock an operator out.
@@ -26,6 +28,7 @@ struct ControlClient {
     asked: Option<Instant>,
     /// A request is read only once there is room for its reply, so none is ever queued here.
     has_room: bool,
+    profile: Option<RunningProfile>,
 }
 
 impl Clients {
@@ -34,15 +37,16 @@ impl Clients {
     }
 
     /// Greets a new client. It may displace the oldest that has never asked, or else the one that asked longest ago.
+    /// It never displaces a profiler.
     pub(super) fn add(&mut self, socket: Held) {
         if self.clients.len() == MAX_CLIENTS {
-            let quietest = (0..MAX_CLIENTS).min_by_key(|position| self.clients[*position].asked);
+            let quietest = (0..MAX_CLIENTS).min_by_key(|position| self.clients[*position].rank());
             self.clients.remove(quietest.unwrap_or(0));
         }
         self.reply.clear();
         telemetry::greet(&mut self.reply);
         if send(&socket, &self.reply) {
-            self.clients.push(ControlClient { socket, asked: None, has_room: false });
+            self.clients.push(ControlClient { socket, asked: None, has_room: false, profile: None });
         }
     }
 
@@ -63,19 +67,37 @@ impl Clients {
     }
 
     /// Gives one turn to each client that is ready, and drops those that have gone. Says whether any has steered.
-    pub(super) fn serve(&mut self, workers: &Workers, are_ready: &[bool]) -> bool {
+    pub(super) fn serve(&mut self, workers: &Arc<Workers>, are_ready: &[bool]) -> bool {
         let (mut are_ready, mut has_steered) = (are_ready.iter(), false);
+        let mut has_profiler = self.clients.iter().any(|client| client.profile.is_some());
         self.clients.retain_mut(|client| {
             let is_ready = are_ready.next() == Some(&true);
             if !is_ready || !client.has_room {
                 client.has_room |= is_ready;
                 return true;
             }
+            if let Some(profile) = &mut client.profile {
+                return match profiler::serve(&client.socket, profile) {
+                    Ok(Some(reply)) => {
+                        (has_steered, client.has_room) = (true, false);
+                        send(&client.socket, &reply)
+                    }
+                    Err(Errno::AGAIN | Errno::INTR) => true,
+                    _ => false,
+                };
+            }
             // One byte more shows that a request is too long. The kernel drops the rest of it.
             let mut request = [0; MAX_REQUEST_BYTES + 1];
             match client.socket.get().and_then(|socket| net::recv(socket, &mut request, RecvFlags::DONTWAIT)) {
                 Ok((length @ 1.., _)) => {
-                    has_steered |= telemetry::answer(workers, &request[..length], &mut self.reply);
+                    if request[..length] != *profiler::START {
+                        has_steered |= telemetry::answer(workers, &request[..length], &mut self.reply);
+                    } else if std::mem::replace(&mut has_profiler, true) {
+                        self.reply.clone_from(&profiler::reply(Err(profiler::another_is_running())));
+                    } else {
+                        client.profile = Some(RunningProfile::new(Arc::clone(workers)));
+                        self.reply.clone_from(&profiler::reply(Ok(())));
+                    }
                     (client.asked, client.has_room) = (Some(Instant::now()), false);
                     send(&client.socket, &self.reply)
                 }
@@ -84,6 +106,13 @@ impl Clients {
             }
         });
         has_steered
+    }
+}
+
+impl ControlClient {
+    /// The client with the least rank is the first to be displaced.
+    fn rank(&self) -> (bool, Option<Instant>) {
+        (self.profile.is_some(), self.asked)
     }
 }
 

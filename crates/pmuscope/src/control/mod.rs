@@ -7,6 +7,7 @@ mod clients;
 mod files;
 mod last_thread;
 mod listener;
+mod profiler;
 mod server;
 mod watch;
 

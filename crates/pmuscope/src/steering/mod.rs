@@ -4,7 +4,7 @@
 //! assignment, which goes to the worker's mailbox with any of the `calibrations` that suit it. `steer` replaces the
 //! assignments of workers that are running, and `rotate` does that for each turn of a group, by the `schedule`.
 //! `tracing` switches their tracepoints, and saves their rings. A `command` also tells each plug-in's `follower`, and `nodes`
-//! keeps the names.
+//! keeps the names. `report` keeps what plug-ins say of their host, and `profiling` has the workers claim samples.
 
 mod calibrations;
 mod command;
@@ -13,6 +13,7 @@ mod follower;
 mod missing;
 mod nodes;
 mod notes;
+mod profiling;
 mod report;
 mod reporting;
 mod rotate;
@@ -25,6 +26,7 @@ pub use command::SteeringCommand;
 pub(crate) use epoch::Epoch;
 pub use follower::Follower;
 pub use notes::Lasts;
+pub(crate) use profiling::RunningProfile;
 pub(crate) use steer::Steered;
 pub(crate) use workers::WorkerThread;
 pub use workers::Workers;

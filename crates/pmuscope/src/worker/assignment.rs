@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 use pmuscope_counter::{Group, Switch, SwitchWatch, Widths};
 use pmuscope_events::Encoding;
-use pmuscope_segment::{Block, Cells, Role, ThreadDescription};
+use pmuscope_segment::{Block, Cells, ClaimWriter, Role, ThreadDescription};
 
 use super::budget::Budget;
 use super::caller::Caller;
@@ -25,6 +25,8 @@ pub(crate) struct Assignment {
     turn: usize,
     /// The worker is to leave that group alone, and count only calls and packets.
     pub(crate) is_pause: bool,
+    /// Where the worker claims its samples, while a profile runs.
+    claims: Option<Arc<ClaimWriter>>,
     is_revoked: AtomicBool,
 }
 
@@ -256,15 +258,24 @@ impl Assignment {
         self.plan.as_ref().is_some_and(|plan| plan.turns.len() > 1)
     }
 
+    pub(crate) fn claims(&self) -> Option<&ClaimWriter> {
+        self.claims.as_deref()
+    }
+
+    /// The same plan and turn, with a profile or without one.
+    pub(crate) fn with_claims(&self, claims: Option<Arc<ClaimWriter>>) -> Self {
+        Self { plan: self.plan.clone(), turn: self.turn, is_pause: self.is_pause, claims, is_revoked: false.into() }
+    }
+
     /// What makes the worker let go of this turn's group.
     pub(crate) fn pause(&self) -> Self {
-        Self { plan: self.plan.clone(), turn: self.turn, is_pause: true, ..Self::default() }
+        Self { is_pause: true, ..self.with_claims(self.claims.clone()) }
     }
 
     /// Gives the counters to the next group, and returns its turn. The worker must be holding this pause.
     pub(crate) fn pass_on(&self) -> Self {
         let turn = (self.turn + 1) % self.plan.as_ref().map_or(1, |plan| plan.turns.len());
-        let next = Self { plan: self.plan.clone(), turn, ..Self::default() };
+        let next = Self { turn, is_pause: false, ..self.with_claims(self.claims.clone()) };
         if let Some(switch) = self.switch() {
             switch.turn_off();
         }

@@ -24,8 +24,8 @@ use super::timer::TimedBurst;
 
 /// Set in the countdown of a worker that samples every burst. A plug-in sees that countdown as a negative number.
 const EVERY_BURST: u64 = 1 << 63;
-/// Set in any other countdown of a worker that traces, so that a plug-in counts none of its bursts inline.
-const TRACING: u64 = 3 << 62;
+/// Set in any other countdown of a worker that traces or is profiled, so that a plug-in counts none of its bursts inline.
+const NOT_INLINE: u64 = 3 << 62;
 /// The bursts from one sign of life to the next, for a worker that samples every burst. The first keeps their cost in
 /// `unattributed` near one instruction a call.
 const HEARTBEAT_BURSTS: RangeInclusive<u32> = 16..=1024;
@@ -379,7 +379,7 @@ impl Worker {
 
     /// Has `begin` take its slow path again after this many bursts.
     pub(super) fn count_down_from(&mut self, bursts: u32) {
-        self.head.countdown = u64::from(bursts) | if self.has_tracer() { TRACING } else { 0 };
+        self.head.countdown = u64::from(bursts) | if self.has_tracer() || self.is_claiming() { NOT_INLINE } else { 0 };
     }
 
     /// How many bursts to leave unsampled, starting with the next. Every burst has the same chance, one in `sample`.

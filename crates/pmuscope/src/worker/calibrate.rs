@@ -308,7 +308,7 @@ fn measure(mut worker: WorkerRef<'_>, batches: Batches, way: Way, round: Round) 
             worker.leave_view();
             worker.chosen_for = worker.group().map(|group| group.generation());
         } else if way == Way::TwoSteps {
-            worker.more_steps.flat_lap_entry = lap_flat;
+            worker.set_flat_lap(lap_flat);
             worker.set_sampled(true);
         }
         Calls::of(worker.reborrow()).lap(start, 0);

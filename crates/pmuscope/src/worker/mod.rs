@@ -8,6 +8,8 @@
 //! `mailbox`, and makes the `switch`: it picks its `steps`, and runs `calibrate` unless it is given its `costs`.
 //! `begin` also runs the `timer`, and now and then makes a `study` of one burst. `sizes` has the slow side of both.
 //!
+//! While a profile runs, `claiming` comes before each call.
+//!
 //! Rust reaches a worker through `owned`, and C through `foreign`. Each module uses only those above it in the list
 //! below.
 
@@ -29,6 +31,7 @@ mod assignment;
 mod state;
 
 mod charge;
+mod claiming;
 mod off_cpu;
 mod sizes;
 

@@ -54,7 +54,7 @@ impl Worker {
         self.chosen_for = None;
         self.set_read(read_general, None);
         // The next lap must not be the fast one of the view that has gone. A carried lap picks the flat one anew.
-        self.head.lap = Some(lap_carried);
+        self.head.lap = Some(self.more_steps.carried_lap_entry);
     }
 
     /// Makes the reads fast, if the last general read has left a view that has a fast one, and says whether it has.
@@ -74,10 +74,17 @@ impl Worker {
 
     fn set_read(&mut self, read: Read, plain_lap: Option<Step>) {
         self.steps.read = read;
-        self.more_steps.flat_lap_entry = match plain_lap {
+        self.set_flat_lap(match plain_lap {
             Some(lap) if !self.histogram.is_on() && self.budget.is_none() => lap,
             _ => lap_flat,
-        };
+        });
+    }
+
+    pub(super) fn set_flat_lap(&mut self, lap: Step) {
+        self.more_steps.unclaimed_flat_lap = lap;
+        if !self.is_claiming() {
+            self.more_steps.flat_lap_entry = lap;
+        }
     }
 
     /// The registers and the clock, unless the view no longer holds. `L` is the layout of the view.
@@ -252,7 +259,7 @@ extern "C" fn read_general(mut worker: WorkerRef<'_>, node: u64, packets: u32, t
 /// Takes the second step after a read that was disturbed.
 fn go_on_after(found: Found, mut worker: WorkerRef<'_>, node: u64, packets: u32, mut then: Step) {
     // Only the steps that have a carry look at the call's frame.
-    worker.head.lap = Some(lap_carried);
+    worker.head.lap = Some(worker.more_steps.carried_lap_entry);
     if fn_addr_eq(then, worker.steps.flat_lap) {
         then = worker.more_steps.carried_lap;
     }

@@ -13,7 +13,7 @@ use super::costs::{CLOCK_FRACTION_BITS, PerEvent};
 use super::read::read_again;
 use super::rows::{CheckedRow, Shape};
 use super::stack::Depth;
-use super::state::{Step, Worker, WorkerRef, lap_carried};
+use super::state::{Step, Worker, WorkerRef};
 use super::tracer::{CallTimes, Timed};
 
 /// What ends a call.
@@ -107,7 +107,7 @@ impl Worker {
         if self.is_measuring {
             let (carry, nothing) = (self.frame().carry, PerEvent::default());
             self.frame().carry = add_up::<AnyTotals>(self.rows.shape(), &carry, &self.deltas, &nothing);
-            self.head.lap = Some(lap_carried);
+            self.head.lap = Some(self.more_steps.carried_lap_entry);
         }
     }
 
@@ -137,7 +137,7 @@ pub(super) extern "C" fn push_scope<T: TotalsShape, const TRACER: bool>(mut work
     entered.carry[..T::WIDTH].copy_from_slice(&scope_costs.after_enter[..T::WIDTH]);
     entered.open(node);
     worker.head.depth = inner;
-    worker.head.lap = Some(lap_carried);
+    worker.head.lap = Some(worker.more_steps.carried_lap_entry);
     if TRACER && let Some(tracer) = worker.tracer() {
         tracer.enter(inner);
     }
@@ -198,7 +198,8 @@ extern "C" fn charge_lap_slowly<const IS_LAST: bool>(mut worker: WorkerRef<'_>, 
     worker.end_any_call(row, packets, End::of_lap(IS_LAST));
     worker.start_call_after_lap::<AnyTotals>(false);
     let is_flat = worker.head.depth == Depth::NO_SCOPE;
-    worker.head.lap = Some(if is_flat { worker.uncarried_lap::<Everything>() } else { lap_carried });
+    worker.head.lap =
+        Some(if is_flat { worker.uncarried_lap::<Everything>() } else { worker.more_steps.carried_lap_entry });
     if worker.can_read() {
         end_as_flat_lap(worker, row);
     }
@@ -258,15 +259,16 @@ extern "C" fn begin_and_read_again(mut worker: WorkerRef<'_>) {
 fn end_as_flat_lap(worker: WorkerRef<'_>, row: CheckedRow) {
     if row.id() != RowId::RESTART {
         let node = worker.rows.node(RowId::RESTART);
-        (worker.more_steps.flat_lap_entry)(worker, node, 0);
+        (worker.more_steps.unclaimed_flat_lap)(worker, node, 0);
     }
 }
 
 /// The flat lap of a worker that has a tracer. A traced lap is a carried one, as its end has a cost of its own.
 extern "C" fn lap_unless_traced(mut worker: WorkerRef<'_>, node: u64, packets: u32) {
     if worker.traces_nodes() {
-        worker.head.lap = Some(lap_carried);
-        return lap_carried(worker, node, packets);
+        let lap = worker.more_steps.carried_lap_entry;
+        worker.head.lap = Some(lap);
+        return lap(worker, node, packets);
     }
     (worker.more_steps.flat_lap_entry)(worker, node, packets);
 }

@@ -9,8 +9,8 @@ use std::marker::PhantomData;
 use std::mem::{MaybeUninit, offset_of};
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use pmuscope_counter::{Group, SlotCounts, SwitchSign, SwitchWatch, View, thread_pointer};
 use pmuscope_events::Problem;
@@ -113,7 +113,7 @@ pub(super) struct Worker {
     pub(super) more_steps: MoreSteps,
     /// The second step of a plug-in's last lap, while the burst is measured and the worker has no tracer.
     pub(super) untraced_last_lap: Option<Step>,
-    _up_to_the_stack: MaybeUninit<[u8; STACK_OFFSET - 1448]>,
+    _up_to_the_stack: MaybeUninit<[u8; STACK_OFFSET - 1464]>,
     pub(super) stack: Stack,
     /// The same histogram with the costs of a lap off the PMU, if it is of the clock, which those laps measure too.
     pub(super) off_pmu_histogram: Histograms,
@@ -128,6 +128,11 @@ pub(super) struct Worker {
     traces_nodes: NonNull<AtomicBool>,
     /// The position of the counted group among those that take turns.
     pub(super) group_number: usize,
+
+    /// The `data_head` of a profile's ring, and the value that it has while there is nothing to claim.
+    data_head: Option<NonNull<AtomicU64>>,
+    claimed_head: u64,
+    pub(super) unclaimed: UnclaimedSteps,
 
     /// Whether the worker's costs are those of fast reads. If not, it never uses one.
     pub(super) has_fast_read: bool,
@@ -172,7 +177,19 @@ pub(super) struct MoreSteps {
     pub(super) carried_lap: Step,
     pub(super) last_lap: Step,
     /// The function for a flat lap. It takes the two steps, or does both at once.
+    pub(super) unclaimed_flat_lap: Step,
+    /// What `lap` is for a flat lap and for a carried one. While a profile runs, each starts with a claim.
     pub(super) flat_lap_entry: Step,
+    pub(super) carried_lap_entry: Step,
+}
+
+/// What the other calls go on to after their claim, while a profile runs.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct UnclaimedSteps {
+    pub(super) unsampled_lap: Step,
+    pub(super) last_lap: Step,
+    pub(super) enter: Enter,
+    pub(super) leave: Step,
 }
 
 /// What the laps of the burst under way have found: in the high half any packets, and in the lowest bit an idle poll.
@@ -211,7 +228,21 @@ impl Steps {
 }
 
 impl MoreSteps {
-    const NONE: Self = Self { enter: discard, carried_lap: discard, last_lap: discard, flat_lap_entry: discard };
+    const NONE: Self = Self {
+        enter: discard,
+        carried_lap: discard,
+        last_lap: discard,
+        unclaimed_flat_lap: discard,
+        flat_lap_entry: discard,
+        carried_lap_entry: lap_carried,
+    };
+}
+
+impl UnclaimedSteps {
+    const NONE: Self = {
+        extern "C" fn enter_nothing(_: WorkerRef<'_>, _: u64) {}
+        Self { unsampled_lap: discard, last_lap: discard, enter: enter_nothing, leave: discard }
+    };
 }
 
 /// The step after a read whose deltas are the probe's own work.
@@ -264,6 +295,9 @@ impl Worker {
             is_measuring: false,
             traces_nodes: NonNull::from(&NEVER),
             group_number: 0,
+            data_head: None,
+            claimed_head: 0,
+            unclaimed: UnclaimedSteps::NONE,
             has_fast_read: false,
             slow_read_costs: SlowReadCosts::default(),
             time_off: None,
@@ -322,6 +356,36 @@ impl Worker {
     pub(super) fn switch_locks(&self) -> (u32, u64) {
         // SAFETY: the sign is `NEVER` or that of the assignment's watch, which is alive.
         unsafe { self.switch_sign.locks() }
+    }
+
+    /// Starts to watch the ring of the assignment's profile, and says whether it has. There may be none.
+    pub(super) fn watch_samples(&mut self) -> bool {
+        let (Some(claims), false) = (self.assignment().and_then(Assignment::claims), self.is_claiming()) else {
+            return false;
+        };
+        claims.start();
+        // The first call looks at what the worker's last assignment has left.
+        (self.data_head, self.claimed_head) = (Some(NonNull::from(claims.data_head())), u64::MAX);
+        true
+    }
+
+    #[inline(always)]
+    pub(super) fn is_claiming(&self) -> bool {
+        self.data_head.is_some()
+    }
+
+    /// Whether there is anything to claim. Only the steps of `claiming` call this.
+    #[inline(always)]
+    pub(super) fn has_samples(&self) -> bool {
+        // SAFETY: those steps are chosen only after `watch_samples` has found a ring, which the assignment keeps mapped.
+        unsafe { self.data_head.unwrap_unchecked().as_ref() }.load(Relaxed) != self.claimed_head
+    }
+
+    /// Claims the new samples for the innermost call, which may have `ended` in a row.
+    pub(super) fn claim(&mut self, ended: Option<RowId>) {
+        if let Some(claims) = self.assignment().and_then(Assignment::claims) {
+            self.claimed_head = claims.claim(self.head.depth.get(), ended);
+        }
     }
 
     #[inline(always)]

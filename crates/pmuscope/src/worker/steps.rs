@@ -42,6 +42,9 @@ impl Worker {
             (lap_unsampled, enter_unsampled::<false>, leave_unsampled::<false>)
         };
         (self.head.lap, self.head.enter, self.head.leave) = (Some(lap), Some(enter), Some(leave));
+        if self.is_claiming() {
+            self.claim_in_calls();
+        }
     }
 
     fn choose_for_totals<T: TotalsShape>(&mut self) {

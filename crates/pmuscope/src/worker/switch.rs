@@ -27,6 +27,7 @@ pub(super) fn take_mail_with(mut worker: WorkerRef<'_>, quality: Quality) {
                 worker.find_lead();
             }
         }
+        worker.start_claiming();
     }
 }
 

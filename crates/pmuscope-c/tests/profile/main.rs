@@ -1,0 +1,58 @@
+//! `pmuscope profile`, on a program whose functions have known shares. The program is `tests/c/profiled.c`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod endings;
+mod outputs;
+mod shares;
+mod symbols;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pmuscope_lab::needs::perf_events;
+
+use self::support::{Host, succeed};
+
+/// The program keeps a CPU busy, so the tests take turns.
+fn host() -> Option<(Host, MutexGuard<'static, ()>)> {
+    static TURN: Mutex<()> = Mutex::new(());
+    if !perf_events() {
+        return None;
+    }
+    Some((Host::new()?, TURN.lock().unwrap_or_else(PoisonError::into_inner)))
+}
+
+/// A directory for programs, which /dev/shm may not be.
+fn scratch() -> tempfile::TempDir {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
+/// Compiles the program into a directory, with further flags.
+fn compile(host: &Host, dir: &Path, flags: &str) -> PathBuf {
+    let (program, libraries) = (dir.join("profiled"), host.prefix.join("lib"));
+    let mut cc = host.command("cc");
+    cc.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/c/profiled.c")).args(flags.split_whitespace());
+    cc.arg("-I").arg(host.prefix.join("include")).arg("-L").arg(&libraries);
+    cc.args(["-pthread", "-lpmuscope", &format!("-Wl,-rpath,{}", libraries.display()), "-o"]);
+    succeed(cc.arg(&program));
+    program
+}
+
+/// The message of a command that has to fail.
+#[track_caller]
+fn refusal(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(matches!(output.status.code(), Some(1 | 2)), "{command:?}: {output:?}");
+    String::from_utf8_lossy(&output.stderr).into_owned()
+}
+
+/// A command that runs a program as the user nobody, who is given the host's directory.
+fn as_nobody(host: &Host, program: impl AsRef<Path>) -> Command {
+    std::os::unix::fs::chown(host.path(""), Some(65534), Some(65534)).unwrap();
+    let mut command = host.command("setpriv");
+    command.args(["--reuid=65534", "--regid=65534", "--clear-groups"]).arg(program.as_ref());
+    command
+}

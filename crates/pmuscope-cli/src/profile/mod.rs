@@ -1,0 +1,152 @@
+//! `pmuscope profile`: the functions inside each node of a `session`, or in the threads of any `process`.
+
+mod pprof;
+mod print;
+mod process;
+mod session;
+mod stacks;
+
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use pmuscope_events::{Host, Problem, printable};
+use pmuscope_output::OutputKind;
+use pmuscope_profile::Sampling;
+use pmuscope_snapshot::names::queues_of_device;
+use pmuscope_snapshot::{Row, Snapshot};
+
+pub(crate) use self::print::function_table;
+use self::process::ProcessProfile;
+pub(crate) use self::session::SessionProfile;
+pub(crate) use self::stacks::{Profiled, profiles};
+use crate::find::find;
+use crate::options::{BadUsage, EventsDirFlag, seconds};
+use crate::print::Format;
+use crate::{interrupt, output};
+
+/// How often the rings are read at the default frequency. A higher one has them read more often.
+const POLL: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The application's name, pid or session, as `pmuscope list apps` shows them.
+    #[arg(required_unless_present = "pid", conflicts_with = "pid")]
+    app: Option<String>,
+    /// Profile the threads of this process, which needs no session.
+    #[arg(short, long)]
+    pid: Option<u32>,
+    /// Keep only this node's profile.
+    #[arg(long, value_name = "NAME", conflicts_with = "pid")]
+    node: Option<String>,
+    /// How long to sample. Ctrl-C ends it early, with what has been measured.
+    #[arg(long, value_name = "S", default_value = "5", value_parser = seconds)]
+    seconds: Duration,
+    /// The samples a second, on each thread.
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = Sampling::default().frequency)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=100_000))]
+    frequency: u64,
+    /// The event to sample on [default: cycles where they count, and else cpu-clock].
+    #[arg(short, long)]
+    event: Option<String>,
+    /// Take each sample's call chain, which needs frame pointers.
+    #[arg(short = 'g', long)]
+    call_graph: bool,
+    /// Give each function's source lines.
+    #[arg(long)]
+    lines: bool,
+    /// Look for debug files in this directory too, which is laid out as /usr/lib/debug. Repeatable.
+    #[arg(long, value_name = "DIR")]
+    debug_dir: Vec<PathBuf>,
+    #[command(flatten)]
+    events_dir: EventsDirFlag,
+    /// Write the snapshot here too, for `diff` and `report`.
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Write folded stacks here, with the node as the root frame.
+    #[arg(long, value_name = "FILE")]
+    folded: Option<PathBuf>,
+    /// Write a profile for pprof here, with the node as the root frame.
+    #[arg(long, value_name = "FILE")]
+    pprof: Option<PathBuf>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    type Writer = fn(&Snapshot) -> Vec<u8>;
+    let wanted: [(&Option<PathBuf>, OutputKind, Writer); 3] = [
+        (&args.output, OutputKind::Profile, |snapshot| (snapshot.to_json() + "\n").into_bytes()),
+        (&args.folded, OutputKind::Folded, |snapshot| stacks::folded(snapshot).into_bytes()),
+        (&args.pprof, OutputKind::Pprof, pprof::encode),
+    ];
+    let mut files = Vec::new();
+    for (path, kind, write) in wanted {
+        if let Some(path) = path {
+            files.push((output::destination(path, kind, Vec::new())?, write));
+        }
+    }
+
+    let mut snapshot = measure(args, &*interrupt::flag()?)?;
+    if let Some(node) = &args.node {
+        for row in snapshot.rows.iter_mut().filter(|row| !is_named(row, node)) {
+            for counts in row.all_counts_mut() {
+                counts.profile = None;
+            }
+        }
+    }
+    // One file that cannot be written loses neither the others nor the table.
+    let written = Vec::from_iter(files.iter().map(|(file, write)| output::write_whole(file, &write(&snapshot))));
+    print::print(&snapshot, &args.format)?;
+    written.into_iter().collect()
+}
+
+fn measure(args: &Args, is_interrupted: &AtomicBool) -> Result<Snapshot> {
+    let host = args.events_dir.apply(Host::live())?;
+    let sampling = Sampling {
+        event: args.event.clone(),
+        frequency: args.frequency,
+        has_call_chains: args.call_graph,
+        has_lines: args.lines,
+        debug_dirs: args.debug_dir.clone(),
+    };
+    let pause = POLL.mul_f64((Sampling::default().frequency as f64 / args.frequency as f64).min(1.0));
+    // This goes on for as long as `poll` says that there is something to sample.
+    let sample = |poll: &mut dyn FnMut() -> bool| {
+        let start = Instant::now();
+        while let Some(left) = args.seconds.checked_sub(start.elapsed())
+            && !is_interrupted.load(Relaxed)
+            && poll()
+        {
+            std::thread::sleep(left.min(pause));
+        }
+    };
+    if let Some(pid) = args.pid {
+        let mut profile = ProcessProfile::start(host, pid, &sampling)?;
+        sample(&mut || profile.poll());
+        return Ok(profile.finish());
+    }
+    let app = find(args.app.as_deref().unwrap_or_default())?;
+    if let Some(node) = &args.node {
+        check_node(node, &app.snapshot()?).map_err(BadUsage)?;
+    }
+    let mut profile = SessionProfile::start(host, &app, &sampling)?;
+    sample(&mut || profile.poll(&app));
+    Ok(profile.finish(&app))
+}
+
+/// Whether a row is of the node with this name, or of one of the queues that a name such as `rx.0.*` stands for.
+fn is_named(row: &Row, name: &str) -> bool {
+    row.node() == name || queues_of_device(row.node()).is_some_and(|queues| queues == name)
+}
+
+fn check_node(name: &str, snapshot: &Snapshot) -> Result<(), Problem> {
+    if snapshot.nodes().any(|row| is_named(row, name)) {
+        return Ok(());
+    }
+    let problem = Problem::new(format!("{} has not called a node `{:.64}`", printable(&snapshot.app), printable(name)));
+    let nodes = snapshot.nodes().map(|row| row.node().to_owned());
+    Err(problem.fix("`pmuscope show` lists its nodes").suggest(name, nodes))
+}

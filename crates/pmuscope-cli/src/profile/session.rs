@@ -1,0 +1,121 @@
+//! Profiling a session, whose workers claim each sample for a node. `top` does that too.
+
+use std::sync::Arc;
+
+use pmuscope_analysis::{App, interval};
+use pmuscope_events::{Host, Problem};
+use pmuscope_profile::{Profiler, Sampling, Task};
+use pmuscope_snapshot::Snapshot;
+
+use crate::client::{connect, unless_refused};
+use crate::socket::Socket;
+
+pub(crate) struct SessionProfile {
+    profiler: Profiler,
+    /// The application stops the samples and frees the rings when this closes, however the command ends.
+    _socket: Socket,
+    /// The snapshots from the start of the samples, and from the last poll in the same epoch.
+    first: Snapshot,
+    last: Snapshot,
+    nodes: Vec<Arc<str>>,
+    /// Why the profile has ended early, if it has.
+    pub(crate) ended: Option<Problem>,
+    /// Why some threads are not sampled.
+    gaps: Vec<Problem>,
+}
+
+impl SessionProfile {
+    pub(crate) fn start(host: Host, app: &App, sampling: &Sampling) -> Result<Self, Problem> {
+        Self::try_start(host, app, sampling)
+            .map_err(|why| why.context(format!("cannot profile {}", app.description.app)))
+    }
+
+    fn try_start(host: Host, app: &App, sampling: &Sampling) -> Result<Self, Problem> {
+        let socket = connect(app)?;
+        let ask = |reply: std::io::Result<_>| unless_refused(reply.map_err(|error| Problem::new(error.to_string()))?);
+        let now = app.snapshot()?;
+        if !now.counting {
+            return Err(Problem::new("it is not counting").fix("run `pmuscope start` first, or use `profile -p`"));
+        }
+        let pid = app.pid_here().ok_or_else(|| Problem::new("its process is not visible").fix("run on the host"))?;
+        let mut profiler = Profiler::new(host, pid, sampling)?;
+        ask(socket.exchange("/pmu/profile"))?;
+
+        let mut gaps = Vec::new();
+        for task in Task::all(pid) {
+            // A thread may have held several probes, of which the last is open.
+            let probe = now.threads.iter().rev().find(|thread| thread.tid == task.own_tid).map(|thread| thread.probe);
+            let is_unhooked =
+                now.unhooked_rows().any(|row| row.subject.thread().is_some_and(|own| own.tid == task.own_tid));
+            let (name, tid) = (task.name.clone(), task.own_tid);
+            let added = match probe {
+                Some(probe) => profiler
+                    .add_worker(task, |files| ask(socket.exchange_with(&format!("{probe} {tid}"), &files)).map(drop)),
+                None if is_unhooked => profiler.add(task),
+                None => continue,
+            };
+            gaps.extend(added.err().map(|why| (name, why)));
+        }
+        if profiler.tasks().next().is_none() {
+            let none =
+                || Problem::new("none of its threads has a probe").fix("wait for its workers, or use `profile -p`");
+            return Err(gaps.pop().map_or_else(none, |(_, why)| why));
+        }
+        profiler.await_workers();
+        let first = app.snapshot()?;
+        profiler.start();
+        let gaps = gaps.into_iter().map(|(name, why)| why.context(format!("{name} is not sampled"))).collect();
+        Ok(Self { profiler, _socket: socket, last: first.clone(), first, nodes: app.node_names()?, ended: None, gaps })
+    }
+
+    /// Takes the new samples, and says whether there can be more.
+    pub(crate) fn poll(&mut self, app: &App) -> bool {
+        if self.ended.is_some() {
+            return false;
+        }
+        match app.snapshot() {
+            Ok(now) if now.epoch == self.first.epoch => {
+                self.profiler.poll();
+                self.nodes = app.node_names().unwrap_or(std::mem::take(&mut self.nodes));
+                if now.has_ended() {
+                    self.ended = Some(Problem::new("the application ended"));
+                } else if !now.counting {
+                    self.ended = Some(Problem::new("the session was stopped"));
+                }
+                self.last = now;
+            }
+            Ok(_) => self.ended = Some(Problem::new("the session was started again or reset")),
+            Err(problem) => self.ended = Some(problem),
+        }
+        if self.ended.is_some() {
+            self.profiler.stop();
+        }
+        self.ended.is_none()
+    }
+
+    /// The snapshot of the time that has been sampled so far.
+    pub(crate) fn so_far(&mut self) -> Snapshot {
+        let mut snapshot = interval(&self.first, &self.last);
+        self.profiler.add_to(&mut snapshot, &self.nodes);
+        let mut notes = self.gaps.clone();
+        if let Some(why) = self.ended.clone() {
+            notes.push(why.context(format!("the profile has only {:.2} s", snapshot.seconds)));
+        }
+        if self.last.threads.iter().any(|thread| self.first.threads.iter().all(|first| first.tid != thread.tid)) {
+            notes.push(
+                Problem::new("threads that opened their probes during the profile are not sampled")
+                    .fix("take it again"),
+            );
+        }
+        snapshot.notes.splice(0..0, notes.into_iter().map(Into::into));
+        snapshot
+    }
+
+    pub(crate) fn finish(mut self, app: &App) -> Snapshot {
+        self.profiler.stop();
+        if self.poll(app) || self.last.has_ended() {
+            self.profiler.finish();
+        }
+        self.so_far()
+    }
+}

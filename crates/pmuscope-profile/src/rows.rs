@@ -1,0 +1,213 @@
+//! Putting the samples into the rows of a snapshot, as profiles.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use pmuscope_analysis::{ProfileSum, Weight};
+use pmuscope_counter::ticks_per_second;
+use pmuscope_events::Problem;
+use pmuscope_segment::RowId;
+use pmuscope_snapshot::{
+    Count, Counts, Key, NO_NODES, Profiling, Row, Snapshot, Stat, Subject, ThreadId, UNATTRIBUTED, Value, Values,
+};
+
+use crate::names::{KERNEL, OWN_CODE};
+use crate::profiler::Profiler;
+use crate::space::Place;
+use crate::thread::{Frames, SampledThread};
+
+/// The function that stands for the kernel's time where that may not be sampled.
+const UNSAMPLED_KERNEL: &str = "[kernel, not sampled]";
+/// A file gets a note on its missing names from this share of the samples on, and the kernel a row from this share of the time.
+const NOTICEABLE: f64 = 0.01;
+
+/// A row's position in the snapshot, and whether its empty polls are meant.
+type RowPart = (usize, bool);
+
+/// For each file, the samples that fell where it has no name, and where it has no line.
+type Gaps = IndexMap<usize, [u64; 2]>;
+
+impl Profiler {
+    /// A snapshot of so many seconds, with a row for each thread that has had samples. It is for a process with no session.
+    pub fn snapshot_of_threads(&mut self, name: &str, pid: u32, seconds: f64) -> Snapshot {
+        let mut rows = Vec::new();
+        for thread in self.threads.iter().filter(|thread| thread.samples > 0) {
+            let count = thread.by_row.values().flat_map(HashMap::values).map(|weight| weight.count).sum();
+            let count = Value::Estimated { value: Count::Whole(count), coverage: 1.0, time_coverage: None };
+            let events = Values::from_iter([(Key::event(Arc::clone(&self.event.name)), count)]);
+            let id =
+                ThreadId { name: thread.task.name.as_str().into(), tid: thread.task.own_tid, ..ThreadId::default() };
+            let row = Row::new(Subject::Thread(id), Counts { events, ..Counts::default() }, Values::default());
+            rows.push(Row { busy: Some(Value::absent(&NO_NODES)), ..row });
+        }
+        let mut snapshot = Snapshot {
+            app: name.to_owned(),
+            pid,
+            host: self.host.describe(ticks_per_second()),
+            epoch: 1,
+            seconds,
+            counting: true,
+            stat: Some(Stat { target: name.to_owned(), ..Stat::default() }),
+            rows,
+            ..Snapshot::of_metrics(&IndexMap::new())
+        };
+        self.add_to(&mut snapshot, &[]);
+        snapshot
+    }
+
+    /// Gives the rows their profiles. The snapshot is of the time that was sampled, and `nodes` are its session's, by id.
+    pub fn add_to(&mut self, snapshot: &mut Snapshot, nodes: &[Arc<str>]) {
+        let (threads, mut gaps) = (std::mem::take(&mut self.threads), Gaps::new());
+        for thread in &threads {
+            let mut sums: IndexMap<RowPart, ProfileSum> = IndexMap::new();
+            for (row, samples) in &thread.by_row {
+                let Some(part) = find_part(snapshot, thread.task.own_tid, row.map(RowId), nodes) else { continue };
+                for (frames, weight) in samples {
+                    self.add_sample(sums.entry(part).or_default(), frames, *weight, &mut gaps);
+                }
+            }
+            if !self.event.has_kernel && self.event.is_time() {
+                add_unsampled_kernel(thread, snapshot, &mut sums);
+            }
+            for ((row, is_idle), sum) in sums {
+                let row = &mut snapshot.rows[row];
+                let counts = if is_idle { row.idle.get_or_insert_default() } else { &mut row.counts };
+                counts.profile = Some(Box::new(sum.finish(&self.event.name, counts.packets)));
+            }
+        }
+        self.threads = threads;
+        let profiling = self.summary(snapshot.seconds);
+        snapshot.notes.extend(self.notes(&profiling, &gaps).into_iter().map(Into::into));
+        snapshot.profiling = Some(profiling);
+    }
+
+    fn add_sample(&mut self, sum: &mut ProfileSum, places: &Frames, weight: Weight, gaps: &mut Gaps) {
+        let frames = Vec::from_iter(places.iter().map(|place| self.names.frame(*place, &self.space.files)));
+        let running = &frames[0];
+        let function = sum.function(&running.function, &running.object);
+        function.all.add(weight);
+        if let Some(innermost) = running.inlined.last() {
+            function.inlined.entry(Arc::clone(innermost)).or_default().add(weight);
+        }
+        if let (Some(line), true) = (&running.line, self.has_lines) {
+            function.lines.entry(Arc::clone(line)).or_default().add(weight);
+        }
+        if let (Place::File(file, _), false) = (places[0], &*running.function == OWN_CODE) {
+            let [unnamed, without_line] = gaps.entry(file).or_default();
+            *unnamed += if running.is_unnamed { weight.samples } else { 0 };
+            *without_line += if running.line.is_none() && self.has_lines { weight.samples } else { 0 };
+        }
+        if self.event.has_call_chains {
+            let mut chain = Vec::new();
+            for frame in frames.iter().rev() {
+                // A labelled stretch is one frame, however many calls it has.
+                if chain.last() != Some(&frame.function) || frame.function != frame.object {
+                    chain.push(Arc::clone(&frame.function));
+                }
+                chain.extend(frame.inlined.iter().cloned());
+            }
+            sum.add_stack(chain, weight);
+        }
+    }
+
+    fn summary(&self, seconds: f64) -> Profiling {
+        let total = |of: fn(&SampledThread) -> u64| self.threads.iter().map(of).sum();
+        let most = self.threads.iter().map(|thread| thread.samples + thread.ring.lost).max().unwrap_or(0);
+        let overhead = self.event.sample_cost.map(|cost| 100.0 * most as f64 * cost / (seconds * 1e9));
+        Profiling {
+            event: Arc::clone(&self.event.name),
+            unit: self.event.unit(),
+            frequency: self.event.frequency,
+            samples: total(|thread| thread.samples),
+            lost: total(|thread| thread.ring.lost),
+            throttled: total(|thread| thread.ring.throttled),
+            kernel: self.event.has_kernel,
+            precise: self.is_precise && !self.threads.is_empty(),
+            sample_ns: self.event.sample_cost,
+            overhead_percent: overhead.filter(|percent| percent.is_finite()),
+        }
+    }
+
+    fn notes(&self, &Profiling { samples, lost, throttled, .. }: &Profiling, gaps: &Gaps) -> Vec<Problem> {
+        let mut notes = Vec::new();
+        if samples == 0 {
+            let problem =
+                Problem::new(format!("there were no samples, as `{}` did not happen in the threads", self.event.name));
+            notes.push(problem.fix("send traffic, or sample for longer or on another event"));
+        }
+        if lost > 0 {
+            let problem = Problem::new(format!("{lost} samples were lost, so every cost per packet is too low"));
+            notes.push(problem.fix("lower -F, or give the command a CPU of its own"));
+        }
+        if throttled > 0 {
+            let problem =
+                Problem::new(format!("the kernel throttled the samples {throttled} times, so some time has none"));
+            notes.push(problem.fix("lower -F"));
+        }
+        if !self.event.has_kernel {
+            let what =
+                if self.event.is_time() { "its time is estimated from /proc" } else { "its events are left out" };
+            let problem = Problem::new(format!("the kernel may not be sampled, so {what}"));
+            notes.push(problem.fix("run as root or with CAP_PERFMON, or set kernel.perf_event_paranoid to 1"));
+        }
+        notes.extend(self.names.why_kernel_is_unnamed());
+        let matters = |count: u64| count as f64 > NOTICEABLE * samples as f64;
+        for (&file, &[unnamed, without_line]) in gaps {
+            if matters(unnamed) || matters(without_line) {
+                let lacks = if matters(unnamed) { "names" } else { "lines" };
+                notes.push(self.names.why_unnamed(file, &self.space.files[file], lacks));
+            }
+        }
+        notes
+    }
+}
+
+/// The part of a thread's rows for the samples of a row of its block. What is no node's goes to the thread's own row.
+fn find_part(snapshot: &Snapshot, tid: u32, row: Option<RowId>, nodes: &[Arc<str>]) -> Option<RowPart> {
+    // A thread that has closed a probe and opened another has the rows of both, and the later are being sampled.
+    let find = |node: &str| {
+        let is_it = |row: &Row| row.subject.thread().is_some_and(|thread| thread.tid == tid) && row.node() == node;
+        snapshot.rows.iter().rposition(is_it)
+    };
+    let of_node = row.and_then(|row| {
+        let name = if row.busy() == RowId::UNATTRIBUTED { UNATTRIBUTED } else { nodes.get(row.node()?)? };
+        Some((find(name)?, row == row.idle()))
+    });
+    of_node.or_else(|| Some((find("")?, false)))
+}
+
+/// Shares the thread's time in the kernel among its rows, by how much of each one's time the samples do not account for.
+fn add_unsampled_kernel(thread: &SampledThread, snapshot: &Snapshot, sums: &mut IndexMap<RowPart, ProfileSum>) {
+    let Some([first, last]) = thread.cpu_times else { return };
+    let (user, kernel) = (last.user.saturating_sub(first.user) as f64, last.kernel.saturating_sub(first.kernel) as f64);
+    if kernel <= NOTICEABLE * user || user == 0.0 {
+        return;
+    }
+    let sampled: f64 = sums.values().map(|sum| sum.count() as f64).sum();
+    let (in_kernel, mut ticks) = (sampled * kernel / user, IndexMap::new());
+    for (position, row) in snapshot.rows.iter().enumerate() {
+        if row.subject.node().is_some() && row.subject.thread().is_some_and(|own| own.tid == thread.task.own_tid) {
+            for (counts, is_idle) in row.all_counts().zip([false, true]) {
+                ticks.insert((position, is_idle), snapshot.ticks(counts).unwrap_or(0) as f64);
+            }
+        }
+    }
+    let all_ticks: f64 = ticks.values().sum();
+    let lacking = |(part, ticks): (RowPart, f64)| {
+        (part, ticks / all_ticks * (sampled + in_kernel) - sums.get(&part).map_or(0.0, |sum| sum.count() as f64))
+    };
+    let mut parts = Vec::from_iter(ticks.into_iter().map(lacking).filter(|(_, lacks)| *lacks > 0.0));
+    if parts.is_empty() {
+        parts.extend(find_part(snapshot, thread.task.own_tid, None, &[]).map(|part| (part, 1.0)));
+    }
+    let (all_lacking, name): (f64, Arc<str>) = (parts.iter().map(|(_, lacks)| lacks).sum(), UNSAMPLED_KERNEL.into());
+    for (part, lacks) in parts {
+        let (sum, weight) =
+            (sums.entry(part).or_default(), Weight { samples: 0, count: (in_kernel * lacks / all_lacking) as u64 });
+        sum.function(&name, &KERNEL.into()).all.add(weight);
+        if sum.has_stacks() {
+            sum.add_stack(vec![Arc::clone(&name)], weight);
+        }
+    }
+}

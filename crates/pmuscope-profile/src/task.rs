@@ -1,0 +1,54 @@
+//! The threads of a process, as /proc lists them.
+
+use std::fs;
+
+use pmuscope_segment::stat_field;
+
+#[derive(Clone, Debug)]
+pub struct Task {
+    pid: u32,
+    /// The thread's id here, and in its own pid namespace.
+    pub tid: u32,
+    pub own_tid: u32,
+    pub name: String,
+}
+
+/// What the kernel has accounted to a thread, in ticks of its clock.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct CpuTime {
+    pub(crate) user: u64,
+    pub(crate) kernel: u64,
+}
+
+impl Task {
+    /// The threads that a process has now. There are none once it has ended.
+    pub fn all(pid: u32) -> Vec<Self> {
+        let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+        entries.filter_map(|entry| Self::read(pid, entry.file_name().to_str()?.parse().ok()?)).collect()
+    }
+
+    fn read(pid: u32, tid: u32) -> Option<Self> {
+        let status = read(pid, tid, "status")?;
+        let field = |key: &str| status.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
+        if field("State:")?.starts_with(['Z', 'X']) {
+            return None;
+        }
+        let own_tid = field("NSpid:").and_then(|ids| ids.split_whitespace().last()?.parse().ok()).unwrap_or(tid);
+        Some(Self { pid, tid, own_tid, name: field("Name:")?.to_owned() })
+    }
+
+    /// The CPU on which the thread last ran.
+    pub(crate) fn cpu(&self) -> Option<usize> {
+        stat_field(&read(self.pid, self.tid, "stat")?, 39)?.parse().ok()
+    }
+
+    pub(crate) fn cpu_time(&self) -> Option<CpuTime> {
+        let stat = read(self.pid, self.tid, "stat")?;
+        let [user, kernel] = [14, 15].map(|number| stat_field(&stat, number)?.parse().ok());
+        Some(CpuTime { user: user?, kernel: kernel? })
+    }
+}
+
+fn read(pid: u32, tid: u32, file: &str) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/task/{tid}/{file}")).ok()?).into_owned())
+}

@@ -1,0 +1,96 @@
+//! One thread's samples, and the rows that its worker has claimed them for.
+
+use std::collections::{HashMap, VecDeque};
+
+use pmuscope_analysis::Weight;
+use pmuscope_segment::{Claim, ClaimReader, RowId};
+
+use crate::ring::SampleRing;
+use crate::space::{AddressSpace, Place};
+use crate::task::{CpuTime, Task};
+
+/// A sample's instruction and then its callers, which end where the chain leaves the process's code.
+pub(crate) type Frames = Box<[Place]>;
+
+pub(crate) struct SampledThread {
+    pub(crate) task: Task,
+    pub(crate) ring: SampleRing,
+    pub(crate) claims: Option<ClaimReader>,
+    /// The samples that the worker has not come to, each after the end of its record.
+    unseen: VecDeque<(u64, Frames, Weight)>,
+    /// By depth, the samples of the calls that have not ended.
+    in_open_calls: Vec<HashMap<Frames, Weight>>,
+    /// The samples by the row that has claimed them. `None` has those that are no node's.
+    pub(crate) by_row: HashMap<Option<u64>, HashMap<Frames, Weight>>,
+    /// The thread's CPU time when sampling began, and at the last poll.
+    pub(crate) cpu_times: Option<[CpuTime; 2]>,
+    pub(crate) samples: u64,
+}
+
+impl SampledThread {
+    pub(crate) fn new(task: Task, ring: SampleRing, claims: Option<ClaimReader>) -> Self {
+        let (unseen, in_open_calls, by_row) = Default::default();
+        Self { task, ring, claims, unseen, in_open_calls, by_row, cpu_times: None, samples: 0 }
+    }
+
+    pub(crate) fn start(&mut self) {
+        self.cpu_times = self.task.cpu_time().map(|now| [now; 2]);
+        self.ring.enable();
+    }
+
+    pub(crate) fn poll(&mut self, space: &mut AddressSpace) {
+        // The claims come first, so that every sample which they are about is in the ring.
+        let claims = self.claims.as_mut().and_then(ClaimReader::take);
+        for sample in self.ring.take() {
+            let mut frames = Vec::from_iter(sample.frames.into_iter().map_while(|address| space.locate(address)));
+            if frames.is_empty() {
+                frames.push(Place::Other("[unknown]"));
+            }
+            self.samples += 1;
+            self.unseen.push_back((sample.end, frames.into(), Weight { samples: 1, count: sample.period }));
+        }
+        match claims {
+            Some(claims) => {
+                for claim in claims {
+                    self.apply(claim);
+                }
+            }
+            None => self.give_up_claims(),
+        }
+    }
+
+    fn apply(&mut self, claim: Claim) {
+        match claim {
+            Claim::Samples { depth, head } => {
+                self.in_open_calls.resize_with(self.in_open_calls.len().max(depth + 1), HashMap::new);
+                while let Some((_, frames, weight)) = self.unseen.pop_front_if(|(end, ..)| *end <= head) {
+                    self.in_open_calls[depth].entry(frames).or_default().add(weight);
+                }
+            }
+            Claim::Ended { depth, row } => self.end_calls(depth, if row.is_shown() { Some(row) } else { None }),
+        }
+    }
+
+    fn end_calls(&mut self, depth: usize, row: Option<RowId>) {
+        let own = self.by_row.entry(row.map(|row| row.0)).or_default();
+        for (frames, weight) in self.in_open_calls.drain(depth.min(self.in_open_calls.len())..).flatten() {
+            own.entry(frames).or_default().add(weight);
+        }
+    }
+
+    pub(crate) fn awaits_claims(&self) -> bool {
+        !self.unseen.is_empty() || self.in_open_calls.iter().any(|samples| !samples.is_empty())
+    }
+
+    /// Makes the samples that have no row yet no node's.
+    pub(crate) fn give_up_claims(&mut self) {
+        self.apply(Claim::Samples { depth: 0, head: u64::MAX });
+        self.end_calls(0, None);
+    }
+
+    pub(crate) fn update_cpu_time(&mut self) {
+        if let (Some([_, last]), Some(now)) = (&mut self.cpu_times, self.task.cpu_time()) {
+            *last = now;
+        }
+    }
+}
