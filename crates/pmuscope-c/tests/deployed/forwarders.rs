@@ -22,7 +22,7 @@ fn testpmd_has_the_packets_of_its_forward_statistics() {
     let snapshot = host.json("run.json");
     assert_eq!(theirs, [PACKETS; 2]);
     assert_eq!(["rx.0.0", "tx.1.0"].map(|node| packets(&snapshot, "lcore-1", node)), theirs);
-    assert_lcores(&snapshot, [1]);
+    assert_lcores(&snapshot, 2);
     assert_entered(&host, &snapshot, PACKETS);
 }
 
@@ -41,7 +41,7 @@ fn l2fwd_has_the_packets_of_its_port_statistics() {
         assert_eq!(Some(packets(&snapshot, "lcore-0", node)), last_number(&log, label), "{node}");
     }
     assert_eq!(packets(&snapshot, "lcore-1", ""), 0);
-    assert_lcores(&snapshot, 0..2);
+    assert_lcores(&snapshot, 2);
     assert_entered(&host, &snapshot, PACKETS);
 }
 
@@ -65,7 +65,7 @@ fn l2fwd_crypto_has_the_packets_of_its_port_and_crypto_statistics() {
     ] {
         assert_eq!(Some(packets(&snapshot, "lcore-0", node)), last_number(&log, label), "{node}");
     }
-    assert_lcores(&snapshot, 0..2);
+    assert_lcores(&snapshot, 2);
     assert_entered(&host, &snapshot, PACKETS);
 }
 
@@ -118,6 +118,6 @@ fn l3fwd_graph_has_the_packets_of_each_node_in_its_table() {
     for (node, objects) in graph_objects(&log) {
         assert_eq!(row(&snapshot, "lcore-1", node)["packets"], objects, "{node}");
     }
-    assert_lcores(&snapshot, [1]);
+    assert_lcores(&snapshot, 2);
     assert_entered(&host, &snapshot, PACKETS);
 }

@@ -82,7 +82,7 @@ fn grout_has_the_packets_of_each_node_in_its_statistics() {
         (ours, theirs)
     });
     grout.interrupt();
-    assert_lcores(&host.json("run.json"), [1]);
+    assert_lcores(&host.json("run.json"), 2);
 }
 
 #[test]

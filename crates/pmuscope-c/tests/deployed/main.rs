@@ -76,13 +76,13 @@ fn assert_settles<T: PartialEq + Debug>(mut ours_and_theirs: impl FnMut() -> (T,
     }
 }
 
-/// Expects one thread row with a time for each of these lcores.
+/// Expects one thread row with a time for each of the lcores from 0 on.
 #[track_caller]
-fn assert_lcores(snapshot: &Value, lcores: impl IntoIterator<Item = u32>) {
+fn assert_lcores(snapshot: &Value, count: usize) {
     let mut threads = Vec::from_iter(snapshot["rows"].as_array().unwrap());
     threads.retain(|row| row["level"] == "thread");
     let names = Vec::from_iter(threads.iter().map(|row| row["thread"].as_str().unwrap()));
-    for lcore in lcores {
+    for lcore in 0..count {
         let name = format!("lcore-{lcore}");
         let found = Vec::from_iter(threads.iter().filter(|row| row["thread"] == name));
         assert_eq!(found.len(), 1, "the rows of {name}, among {names:?}");

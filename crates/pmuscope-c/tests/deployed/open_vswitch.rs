@@ -86,6 +86,7 @@ fn open_vswitch_has_the_packets_of_its_pmd_thread_and_is_ended_by_sigterm() {
     let ours = |snapshot: &Value| ["rx.", "tx."].map(|start| packets(snapshot, "lcore-1", start));
     let pid = switch.pid();
     assert_settles(|| (ours(&host.show(pid)), theirs()));
+    assert_lcores(&host.show(pid), 2);
     let totals = theirs();
 
     let (status, log) = switch.end(Signal::TERM);
@@ -94,7 +95,6 @@ fn open_vswitch_has_the_packets_of_its_pmd_thread_and_is_ended_by_sigterm() {
     let snapshot: Value =
         eventually("the output", || serde_json::from_slice(&std::fs::read(host.path("run.json")).ok()?).ok());
     assert_eq!((snapshot["state"].as_str(), ours(&snapshot)), (Some("ended"), totals));
-    assert_lcores(&snapshot, [1]);
     assert_entered(&host, &snapshot, 2 * PACKETS);
 }
 

@@ -35,7 +35,7 @@ fn distributor_has_the_packets_of_its_ports_and_a_row_for_each_stage() {
 
     // The example can wait for ever on its way out, for a worker that has already gone. So it is killed instead.
     let snapshot = host.show(distributor.pid());
-    assert_lcores(&snapshot, 1..5);
+    assert_lcores(&snapshot, 5);
     assert_busy_is_absent(&snapshot, &format!("lcore-{}", last_number(&log, "Distributor on core").unwrap()));
     assert_entered(&host, &snapshot, PACKETS);
 }
@@ -64,7 +64,7 @@ fn eventdev_pipeline_has_the_events_of_each_worker_and_a_row_for_its_scheduler()
         events += theirs[0];
     }
     assert_eq!(events, 2 * PACKETS);
-    assert_lcores(&snapshot, 0..5);
+    assert_lcores(&snapshot, 5);
     assert_busy_is_absent(&snapshot, "lcore-2");
     assert_entered(&host, &snapshot, PACKETS);
 }
@@ -89,7 +89,7 @@ fn packet_ordering_has_the_packets_of_its_stages_and_diff_gives_the_costs_that_s
         let in_diff = compared["a"].as_f64().unwrap();
         assert!((in_diff / in_show - 1.0).abs() < 1e-6, "{node} costs {in_diff} in diff, and {in_show} in show");
     }
-    assert_lcores(&snapshot, 0..3);
+    assert_lcores(&snapshot, 3);
     assert_busy_is_absent(&snapshot, "lcore-1");
     assert_busy_is_absent(&snapshot, "lcore-2");
     assert_entered(&host, &snapshot, PACKETS);

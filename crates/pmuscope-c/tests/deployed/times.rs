@@ -12,14 +12,18 @@ pub(crate) const OPTIONS: &str = "--budget 1";
 const SPAN: Duration = Duration::from_secs(2);
 const SPANS: usize = 5;
 
-/// The ticks per packet in a thread's nodes, with the time for which it was switched out, as an application's clock has it.
+/// The ticks per packet in a thread's nodes. Both applications count the empty polls of a busy loop and the time for which
+/// the thread is switched out, so this does too.
 fn ticks_per_packet(snapshot: &Value, thread: &str) -> f64 {
     let mut ticks = 0.0;
     for row in snapshot["rows"].as_array().unwrap().iter().filter(|row| row["thread"] == thread) {
         if row["level"] == "thread" {
             ticks += row["off_cpu"]["value"].as_f64().unwrap();
-        } else if row["level"] == "node" && row["calls"] != 0 {
-            ticks += row["events"]["ticks"]["value"].as_f64().unwrap_or_else(|| panic!("no ticks in {row}"));
+        } else if row["level"] == "node" {
+            // A node that is called too seldom to have been sampled has no ticks.
+            for calls in [row, &row["idle"]] {
+                ticks += calls["events"]["ticks"]["value"].as_f64().unwrap_or(0.0);
+            }
         }
     }
     ticks / packets(snapshot, thread, "rx.") as f64
