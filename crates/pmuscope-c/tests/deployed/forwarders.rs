@@ -13,7 +13,7 @@ use crate::{PACKETS, PORTS, assert_entered, assert_lcores, example, host, last_n
 #[ignore = "needs cargo xtask dpdk"]
 fn testpmd_has_the_packets_of_its_forward_statistics() {
     let Some(host) = host() else { return };
-    let mut testpmd = Testpmd::start(counted(&host, ""), &format!("{} -m 256 {PORTS}", lcores(2)), "");
+    let mut testpmd = Testpmd::start(counted(&host), &format!("{} -m 256 {PORTS}", lcores(2)), "");
     testpmd.order("start");
     host.show_when(testpmd.pid(), |snapshot| packets(snapshot, "lcore-1", "tx.") >= PACKETS);
     let theirs = testpmd.stop();

@@ -41,7 +41,7 @@ fn statistics(host: &Host) -> String {
 }
 
 /// Starts the database and the switch, and returns them in that order. `input` is the device that receives.
-fn start(host: &Host, options: &str, input: &str) -> (Process, Process) {
+fn start(host: &Host, input: &str) -> (Process, Process) {
     succeed(tool(host, "ovsdb-tool").args(["create", "conf.db", "/usr/share/openvswitch/vswitch.ovsschema"]));
     let mut command = in_own_directory(host, confined(host));
     let mut database = Process::start(host, "database", command.args(["ovsdb-server", "--remote=punix:db.sock"]));
@@ -55,7 +55,7 @@ fn start(host: &Host, options: &str, input: &str) -> (Process, Process) {
     succeed(tool(host, "ovs-vsctl").args(["--no-wait", "set", "Open_vSwitch", "."]).args(settings));
 
     // Without --disable-system, the switch would look for the kernel's datapath.
-    let mut command = in_own_directory(host, counted(host, options));
+    let mut command = in_own_directory(host, counted(host));
     command.args([DAEMON, "--disable-system", "--unixctl=switch.ctl"]);
     let mut switch = Process::start(host, "switch", &mut command);
     switch.wait_for("its socket", |_| host.path("switch.ctl").exists());
@@ -77,7 +77,7 @@ fn cpu_mask(cpu: usize) -> String {
 #[ignore = "needs cargo xtask dpdk"]
 fn open_vswitch_has_the_packets_of_its_pmd_thread_and_is_ended_by_sigterm() {
     let Some(host) = host() else { return };
-    let (_database, mut switch) = start(&host, "", "net_pcap0,rx_pcap=in.pcap,tx_pcap=/dev/null");
+    let (_database, mut switch) = start(&host, "net_pcap0,rx_pcap=in.pcap,tx_pcap=/dev/null");
     let theirs = || ["Rx packets:", "Tx packets:"].map(|label| last_number(&statistics(&host), label).unwrap());
     // The switch drops packets that come before it knows their port. A new ring size restarts the port, and the capture.
     switch.wait_for("the capture's end", |_| theirs()[0] == PACKETS);
@@ -102,7 +102,7 @@ fn open_vswitch_has_the_packets_of_its_pmd_thread_and_is_ended_by_sigterm() {
 #[ignore = "needs cargo xtask dpdk"]
 fn open_vswitch_has_the_time_per_packet_of_its_pmd_thread() {
     let Some(host) = host() else { return };
-    let (_database, mut switch) = start(&host, times::OPTIONS, "net_pcap0,rx_pcap=in.pcap,infinite_rx=1");
+    let (_database, mut switch) = start(&host, "net_pcap0,rx_pcap=in.pcap,infinite_rx=1");
     switch.wait_for("packets", |_| last_number(&statistics(&host), "Tx packets:") > Some(1_000_000));
     let clear = || drop(appctl(&host, "dpif-netdev/pmd-stats-clear"));
     // The switch rounds its cycles per packet to a whole number. No iteration is idle, so these give it in full.

@@ -25,10 +25,9 @@ pub(crate) fn confined(host: &Host) -> Command {
 }
 
 /// The same under `pmuscope run`, which writes `run.json`.
-pub(crate) fn counted(host: &Host, options: &str) -> Command {
+pub(crate) fn counted(host: &Host) -> Command {
     let mut command = confined(host);
-    command.arg(host.prefix.join("bin/pmuscope")).args(["run", "--output", "run.json"]);
-    command.args(options.split_whitespace()).arg("--");
+    command.arg(host.prefix.join("bin/pmuscope")).args(["run", "--output", "run.json", "--"]);
     command
 }
 
@@ -47,7 +46,7 @@ impl Process {
 
     /// Starts one of DPDK's examples. `args` are the rest of the EAL's options, and the example's own.
     pub(crate) fn start_example(host: &Host, program: &Path, args: &str) -> Self {
-        let mut command = counted(host, "");
+        let mut command = counted(host);
         // Without stdbuf, a program holds its output back from a file.
         command.args(["stdbuf", "-oL"]).arg(program).args(["--no-huge", "--no-pci", "--no-shconf", "-m", "1024"]);
         Self::start(host, "example", command.args(args.split_whitespace()))

@@ -7,8 +7,10 @@ use serde_json::Value;
 
 use crate::support::{Host, packets, succeed};
 
-/// An application's figure includes what our probes cost, and ours does not. This budget keeps that to a fifth of the 5%.
-pub(crate) const OPTIONS: &str = "--budget 1";
+/// An application's figure includes what our probes cost, and ours does not, so measuring every burst sets them apart.
+/// When few bursts are measured, the probes run cold and our figure leans high. The test is made between the two.
+const COMPARED: &str = "--sample 16";
+const ONLY_PRINTED: [&str; 2] = ["--sample 1", "--budget 1"];
 const SPAN: Duration = Duration::from_secs(2);
 const SPANS: usize = 5;
 
@@ -33,15 +35,21 @@ fn ticks_per_packet(snapshot: &Value, thread: &str) -> f64 {
 /// `clear` starts the application's own statistics again.
 #[track_caller]
 pub(crate) fn assert_agree(host: &Host, name: &str, pid: u32, clear: impl Fn(), theirs: impl Fn() -> f64) {
-    let mut differences = Vec::new();
-    for _ in 0..SPANS {
+    let difference_with = |options: &str| {
+        succeed(&mut host.pmuscope(&format!("start {pid} {options}")));
+        // The worker calibrates its probe after a start, and that is in neither figure once both are reset.
+        std::thread::sleep(SPAN / 10);
         succeed(&mut host.pmuscope(&format!("reset {pid}")));
         clear();
         std::thread::sleep(SPAN);
         let (ours, theirs) = (ticks_per_packet(&host.show(pid), "lcore-1"), theirs());
         let percent = 100.0 * (ours / theirs - 1.0);
-        say(&format!("{name}: {ours:.1} ticks a packet, against its own {theirs:.1} ({percent:+.1}%)"));
-        differences.push(percent);
+        say(&format!("{name}, {options}: {ours:.1} ticks a packet, against its own {theirs:.1} ({percent:+.1}%)"));
+        percent
+    };
+    let mut differences = [COMPARED; SPANS].map(difference_with);
+    for options in ONLY_PRINTED {
+        difference_with(options);
     }
     differences.sort_by(f64::total_cmp);
     let median = differences[SPANS / 2];
