@@ -184,6 +184,13 @@ fn the_sample_segment_and_a_new_one_both_read_as_the_sample_snapshot() {
 }
 
 #[test]
+fn a_stored_profile_opens_whole() {
+    let stored = include_str!("samples/snapshot-1-profile.json");
+    let opened: Json = serde_json::from_str(&Snapshot::from_json(stored).unwrap().to_json()).unwrap();
+    assert_eq!(opened, serde_json::from_str::<Json>(stored).unwrap());
+}
+
+#[test]
 fn the_sample_snapshots_open_whole_and_unknown_fields_are_ignored() {
     let without_sizes = Snapshot::from_json(WITHOUT_SIZES).unwrap();
     assert_eq!(timeless(without_sizes), serde_json::from_str::<Json>(WITHOUT_SIZES).unwrap());

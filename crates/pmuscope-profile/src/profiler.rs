@@ -21,6 +21,8 @@ const STEP: Duration = Duration::from_millis(1);
 #[derive(Clone, Debug)]
 pub struct Sampling {
     pub event: Option<String>,
+    /// The one node that is to get a profile, as [`Row::is_named`](pmuscope_snapshot::Row::is_named) takes it.
+    pub node: Option<String>,
     pub frequency: u64,
     pub has_call_chains: bool,
     pub has_lines: bool,
@@ -30,6 +32,7 @@ pub struct Sampling {
 pub struct Profiler {
     pub(crate) host: Host,
     pub(crate) event: SampledEvent,
+    pub(crate) node: Option<String>,
     pub(crate) has_lines: bool,
     pub(crate) is_precise: bool,
     pub(crate) threads: Vec<SampledThread>,
@@ -42,7 +45,14 @@ pub struct Profiler {
 impl Default for Sampling {
     /// The frequency is a prime, so that it does not keep step with a timer of the application's.
     fn default() -> Self {
-        Self { event: None, frequency: 997, has_call_chains: false, has_lines: false, debug_dirs: Vec::new() }
+        Self {
+            event: None,
+            node: None,
+            frequency: 997,
+            has_call_chains: false,
+            has_lines: false,
+            debug_dirs: Vec::new(),
+        }
     }
 }
 
@@ -55,8 +65,8 @@ impl Profiler {
         })?;
         let event =
             SampledEvent::choose(&host, sampling.event.as_deref(), sampling.frequency, sampling.has_call_chains)?;
-        let (has_lines, names) = (sampling.has_lines, Names::default());
-        Ok(Self { host, event, has_lines, is_precise: true, threads: Vec::new(), space, names, started: 0 })
+        let (node, has_lines, names) = (sampling.node.clone(), sampling.has_lines, Names::default());
+        Ok(Self { host, event, node, has_lines, is_precise: true, threads: Vec::new(), space, names, started: 0 })
     }
 
     pub fn tasks(&self) -> impl Iterator<Item = &Task> {

@@ -59,18 +59,22 @@ impl Profiler {
     /// Gives the rows their profiles. The snapshot is of the time that was sampled, and `nodes` are its session's, by id.
     pub fn add_to(&mut self, snapshot: &mut Snapshot, nodes: &[Arc<str>]) {
         let (threads, mut gaps) = (std::mem::take(&mut self.threads), Gaps::new());
+        let is_wanted =
+            Vec::from_iter(snapshot.rows.iter().map(|row| self.node.as_ref().is_none_or(|node| row.is_named(node))));
         for thread in &threads {
             let mut sums: IndexMap<RowPart, ProfileSum> = IndexMap::new();
             for (row, samples) in &thread.by_row {
                 let Some(part) = find_part(snapshot, thread.task.own_tid, row.map(RowId), nodes) else { continue };
+                // A file that has no names gets a note only if it is in a profile that is kept.
+                let gaps = if is_wanted[part.0] { &mut gaps } else { &mut Gaps::new() };
                 for (frames, weight) in samples {
-                    self.add_sample(sums.entry(part).or_default(), frames, *weight, &mut gaps);
+                    self.add_sample(sums.entry(part).or_default(), frames, *weight, gaps);
                 }
             }
             if !self.event.has_kernel && self.event.is_time() {
                 add_unsampled_kernel(thread, snapshot, &mut sums);
             }
-            for ((row, is_idle), sum) in sums {
+            for ((row, is_idle), sum) in sums.into_iter().filter(|((row, _), _)| is_wanted[*row]) {
                 let row = &mut snapshot.rows[row];
                 let counts = if is_idle { row.idle.get_or_insert_default() } else { &mut row.counts };
                 counts.profile = Some(Box::new(sum.finish(&self.event.name, counts.packets)));

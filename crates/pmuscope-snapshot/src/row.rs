@@ -9,6 +9,7 @@ use crate::count::Count;
 use crate::headroom::Headroom;
 use crate::histogram::Histogram;
 use crate::measured::Measured;
+use crate::names::queues_of_device;
 use crate::profile::Profile;
 use crate::subject::Subject;
 use crate::value::{Value, Values};
@@ -91,6 +92,11 @@ impl Row {
     /// The name of the row's node. Any other subject gives an empty name.
     pub fn node(&self) -> &str {
         self.subject.node().map_or("", |node| node)
+    }
+
+    /// Whether the row is of the node with this name, or of one of the queues that a name such as `rx.0.*` stands for.
+    pub fn is_named(&self, name: &str) -> bool {
+        self.node() == name || queues_of_device(self.node()).is_some_and(|queues| queues == name)
     }
 
     /// The number of the row's probe, if the row is of one thread.

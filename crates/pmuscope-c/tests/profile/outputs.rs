@@ -24,6 +24,8 @@ fn folded_stacks_have_the_node_as_their_root_and_node_keeps_one() {
     assert_eq!(lines["route;shared;spin"], inlined["samples"].to_string());
     assert!(lines.contains_key("parse (idle);poll_only;spin"), "{folded}");
 
+    let table = succeed(&mut host.pmuscope(&format!("profile {} --node route --seconds 0.1", program.pid())));
+    assert!(table.contains("route: worker, ") && !table.contains("parse"), "{table}");
     let one = profile(&host, &format!("{} --node route --folded all.folded", program.pid()));
     assert!(
         of_node(&one, "parse").is_null() && text(&host, "all.folded").lines().all(|line| line.starts_with("route;"))

@@ -15,8 +15,7 @@ use anyhow::Result;
 use pmuscope_events::{Host, Problem, printable};
 use pmuscope_output::OutputKind;
 use pmuscope_profile::Sampling;
-use pmuscope_snapshot::names::queues_of_device;
-use pmuscope_snapshot::{Row, Snapshot};
+use pmuscope_snapshot::Snapshot;
 
 pub(crate) use self::print::function_table;
 use self::process::ProcessProfile;
@@ -89,17 +88,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         }
     }
 
-    let mut snapshot = measure(args, &*interrupt::flag()?)?;
-    if let Some(node) = &args.node {
-        for row in snapshot.rows.iter_mut().filter(|row| !is_named(row, node)) {
-            for counts in row.all_counts_mut() {
-                counts.profile = None;
-            }
-        }
-    }
+    let snapshot = measure(args, &*interrupt::flag()?)?;
     // One file that cannot be written loses neither the others nor the table.
     let written = Vec::from_iter(files.iter().map(|(file, write)| output::write_whole(file, &write(&snapshot))));
-    print::print(&snapshot, &args.format)?;
+    print::print(&snapshot, &args.format, args.node.is_none())?;
     written.into_iter().collect()
 }
 
@@ -107,6 +99,7 @@ fn measure(args: &Args, is_interrupted: &AtomicBool) -> Result<Snapshot> {
     let host = args.events_dir.apply(Host::live())?;
     let sampling = Sampling {
         event: args.event.clone(),
+        node: args.node.clone(),
         frequency: args.frequency,
         has_call_chains: args.call_graph,
         has_lines: args.lines,
@@ -137,13 +130,8 @@ fn measure(args: &Args, is_interrupted: &AtomicBool) -> Result<Snapshot> {
     Ok(profile.finish(&app))
 }
 
-/// Whether a row is of the node with this name, or of one of the queues that a name such as `rx.0.*` stands for.
-fn is_named(row: &Row, name: &str) -> bool {
-    row.node() == name || queues_of_device(row.node()).is_some_and(|queues| queues == name)
-}
-
 fn check_node(name: &str, snapshot: &Snapshot) -> Result<(), Problem> {
-    if snapshot.nodes().any(|row| is_named(row, name)) {
+    if snapshot.nodes().any(|row| row.is_named(name)) {
         return Ok(());
     }
     let problem = Problem::new(format!("{} has not called a node `{:.64}`", printable(&snapshot.app), printable(name)));

@@ -17,7 +17,8 @@ const MAX_PARTS: usize = 3;
 const LEAST_SHARE: f64 = 0.01;
 const MAX_NAME_WIDTH: usize = 100;
 
-pub(super) fn print(snapshot: &Snapshot, format: &Format) -> io::Result<()> {
+/// A node has a share of its thread only if the snapshot `has_every_node`.
+pub(super) fn print(snapshot: &Snapshot, format: &Format, has_every_node: bool) -> io::Result<()> {
     if format.json {
         return print::line(&snapshot.to_json());
     }
@@ -34,7 +35,7 @@ pub(super) fn print(snapshot: &Snapshot, format: &Format) -> io::Result<()> {
         profiles(&rows).chunk_by(|a, b| a.row.subject.thread() == b.row.subject.thread()).map(Vec::from_iter)
     {
         of_thread.sort_by(|a, b| a.is_idle.cmp(&b.is_idle).then(b.count().total_cmp(&a.count())));
-        let total: f64 = of_thread.iter().map(|own| own.count()).sum();
+        let total = has_every_node.then(|| of_thread.iter().map(|own| own.count()).sum());
         paragraphs.extend(of_thread.iter().map(|own| paragraph(own, total, &profiling.unit)));
     }
     if !notes.is_empty() {
@@ -67,10 +68,11 @@ fn title(snapshot: &Snapshot, profiling: &Profiling) -> String {
 }
 
 /// One profile under its heading. `total` is the count of all its thread's profiles.
-fn paragraph(own: &Profiled<'_>, total: f64, unit: &str) -> String {
+fn paragraph(own: &Profiled<'_>, total: Option<f64>, unit: &str) -> String {
     let mut heading = own.label();
     if let (Some(_), Some(thread)) = (own.row.subject.node(), own.row.subject.thread_name()) {
-        heading += &format!(": {} of {thread}", percent(own.count() / total));
+        let share = total.map(|total| format!("{} of ", percent(own.count() / total)));
+        heading += &format!(": {}{thread}", share.unwrap_or_default());
     } else if let Some(thread) = own.row.subject.thread() {
         heading += &format!(": tid {}", thread.tid);
     }
