@@ -4,9 +4,10 @@ use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::cargo::Built;
-use crate::dist::{self, Platform};
+use crate::dist;
 use crate::lab::{GUESTS, Image, Purpose, add_pmu_peer, cargo_for_guest};
 use crate::native::STAGE;
+use crate::platform::Platform;
 
 /// A part of the benchmarks. The parts run in this order, as the first alone does not depend on this machine.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

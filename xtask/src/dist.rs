@@ -5,41 +5,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use xshell::{Cmd, Shell, cmd};
+use xshell::{Shell, cmd};
 
 use crate::cargo::{Built, files_with_extension};
+use crate::platform::{INCLUDE, Platform};
 use crate::{deb, plugins};
 
-pub(crate) const INCLUDE: &str = "crates/pmuscope-c/include";
 const HEADERS: [&str; 3] = ["pmuscope.h", "pmuscope/plugin.h", "pmuscope/compat/rte_pmu.h"];
 const SONAME: &str = "libpmuscope.so.1";
 const SYSTEM_LIBRARIES: [&str; 3] = ["-lpthread", "-ldl", "-lm"];
-
-/// A C toolchain, and the releases of DPDK to build for.
-pub(crate) struct Platform {
-    /// What the names of its programs start with.
-    pub(crate) tools: &'static str,
-    /// The compiler's flags for the headers of each release. Each gets a plug-in.
-    pub(crate) dpdks: Vec<Vec<String>>,
-    pub(crate) is_strict: bool,
-}
-
-impl Platform {
-    /// This machine, with the DPDK that pkg-config finds.
-    pub(crate) fn native(shell: &Shell, with_dpdk: bool, is_strict: bool) -> Result<Self> {
-        let dpdks = if with_dpdk { vec![plugins::default_flags(shell)?] } else { Vec::new() };
-        Ok(Self { tools: "", dpdks, is_strict })
-    }
-
-    fn tool<'a>(&self, shell: &'a Shell, name: &str) -> Cmd<'a> {
-        shell.cmd(format!("{}{name}", self.tools)).quiet()
-    }
-
-    pub(crate) fn compiler<'a>(&self, shell: &'a Shell) -> Cmd<'a> {
-        let flags = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-g", "-Wall", "-Wextra", "-pthread"];
-        self.tool(shell, "gcc").args(flags).args(self.is_strict.then_some("-Werror"))
-    }
-}
 
 /// Installs under `prefix`, with a plug-in for each of `pc_files`, or else for the DPDK that pkg-config finds.
 pub(crate) fn run(shell: &Shell, prefix: &Path, with_dpdk: bool, pc_files: &[PathBuf]) -> Result<()> {

@@ -13,9 +13,11 @@ mod fuzz;
 mod installs;
 mod lab;
 mod native;
+mod platform;
 mod plugins;
 mod prerequisites;
 mod releases;
+mod suite;
 mod tables;
 
 use std::path::PathBuf;
@@ -45,6 +47,9 @@ enum Xtask {
         /// Boot only the guests whose name contains this.
         #[arg(long, default_value = "")]
         guest: String,
+        /// Build the tests, and boot nothing.
+        #[arg(long)]
+        no_run: bool,
         /// Run only the tests whose name contains this.
         #[arg(default_value = "")]
         filter: String,
@@ -111,7 +116,7 @@ fn run(task: Xtask) -> Result<()> {
     let shell = Shell::new()?;
     shell.change_dir(cargo::workspace_root());
     match task {
-        Xtask::Test => native::test(&shell, false, &[]).and_then(|()| lab::test(&shell, "", "")),
+        Xtask::Test => suite::run(&shell),
         Xtask::Native { unprivileged, args } => native::test(&shell, unprivileged, &args),
         Xtask::Dpdk { release, args } => dpdk::run(&shell, &release, &args),
         Xtask::Fuzz { seconds, targets } => fuzz::run(&shell, seconds, &targets),
@@ -121,7 +126,8 @@ fn run(task: Xtask) -> Result<()> {
         }
         Xtask::Installs => installs::run(&shell),
         Xtask::Dist { prefix, dpdk, no_dpdk } => dist::run(&shell, &std::path::absolute(prefix)?, !no_dpdk, &dpdk),
-        Xtask::Lab { guest, filter } => lab::test(&shell, &guest, &filter),
+        Xtask::Lab { no_run: true, .. } => lab::build(&shell, &lab::quick_levels()).map(drop),
+        Xtask::Lab { guest, filter, .. } => lab::test(&shell, &guest, &filter),
         Xtask::Bench { only } => bench::run(&shell, only),
         Xtask::Tables => tables::run(&shell),
         Xtask::Api => Ok(shell.write_file(api::LISTING, api::listing()?)?),

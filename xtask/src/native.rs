@@ -6,30 +6,18 @@ use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::cargo::Built;
-use crate::dist::{self, Platform};
-use crate::releases::{Release, STABLE};
-use crate::{deb, dpdk, plugins, prerequisites};
+use crate::platform::Platform;
+use crate::releases::Release;
+use crate::{deb, dist, plugins, prerequisites};
 
 /// Tells the tests where the installation that they are to use is.
 pub(crate) const STAGE: &str = "PMUSCOPE_STAGE";
 const AS_NOBODY: &str = "target.'cfg(unix)'.runner = 'setpriv --reuid=65534 --regid=65534 --clear-groups \
     env HOME=/nonexistent PATH=/usr/bin:/usr/sbin:/bin:/sbin'";
 
-/// Runs the tests. `args` are for `cargo test`.
+/// Runs the tests on this machine's DPDK. `args` are for `cargo test`.
 pub(crate) fn test(shell: &Shell, is_unprivileged: bool, args: &[String]) -> Result<()> {
-    // Only a whole run goes on to a later release of DPDK.
-    let is_whole = args.is_empty() && !is_unprivileged;
-    let download = move |shell: &Shell| {
-        prerequisites::peers(shell)?;
-        if is_whole {
-            STABLE.unpacked(shell)?;
-        }
-        Ok(())
-    };
-    let built = prerequisites::meanwhile(download, || build(shell))?;
-    let stage = stage(shell, &built, is_whole.then_some(&STABLE))?;
-    dist::add_manuals(shell, &stage)?;
-    deb::pack(shell, &stage, &stage.join("debian"))?;
+    let (_, stage) = prepare(shell, None)?;
     let mut cargo = cmd!(shell, "cargo test --workspace --locked").env(STAGE, &stage);
     if is_unprivileged {
         // The tests compile into target/tmp. Doctests would use a directory of root's, closed to the user nobody.
@@ -37,11 +25,20 @@ pub(crate) fn test(shell: &Shell, is_unprivileged: bool, args: &[String]) -> Res
         cmd!(shell, "install -d -m 777 target/tmp").quiet().run()?;
         cargo = cargo.args(["--config", AS_NOBODY]).args(args.is_empty().then_some("--tests"));
     }
-    cargo.args(args).run()?;
-    if is_whole {
-        dpdk::test_stable(shell, &built, &stage)?;
-    }
-    Ok(())
+    Ok(cargo.args(args).run()?)
+}
+
+/// Gets the peers, and makes the tests' installation with its manuals and its .deb.
+pub(crate) fn prepare(shell: &Shell, later: Option<&'static Release>) -> Result<(Built, PathBuf)> {
+    let download = move |shell: &Shell| {
+        prerequisites::peers(shell)?;
+        later.map_or(Ok(()), |release| release.unpacked(shell).map(drop))
+    };
+    let built = prerequisites::meanwhile(download, || build(shell))?;
+    let stage = stage(shell, &built, later)?;
+    dist::add_manuals(shell, &stage)?;
+    deb::pack(shell, &stage, &stage.join("debian"))?;
+    Ok((built, stage))
 }
 
 /// Builds the command, the C library and the plug-in's tests, as the whole suite builds them.

@@ -6,23 +6,11 @@ use anyhow::{Context, Result, bail, ensure};
 use xshell::{Shell, cmd};
 
 use crate::cargo::files_with_extension;
-use crate::dist::{INCLUDE, Platform};
-use crate::prerequisites;
+use crate::platform::{INCLUDE, Platform};
 
 const FRONT: &str = "libpmuscope-dpdk.so";
 /// `defs` refuses any symbol of DPDK's. `nodelete` keeps the wrappers there after a dlclose.
 const LINKING: [&str; 3] = ["-shared", "-fPIC", "-Wl,-z,defs,-z,now,-z,nodelete"];
-
-/// The compiler's flags for the DPDK that pkg-config finds. If it finds none, this installs Debian's.
-pub(crate) fn default_flags(shell: &Shell) -> Result<Vec<String>> {
-    let flags = || cmd!(shell, "pkg-config --cflags libdpdk").quiet().ignore_stderr().read();
-    let found = flags().or_else(|_| {
-        let packages = [("/usr/bin/pkg-config", "pkgconf"), ("/usr/include/dpdk/rte_eal.h", "libdpdk-dev")];
-        prerequisites::packages(shell, &packages).and_then(|()| Ok(flags()?))
-    });
-    let found = found.context("pkg-config finds no DPDK: name a libdpdk.pc with --dpdk, or give --no-dpdk")?;
-    Ok(found.split_whitespace().map(Into::into).collect())
-}
 
 /// The compiler's flags for the DPDK that a libdpdk.pc describes.
 pub(crate) fn flags_from(shell: &Shell, pc_file: &Path) -> Result<Vec<String>> {

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 
 use gimli::{Dwarf, EndianArcSlice, NativeEndian, SectionId};
 
+use crate::debug_files::DebugFiles;
 use crate::elf::{ElfFile, MappedFile, section};
 
 type Reader = EndianArcSlice<NativeEndian>;
@@ -12,7 +13,7 @@ pub(crate) struct DebugInfo(addr2line::Context<Reader>);
 
 /// What the debug information says of one instruction.
 #[derive(Default)]
-pub(crate) struct Source {
+pub(crate) struct SourceLine {
     /// The functions that were inlined there, the outermost first.
     pub(crate) inlined: Vec<String>,
     /// `FILE:LINE`, in the innermost of those.
@@ -21,16 +22,16 @@ pub(crate) struct Source {
 
 impl DebugInfo {
     /// `None` if the file has no debug information, or that is damaged.
-    pub(crate) fn read(mapped: &MappedFile) -> Option<Self> {
-        let mut dwarf = [&mapped.debug, &mapped.file].into_iter().flatten().find_map(sections)?;
-        if let Some(supplement) = mapped.supplement.as_ref().and_then(sections) {
+    pub(crate) fn read(mapped: &MappedFile, separate: &DebugFiles) -> Option<Self> {
+        let mut dwarf = [&separate.debug, &mapped.file].into_iter().flatten().find_map(sections)?;
+        if let Some(supplement) = separate.supplement.as_ref().and_then(sections) {
             dwarf.set_sup(supplement);
         }
         addr2line::Context::from_dwarf(dwarf).ok().map(Self)
     }
 
-    pub(crate) fn source_of(&self, address: u64) -> Source {
-        let mut source = Source::default();
+    pub(crate) fn source_of(&self, address: u64) -> SourceLine {
+        let mut source = SourceLine::default();
         let Ok(mut frames) = self.0.find_frames(address).skip_all_loads() else { return source };
         while let Ok(Some(frame)) = frames.next() {
             if source.inlined.is_empty()

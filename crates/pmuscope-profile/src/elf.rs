@@ -1,20 +1,20 @@
-//! Opening an ELF file, and the separate files that have its debug information.
+//! Opening an ELF file.
 //!
 //! Files are read and never mapped, so one that is cut short meanwhile gives an error and no SIGBUS.
 
-use std::ffi::OsStr;
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use object::{CompressionFormat, Object, ObjectSection, ReadCache};
-use rustix::fs::OFlags;
+use rustix::fs::{Mode, OFlags};
 
-const DEBUG_DIR: &str = "usr/lib/debug";
 /// No real section expands by more than this. A damaged one could claim any size.
 const MAX_EXPANSION: u64 = 200;
+/// A file may be this much longer than what it takes on disk allows for. One of holes costs its owner nothing.
+const MAX_HOLES: u64 = 64 << 20;
 
 pub(crate) type Parsed<'a> = object::File<'a, &'a ReadCache<&'a File>>;
 
@@ -27,20 +27,19 @@ pub(crate) struct MappedFile {
     pub(crate) name: String,
     pub(crate) is_deleted: bool,
     pub(crate) file: Option<ElfFile>,
-    pub(crate) build_id: Option<Vec<u8>>,
-    /// The separate debug file, and the one that it shares with others of its package.
-    pub(crate) debug: Option<ElfFile>,
-    pub(crate) supplement: Option<ElfFile>,
 }
 
 impl ElfFile {
-    /// Opens a regular file. A FIFO in its place must not block the command.
     pub(crate) fn open(path: &Path) -> Option<Self> {
-        if !path.metadata().ok()?.is_file() {
-            return None;
-        }
-        let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed();
-        OpenOptions::new().read(true).custom_flags(flags).open(path).ok().map(Self)
+        Self::reopen(&rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?)
+    }
+
+    /// Opens what a descriptor of `O_PATH` stands for, if it is a regular file. Opening a FIFO or a device may block or act.
+    pub(crate) fn reopen(found: &OwnedFd) -> Option<Self> {
+        let link = PathBuf::from(format!("/proc/self/fd/{}", found.as_raw_fd()));
+        let file = link.metadata().ok()?;
+        let most = MAX_HOLES + MAX_EXPANSION * 512 * file.blocks();
+        if file.is_file() && (1..most).contains(&file.len()) { File::open(link).ok().map(Self) } else { None }
     }
 
     /// Runs `read` on the file's headers, unless those are damaged.
@@ -49,64 +48,21 @@ impl ElfFile {
         read(&object::File::parse(&cache).ok()?)
     }
 
-    fn build_id(&self) -> Option<Vec<u8>> {
+    pub(crate) fn build_id(&self) -> Option<Vec<u8>> {
         self.parse(|elf| Some(elf.build_id().ok()??.to_vec()))
     }
 
-    fn matches_checksum(&self, wanted: u32) -> bool {
-        let mut reader = flate2::CrcReader::new(&self.0);
+    pub(crate) fn matches_checksum(&self, wanted: u32) -> bool {
+        let mut reader = flate2::CrcReader::new((&self.0).take(self.0.metadata().map_or(0, |file| file.len())));
         std::io::copy(&mut reader, &mut std::io::sink()).is_ok() && reader.crc().sum() == wanted
     }
 }
 
 impl MappedFile {
-    /// `root` is the process's root directory, where debug files are looked for first.
-    pub(crate) fn new(
-        path: &Path,
-        file: Option<ElfFile>,
-        is_deleted: bool,
-        root: &Path,
-        more_dirs: &[PathBuf],
-    ) -> Self {
-        let dirs = [more_dirs, &[root.join(DEBUG_DIR), Path::new("/").join(DEBUG_DIR)]].concat();
-        let by_build_id = |id: &[u8]| {
-            let mut files = dirs.iter().filter_map(|dir| ElfFile::open(&dir.join(build_id_path(id))));
-            files.find(|file| file.build_id().as_deref() == Some(id))
-        };
-        let by_link = || {
-            let (name, checksum) =
-                file.as_ref()?.parse(|elf| elf.gnu_debuglink().ok()?.map(|(name, sum)| (name.to_vec(), sum)))?;
-            let (name, own_dir) =
-                (Path::new(OsStr::from_bytes(&name)).file_name()?, path.parent()?.strip_prefix("/").ok()?);
-            let beside = [root.join(own_dir), root.join(own_dir).join(".debug")];
-            let places = beside.into_iter().chain(dirs.iter().flat_map(|dir| [dir.join(own_dir), dir.clone()]));
-            places.filter_map(|dir| ElfFile::open(&dir.join(name))).find(|file| file.matches_checksum(checksum))
-        };
-        let build_id = file.as_ref().and_then(ElfFile::build_id);
-        let debug = build_id.as_deref().and_then(by_build_id).or_else(by_link);
-
-        let shared = debug.as_ref().or(file.as_ref()).and_then(|file| {
-            file.parse(|elf| elf.gnu_debugaltlink().ok()?.map(|(name, id)| (name.to_vec(), id.to_vec())))
-        });
-        let supplement = shared.and_then(|(name, id)| {
-            let below_dir = Path::new(OsStr::from_bytes(&name)).strip_prefix(Path::new("/").join(DEBUG_DIR)).ok();
-            let mut named = dirs.iter().filter_map(|dir| ElfFile::open(&dir.join(below_dir?)));
-            named.find(|file| file.build_id().as_ref() == Some(&id)).or_else(|| by_build_id(&id))
-        });
+    pub(crate) fn new(path: &Path, file: Option<ElfFile>, is_deleted: bool) -> Self {
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        Self { path: path.to_owned(), name, is_deleted, file, build_id, debug, supplement }
+        Self { path: path.to_owned(), name, is_deleted, file }
     }
-
-    /// Where a debug file for this one would be found.
-    pub(crate) fn debug_path(&self) -> Option<PathBuf> {
-        Some(Path::new("/").join(DEBUG_DIR).join(build_id_path(self.build_id.as_ref()?)))
-    }
-}
-
-fn build_id_path(id: &[u8]) -> String {
-    let digits = String::from_iter(id.iter().map(|byte| format!("{byte:02x}")));
-    let (first, rest) = digits.split_at(digits.len().min(2));
-    format!(".build-id/{first}/{rest}.debug")
 }
 
 /// A section's address and its bytes, which may have been compressed.

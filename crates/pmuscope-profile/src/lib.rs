@@ -1,10 +1,11 @@
 //! Sampling another process's threads, and naming their functions. Internal to pmuscope: any release may change it.
 //!
-//! A [`Profiler`] opens a sampling `event` on each of some [`Task`]s. A `thread` takes the samples from its event's `ring`,
+//! A [`Profiler`] opens a sampling `event`, after a `trial`, on each of some [`Task`]s. A `thread` takes the samples from its event's `ring`,
 //! and gives each to the node that its worker has claimed it for. The `space` turns addresses into places in files while the
-//! process lives, and `names` later finds the function at each place: in an ELF file's `symbols` and `dwarf`, or in the
+//! process lives, and `names` later finds the function at each place: in the `symbols` and `dwarf` of an `elf` file and its `debug_files`, or in the
 //! `kernel`'s list. `rows` puts the result into a snapshot.
 
+mod debug_files;
 mod dwarf;
 mod elf;
 mod event;
@@ -17,6 +18,7 @@ mod space;
 mod symbols;
 mod task;
 mod thread;
+mod trial;
 
 pub use profiler::{Profiler, Sampling};
 pub use task::Task;

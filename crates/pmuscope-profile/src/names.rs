@@ -9,10 +9,11 @@ use std::sync::Arc;
 
 use pmuscope_events::Problem;
 
-use crate::dwarf::{DebugInfo, Source};
+use crate::debug_files::expected_path;
+use crate::dwarf::{DebugInfo, SourceLine};
 use crate::elf::MappedFile;
 use crate::kernel::KernelSymbols;
-use crate::space::Place;
+use crate::space::{AddressSpace, Place};
 use crate::symbols::{Found, Symbols};
 
 pub(crate) const KERNEL: &str = "[kernel]";
@@ -37,16 +38,17 @@ pub(crate) struct Names {
     frames: HashMap<Place, Rc<Frame>>,
     /// What has been read of each file, by its position in the address space.
     files: HashMap<usize, (Option<Symbols>, Option<DebugInfo>)>,
+    packages: HashMap<usize, Option<String>>,
     kernel: Option<KernelSymbols>,
 }
 
 impl Names {
-    pub(crate) fn frame(&mut self, place: Place, files: &[MappedFile]) -> Rc<Frame> {
+    pub(crate) fn frame(&mut self, place: Place, space: &AddressSpace) -> Rc<Frame> {
         if let Some(known) = self.frames.get(&place) {
             return Rc::clone(known);
         }
         let frame = Rc::new(match place {
-            Place::File(file, offset) => self.frame_in_file(file, &files[file], offset),
+            Place::File(file, offset) => self.frame_in_file(space, file, offset),
             Place::Kernel(address) => {
                 let symbols = self.kernel.get_or_insert_with(KernelSymbols::read);
                 Frame::plain(symbols.function_at(address).unwrap_or(KERNEL), KERNEL)
@@ -57,12 +59,15 @@ impl Names {
         frame
     }
 
-    fn frame_in_file(&mut self, position: usize, file: &MappedFile, offset: u64) -> Frame {
+    fn frame_in_file(&mut self, space: &AddressSpace, position: usize, offset: u64) -> Frame {
+        let file = &space.files[position];
         if file.name.starts_with("libpmuscope") {
             return Frame::plain(OWN_CODE, OWN_CODE);
         }
-        let read = || (unless_damaged(|| Symbols::read(file)), unless_damaged(|| DebugInfo::read(file)));
-        let (symbols, debug_info) = self.files.entry(position).or_insert_with(read);
+        let (symbols, debug_info) = self.files.entry(position).or_insert_with(|| {
+            let separate = unless_damaged(|| space.debug_dirs.find(file)).unwrap_or_default();
+            (unless_damaged(|| Symbols::read(file, &separate)), unless_damaged(|| DebugInfo::read(file, &separate)))
+        });
         let address = symbols.as_ref().map_or(offset, |symbols| symbols.address_of(offset));
         let found = unless_damaged(|| Some(symbols.as_ref()?.function_at(address))).unwrap_or(Found::Unnamed(address));
         let (function, is_unnamed) = match found {
@@ -70,7 +75,7 @@ impl Names {
             Found::Named(name) => (name, false),
             Found::Unnamed(start) => (format!("{}+{start:#x}", file.name), true),
         };
-        let Source { inlined, line } =
+        let SourceLine { inlined, line } =
             unless_damaged(|| Some(debug_info.as_ref()?.source_of(address))).unwrap_or_default();
         let (inlined, line) = (inlined.iter().map(|name| cut(name)).collect(), line.as_deref().map(cut));
         Frame { function: cut(&function), object: file.name.as_str().into(), inlined, line, is_unnamed }
@@ -87,7 +92,7 @@ impl Names {
     }
 
     /// Why a file's functions have no names, or else no lines, and what would give those.
-    pub(crate) fn why_unnamed(&self, position: usize, file: &MappedFile, lacks: &str) -> Problem {
+    pub(crate) fn why_unnamed(&mut self, position: usize, file: &MappedFile, lacks: &str) -> Problem {
         let path = file.path.display();
         if file.file.is_none() {
             let why = if file.is_deleted { "it has been replaced or removed" } else { "it cannot be read" };
@@ -96,12 +101,14 @@ impl Names {
         if self.files.get(&position).is_some_and(|(symbols, _)| symbols.is_none()) {
             return Problem::new(format!("{path} has no {lacks}, as it is damaged")).fix("install it again");
         }
-        let by_hand = match file.debug_path() {
+        let by_hand = match expected_path(file) {
             Some(debug_path) => format!("put its debug file at {}", debug_path.display()),
             None => "build it with -g, and do not strip it".to_owned(),
         };
-        let fix =
-            debug_package(&file.path).map_or(by_hand.clone(), |package| format!("install {package}, or {by_hand}"));
+        let fix = match self.packages.entry(position).or_insert_with(|| debug_package(&file.path)) {
+            Some(package) => format!("install {package}, or {by_hand}"),
+            None => by_hand,
+        };
         Problem::new(format!("{path} has no {lacks} for some of its functions")).fix(fix)
     }
 }

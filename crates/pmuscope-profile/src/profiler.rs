@@ -1,17 +1,21 @@
 //! Sampling some threads of one process.
 
+use std::collections::HashSet;
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use pmuscope_events::{Host, Problem};
 use pmuscope_segment::ClaimReader;
+use rustix::param::page_size;
 
-use crate::event::SampledEvent;
+use crate::event::{CPU_CLOCK, CYCLES, SampledEvent};
 use crate::names::Names;
+use crate::ring::{LEAST_RING_PAGES, SampleRing, descriptor};
 use crate::space::AddressSpace;
 use crate::task::Task;
 use crate::thread::SampledThread;
+use crate::trial::{is_crowded_out, sample_cost};
 
 /// How long to wait for the workers to reach a `begin`, as they start to claim and after their last samples.
 const LONGEST_WAIT: Duration = Duration::from_millis(50);
@@ -32,6 +36,8 @@ pub struct Sampling {
 pub struct Profiler {
     pub(crate) host: Host,
     pub(crate) event: SampledEvent,
+    /// What one sample costs, in nanoseconds.
+    pub(crate) sample_cost: Option<f64>,
     pub(crate) node: Option<String>,
     pub(crate) has_lines: bool,
     pub(crate) is_precise: bool,
@@ -57,43 +63,103 @@ impl Default for Sampling {
 }
 
 impl Profiler {
-    pub fn new(host: Host, pid: u32, sampling: &Sampling) -> Result<Self, Problem> {
+    /// `workers` are the threads that will make claims. Unless an event is named, it is `cycles` if those count in them.
+    pub fn new(host: Host, pid: u32, workers: &[Task], sampling: &Sampling) -> Result<Self, Problem> {
         let space = AddressSpace::of(pid, sampling.debug_dirs.clone()).map_err(|error| match error.kind() {
             std::io::ErrorKind::NotFound => Problem::new(format!("there is no process {pid}")),
             _ => Problem::new(format!("cannot read the mappings of process {pid}: {error}"))
                 .fix("run as root, or as its user if it has no capabilities and has not changed its user"),
         })?;
-        let event =
-            SampledEvent::choose(&host, sampling.event.as_deref(), sampling.frequency, sampling.has_call_chains)?;
+        let named = |name: &str| SampledEvent::named(&host, name, sampling.frequency, sampling.has_call_chains);
+        let (mut event, mut cost) = (named(CPU_CLOCK)?, None);
+        if let Ok(cycles) = named(CYCLES) {
+            cost = sample_cost(&host, &cycles);
+            if cost.is_some() && !workers.first().is_some_and(|worker| is_crowded_out(&host, &cycles, worker)) {
+                event = cycles;
+            }
+        }
+        let sample_cost = cost.or_else(|| sample_cost(&host, &event));
+        if let Some(name) = &sampling.event {
+            event = named(name)?;
+        }
+        if !workers.iter().all(|worker| worker.may_sample_kernel(&host)) {
+            let why =
+                Problem::new("the kernel is not sampled, as the application could read its addresses in the samples");
+            event.leave_out_kernel(why.fix("use `profile -p` as root, or give the application CAP_PERFMON"));
+        }
         let (node, has_lines, names) = (sampling.node.clone(), sampling.has_lines, Names::default());
-        Ok(Self { host, event, node, has_lines, is_precise: true, threads: Vec::new(), space, names, started: 0 })
+        Ok(Self {
+            host,
+            event,
+            sample_cost,
+            node,
+            has_lines,
+            is_precise: true,
+            threads: Vec::new(),
+            space,
+            names,
+            started: 0,
+        })
     }
 
-    pub fn tasks(&self) -> impl Iterator<Item = &Task> {
-        self.threads.iter().map(|thread| &thread.task)
+    pub fn is_empty(&self) -> bool {
+        self.threads.is_empty()
+    }
+
+    /// The sizes of ring to try, in pages, the best first.
+    fn ring_sizes(&self) -> impl Iterator<Item = usize> + use<> {
+        let best = (if self.event.has_call_chains { 512 << 10 } else { 128 << 10 }) / page_size();
+        std::iter::successors(Some(best), |pages| (*pages > LEAST_RING_PAGES).then_some(pages / 2))
     }
 
     /// Adds a thread that has no nodes.
     pub fn add(&mut self, task: Task) -> Result<(), Problem> {
-        let (ring, is_precise) = self.event.open(&self.host, &task, false)?;
-        self.is_precise &= is_precise;
-        self.threads.push(SampledThread::new(task, ring, None));
-        Ok(())
+        for pages in self.ring_sizes() {
+            let (counter, is_precise) = self.event.open(&self.host, task.tid, task.cpu().unwrap_or(0), true)?;
+            if let Ok(ring) = SampleRing::map(counter, pages) {
+                self.is_precise &= is_precise;
+                self.threads.push(SampledThread::new(task, ring, None));
+                return Ok(());
+            }
+        }
+        Err(Problem::new("a ring for the samples takes more memory than may be locked")
+            .fix("raise `ulimit -l`, or the sysctl kernel.perf_event_mlock_kb"))
     }
 
-    /// Adds a worker's thread. `pass` has to give the worker the event and the log for its claims.
+    /// Adds a worker's thread. `pass` has to give the application the event and the log for its claims.
+    ///
+    /// The application maps the ring first, and unmaps it last. The kernel charges a ring to the process that maps it
+    /// first and credits the one that unmaps it last, so any other order would spoil its count of pinned memory.
+    ///
+    /// A worker gets no precise samples. The kernel may write one after the lap that it belongs to.
     pub fn add_worker(
         &mut self,
         task: Task,
-        pass: impl FnOnce([BorrowedFd<'_>; 2]) -> Result<(), Problem>,
+        pass: impl Fn([BorrowedFd<'_>; 2]) -> Result<(), Problem>,
     ) -> Result<(), Problem> {
-        let (ring, _) = self.event.open(&self.host, &task, true)?;
-        let claims = ClaimReader::create(ring.data_bytes)
-            .map_err(|errno| Problem::new(format!("cannot make the memory for a worker's claims: {errno}")))?;
-        pass([ring.descriptor(), claims.file()])?;
-        self.is_precise = false;
-        self.threads.push(SampledThread::new(task, ring, Some(claims)));
-        Ok(())
+        let (counter, _) = self.event.open(&self.host, task.tid, task.cpu().unwrap_or(0), false)?;
+        let mut refusal = Ok(());
+        for pages in self.ring_sizes() {
+            let claims = ClaimReader::create(pages * page_size())
+                .map_err(|errno| Problem::new(format!("cannot make the memory for a worker's claims: {errno}")))?;
+            refusal = pass([descriptor(&counter), claims.file()]);
+            if refusal.is_ok() {
+                let ring = SampleRing::map(counter, pages)
+                    .map_err(|error| Problem::new(format!("cannot map the samples' ring: {error}")))?;
+                self.is_precise = false;
+                self.threads.push(SampledThread::new(task, ring, Some(claims)));
+                break;
+            }
+        }
+        refusal
+    }
+
+    /// Frees the events of the threads that are not among these.
+    pub fn keep_only(&mut self, living: &[Task]) {
+        let living: HashSet<u32> = living.iter().map(|task| task.tid).collect();
+        for thread in self.threads.iter_mut().filter(|thread| !living.contains(&thread.task.tid)) {
+            thread.end(&mut self.space);
+        }
     }
 
     /// Waits a moment for the workers to start claiming. One that is asleep does so as it wakes.
@@ -116,10 +182,10 @@ impl Profiler {
 
     /// Takes the new samples. At the default frequency, the rings hold those of about a second.
     pub fn poll(&mut self) {
-        self.space.start_poll();
+        self.space.refresh();
         for thread in &mut self.threads {
             thread.poll(&mut self.space);
-            if !self.event.has_kernel {
+            if self.event.why_no_kernel.is_some() && !thread.has_ended() {
                 thread.update_cpu_time();
             }
         }
@@ -128,7 +194,7 @@ impl Profiler {
     /// Takes no more samples. The workers go on to claim the last ones.
     pub fn stop(&mut self) {
         for thread in &mut self.threads {
-            thread.ring.disable();
+            thread.stop();
         }
     }
 

@@ -5,19 +5,31 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use perf_event::{Counter, Sampler};
+use perf_event::{Counter, CounterData, Sampler};
 use perf_event_open_sys::bindings::{self, perf_event_header};
 
 /// A call chain has entries from this value up to say whose frames follow.
 const LEAST_CONTEXT: u64 = -4095_i64 as u64;
 
+/// The least that a ring may be cut to, where little memory may be locked.
+pub(crate) const LEAST_RING_PAGES: usize = 2;
+
+/// What a thread's samples have left out.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Losses {
+    /// The lost samples that the ring has reported, and all of them once the event has stopped.
+    lost_so_far: u64,
+    lost_in_all: u64,
+    pub(crate) throttled: u64,
+    /// The share of the thread's time in which the event had no counter.
+    pub(crate) off_pmu: f64,
+}
+
 pub(crate) struct SampleRing {
     sampler: Sampler,
-    pub(crate) data_bytes: usize,
+    data_bytes: usize,
     /// How many bytes of records have been read, which is where the kernel's `data_head` was after the last.
     position: u64,
-    pub(crate) lost: u64,
-    pub(crate) throttled: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,14 +47,16 @@ pub(crate) struct Sample {
     pub(crate) frames: Vec<Address>,
 }
 
-impl SampleRing {
-    pub(crate) fn map(counter: Counter, data_bytes: usize) -> io::Result<Self> {
-        Ok(Self { sampler: counter.sampled(data_bytes)?, data_bytes, position: 0, lost: 0, throttled: 0 })
+impl Losses {
+    pub(crate) fn lost(&self) -> u64 {
+        self.lost_so_far.max(self.lost_in_all)
     }
+}
 
-    pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
-        // SAFETY: the sampler keeps its descriptor open for as long as `self` lives.
-        unsafe { BorrowedFd::borrow_raw(self.sampler.as_raw_fd()) }
+impl SampleRing {
+    pub(crate) fn map(counter: Counter, pages: usize) -> io::Result<Self> {
+        let data_bytes = pages * rustix::param::page_size();
+        Ok(Self { sampler: counter.sampled(data_bytes)?, data_bytes, position: 0 })
     }
 
     /// This and `disable` fail only for an event that has no samples to give.
@@ -50,8 +64,13 @@ impl SampleRing {
         let _ = self.sampler.enable();
     }
 
-    pub(crate) fn disable(&mut self) {
+    /// The kernel reports lost samples in the ring only before its next one, so those of the end are read here.
+    pub(crate) fn disable(&mut self, losses: &mut Losses) {
         let _ = self.sampler.disable();
+        if let Ok(reading) = self.sampler.read_full() {
+            losses.lost_in_all = reading.lost().unwrap_or(0);
+            losses.off_pmu = 1.0 - running_share(&reading);
+        }
     }
 
     /// Drops the next record, and says whether there was one.
@@ -60,7 +79,7 @@ impl SampleRing {
     }
 
     /// Takes the samples that have been written. The limit ends this even if they come as fast as it reads.
-    pub(crate) fn take(&mut self) -> Vec<Sample> {
+    pub(crate) fn take(&mut self, losses: &mut Losses) -> Vec<Sample> {
         let (mut samples, limit) = (Vec::new(), self.position + self.data_bytes as u64);
         while self.position < limit
             && let Some(record) = self.sampler.next_record()
@@ -77,13 +96,26 @@ impl SampleRing {
                     samples.push(Sample { end: self.position, period, frames });
                 }
                 (bindings::PERF_RECORD_LOST, &[_, lost, ..]) | (bindings::PERF_RECORD_LOST_SAMPLES, &[lost, ..]) => {
-                    self.lost = self.lost.saturating_add(lost);
+                    losses.lost_so_far = losses.lost_so_far.saturating_add(lost);
                 }
-                (bindings::PERF_RECORD_THROTTLE, _) => self.throttled += 1,
+                (bindings::PERF_RECORD_THROTTLE, _) => losses.throttled += 1,
                 _ => {}
             }
         }
         samples
+    }
+}
+
+pub(crate) fn descriptor(counter: &Counter) -> BorrowedFd<'_> {
+    // SAFETY: a counter keeps its descriptor open for as long as it lives.
+    unsafe { BorrowedFd::borrow_raw(counter.as_raw_fd()) }
+}
+
+/// The share of its thread's time for which an event has had a counter. It is 1 if the thread has not run.
+pub(crate) fn running_share(reading: &CounterData) -> f64 {
+    match (reading.time_running(), reading.time_enabled()) {
+        (Some(running), Some(enabled)) if !enabled.is_zero() => running.div_duration_f64(enabled),
+        _ => 1.0,
     }
 }
 

@@ -10,6 +10,7 @@ use pmuscope_events::Problem;
 use pmuscope_segment::RowId;
 use pmuscope_snapshot::{
     Count, Counts, Key, NO_NODES, Profiling, Row, Snapshot, Stat, Subject, ThreadId, UNATTRIBUTED, Value, Values,
+    percent,
 };
 
 use crate::names::{KERNEL, OWN_CODE};
@@ -33,7 +34,8 @@ impl Profiler {
     pub fn snapshot_of_threads(&mut self, name: &str, pid: u32, seconds: f64) -> Snapshot {
         let mut rows = Vec::new();
         for thread in self.threads.iter().filter(|thread| thread.samples > 0) {
-            let count = thread.by_row.values().flat_map(HashMap::values).map(|weight| weight.count).sum();
+            let sampled: u64 = thread.by_row.values().flat_map(HashMap::values).map(|weight| weight.count).sum();
+            let count = (sampled as f64 * thread.scale()) as u64;
             let count = Value::Estimated { value: Count::Whole(count), coverage: 1.0, time_coverage: None };
             let events = Values::from_iter([(Key::event(Arc::clone(&self.event.name)), count)]);
             let id =
@@ -68,10 +70,11 @@ impl Profiler {
                 // A file that has no names gets a note only if it is in a profile that is kept.
                 let gaps = if is_wanted[part.0] { &mut gaps } else { &mut Gaps::new() };
                 for (frames, weight) in samples {
-                    self.add_sample(sums.entry(part).or_default(), frames, *weight, gaps);
+                    let weight = Weight { count: (weight.count as f64 * thread.scale()) as u64, ..*weight };
+                    self.add_sample(sums.entry(part).or_default(), frames, weight, gaps);
                 }
             }
-            if !self.event.has_kernel && self.event.is_time() {
+            if self.event.why_no_kernel.is_some() && self.event.is_time() {
                 add_unsampled_kernel(thread, snapshot, &mut sums);
             }
             for ((row, is_idle), sum) in sums.into_iter().filter(|((row, _), _)| is_wanted[*row]) {
@@ -87,7 +90,7 @@ impl Profiler {
     }
 
     fn add_sample(&mut self, sum: &mut ProfileSum, places: &Frames, weight: Weight, gaps: &mut Gaps) {
-        let frames = Vec::from_iter(places.iter().map(|place| self.names.frame(*place, &self.space.files)));
+        let frames = Vec::from_iter(places.iter().map(|place| self.names.frame(*place, &self.space)));
         let running = &frames[0];
         let function = sum.function(&running.function, &running.object);
         function.all.add(weight);
@@ -117,31 +120,39 @@ impl Profiler {
 
     fn summary(&self, seconds: f64) -> Profiling {
         let total = |of: fn(&SampledThread) -> u64| self.threads.iter().map(of).sum();
-        let most = self.threads.iter().map(|thread| thread.samples + thread.ring.lost).max().unwrap_or(0);
-        let overhead = self.event.sample_cost.map(|cost| 100.0 * most as f64 * cost / (seconds * 1e9));
+        let most = self.threads.iter().map(|thread| thread.samples + thread.losses.lost()).max().unwrap_or(0);
+        let overhead = self.sample_cost.map(|cost| 100.0 * most as f64 * cost / (seconds * 1e9));
         Profiling {
             event: Arc::clone(&self.event.name),
             unit: self.event.unit(),
             frequency: self.event.frequency,
             samples: total(|thread| thread.samples),
-            lost: total(|thread| thread.ring.lost),
-            throttled: total(|thread| thread.ring.throttled),
-            kernel: self.event.has_kernel,
+            lost: total(|thread| thread.losses.lost()),
+            throttled: total(|thread| thread.losses.throttled),
+            kernel: self.event.has_kernel(),
+            node: self.node.clone(),
             precise: self.is_precise && !self.threads.is_empty(),
-            sample_ns: self.event.sample_cost,
+            sample_ns: self.sample_cost,
             overhead_percent: overhead.filter(|percent| percent.is_finite()),
         }
     }
 
-    fn notes(&self, &Profiling { samples, lost, throttled, .. }: &Profiling, gaps: &Gaps) -> Vec<Problem> {
+    fn notes(&mut self, &Profiling { samples, lost, throttled, .. }: &Profiling, gaps: &Gaps) -> Vec<Problem> {
         let mut notes = Vec::new();
-        if samples == 0 {
+        let off_pmu = self.threads.iter().map(|thread| thread.losses.off_pmu).fold(0.0, f64::max);
+        if off_pmu > NOTICEABLE {
+            let (name, share) = (&self.event.name, percent(off_pmu));
+            let problem = Problem::new(format!(
+                "`{name}` had no counter for {share} of a thread's time, and the rest stands for that"
+            ));
+            notes.push(problem.fix("count fewer events meanwhile, as with `pmuscope start APP -b inst-and-clock`"));
+        } else if samples == 0 {
             let problem =
                 Problem::new(format!("there were no samples, as `{}` did not happen in the threads", self.event.name));
             notes.push(problem.fix("send traffic, or sample for longer or on another event"));
         }
         if lost > 0 {
-            let problem = Problem::new(format!("{lost} samples were lost, so every cost per packet is too low"));
+            let problem = Problem::new(format!("{lost} samples were lost, and the rest stand for them"));
             notes.push(problem.fix("lower -F, or give the command a CPU of its own"));
         }
         if throttled > 0 {
@@ -149,11 +160,10 @@ impl Profiler {
                 Problem::new(format!("the kernel throttled the samples {throttled} times, so some time has none"));
             notes.push(problem.fix("lower -F"));
         }
-        if !self.event.has_kernel {
-            let what =
-                if self.event.is_time() { "its time is estimated from /proc" } else { "its events are left out" };
-            let problem = Problem::new(format!("the kernel may not be sampled, so {what}"));
-            notes.push(problem.fix("run as root or with CAP_PERFMON, or set kernel.perf_event_paranoid to 1"));
+        if let Some(mut why) = self.event.why_no_kernel.clone() {
+            why.reason +=
+                if self.event.is_time() { "; its time is estimated from /proc" } else { "; its events are left out" };
+            notes.push(why);
         }
         notes.extend(self.names.why_kernel_is_unnamed());
         let matters = |count: u64| count as f64 > NOTICEABLE * samples as f64;

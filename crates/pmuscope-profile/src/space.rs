@@ -2,14 +2,16 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::fs;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
+use crate::debug_files::DebugDirs;
 use crate::elf::{ElfFile, MappedFile};
 use crate::ring::Address;
+use crate::task::Task;
 
 const DELETED: &[u8] = b" (deleted)";
 
@@ -24,13 +26,12 @@ pub(crate) enum Place {
 }
 
 pub(crate) struct AddressSpace {
+    pid: u32,
+    /// The directory in /proc of one of its threads. The main thread's is empty once that has ended.
     dir: PathBuf,
-    /// Further directories of debug files.
-    debug_dirs: Vec<PathBuf>,
+    pub(crate) debug_dirs: DebugDirs,
     /// The mappings of code, in order.
     mappings: Vec<CodeMapping>,
-    /// Whether those have been read since the last poll began.
-    is_fresh: bool,
     pub(crate) files: Vec<MappedFile>,
     /// Each file's position, by its inode and its path.
     positions: HashMap<(u64, Vec<u8>), usize>,
@@ -44,15 +45,23 @@ struct CodeMapping {
 }
 
 impl AddressSpace {
-    pub(crate) fn of(pid: u32, debug_dirs: Vec<PathBuf>) -> std::io::Result<Self> {
-        let dir = PathBuf::from(format!("/proc/{pid}"));
-        let mappings = read_mappings(&dir)?;
-        Ok(Self { dir, debug_dirs, mappings, is_fresh: true, files: Vec::new(), positions: HashMap::new() })
+    /// `more_dirs` are further directories of debug files.
+    pub(crate) fn of(pid: u32, more_dirs: Vec<PathBuf>) -> io::Result<Self> {
+        let dir = living_dir(pid)?;
+        let (mappings, debug_dirs) = (read_mappings(&dir)?, DebugDirs::new(&dir.join("root"), more_dirs)?);
+        Ok(Self { pid, dir, debug_dirs, mappings, files: Vec::new(), positions: HashMap::new() })
     }
 
-    /// Lets the next address that is in no mapping have the mappings read again, as a library may have been loaded.
-    pub(crate) fn start_poll(&mut self) {
-        self.is_fresh = false;
+    /// Reads the mappings again, as a library may have taken another's place. Those of a process that has ended are kept.
+    pub(crate) fn refresh(&mut self) {
+        let read = |dir: &Path| read_mappings(dir).ok().filter(|mappings| !mappings.is_empty());
+        if let Some(mappings) = read(&self.dir) {
+            self.mappings = mappings;
+        } else if let Ok(dir) = living_dir(self.pid)
+            && let Some(mappings) = read(&dir)
+        {
+            (self.dir, self.mappings) = (dir, mappings);
+        }
     }
 
     pub(crate) fn locate(&mut self, address: Address) -> Option<Place> {
@@ -60,13 +69,6 @@ impl AddressSpace {
             Address::Kernel(address) => return Some(Place::Kernel(address)),
             Address::User(address) => address,
         };
-        if self.position_of(address).is_none()
-            && !std::mem::replace(&mut self.is_fresh, true)
-            && let Ok(mappings) = read_mappings(&self.dir)
-            && !mappings.is_empty()
-        {
-            self.mappings = mappings;
-        }
         let mapping = &self.mappings[self.position_of(address)?];
         if mapping.inode == 0 {
             return Some(Place::Other(if mapping.path == b"[vdso]" { "[vdso]" } else { "[anonymous memory]" }));
@@ -86,22 +88,27 @@ impl AddressSpace {
 }
 
 /// Opens the very file that is mapped, even if its path leads to another now or is of another mount namespace.
-fn open(dir: &Path, mapping: &CodeMapping, debug_dirs: &[PathBuf]) -> MappedFile {
+fn open(dir: &Path, mapping: &CodeMapping, debug_dirs: &DebugDirs) -> MappedFile {
     let own_path = mapping.path.strip_suffix(DELETED);
     let path = Path::new(OsStr::from_bytes(own_path.unwrap_or(&mapping.path)));
-    let (root, Range { start, end }) = (dir.join("root"), &mapping.addresses);
-    let is_it = |link: &PathBuf| link.metadata().is_ok_and(|file| file.ino() == mapping.inode);
+    let (program, Range { start, end }) = (dir.join("exe"), &mapping.addresses);
 
     // Only root may follow the first link.
-    let mut ways = vec![dir.join(format!("map_files/{start:x}-{end:x}"))];
-    ways.extend([dir.join("exe")].into_iter().filter(is_it));
-    if own_path.is_none() {
-        ways.push(root.join(path.strip_prefix("/").unwrap_or(path)));
+    let mut file = ElfFile::open(&dir.join(format!("map_files/{start:x}-{end:x}")));
+    if file.is_none() && program.metadata().is_ok_and(|program| program.ino() == mapping.inode) {
+        file = ElfFile::open(&program);
     }
-    MappedFile::new(path, ways.iter().find_map(|way| ElfFile::open(way)), own_path.is_some(), &root, debug_dirs)
+    if file.is_none() && own_path.is_none() {
+        file = debug_dirs.open_in_process(path);
+    }
+    MappedFile::new(path, file, own_path.is_some())
 }
 
-fn read_mappings(dir: &Path) -> std::io::Result<Vec<CodeMapping>> {
+fn living_dir(pid: u32) -> io::Result<PathBuf> {
+    Ok(format!("/proc/{}", Task::all(pid)?.first().map_or(pid, |task| task.tid)).into())
+}
+
+fn read_mappings(dir: &Path) -> io::Result<Vec<CodeMapping>> {
     Ok(fs::read(dir.join("maps"))?.split(|byte| *byte == b'\n').filter_map(parse_mapping).collect())
 }
 

@@ -6,6 +6,7 @@ use std::ops::Range;
 use gimli::{BaseAddresses, CieOrFde, EhFrame, NativeEndian, UnwindSection};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
 
+use crate::debug_files::DebugFiles;
 use crate::elf::{MappedFile, Parsed, section};
 
 #[derive(Default)]
@@ -32,7 +33,7 @@ pub(crate) enum Found {
 
 impl Symbols {
     /// `None` if the file is damaged, or could not be opened.
-    pub(crate) fn read(mapped: &MappedFile) -> Option<Self> {
+    pub(crate) fn read(mapped: &MappedFile, separate: &DebugFiles) -> Option<Self> {
         let mut symbols = Self::default();
         mapped.file.as_ref()?.parse(|elf| {
             for segment in elf.segments() {
@@ -42,7 +43,7 @@ impl Symbols {
             symbols.unnamed = unwound_functions(elf).unwrap_or_default();
             symbols.add_named(elf)
         })?;
-        if let Some(debug) = &mapped.debug {
+        if let Some(debug) = &separate.debug {
             debug.parse(|elf| symbols.add_named(elf));
         }
         // Of several names for one function, the plainest public one is kept.

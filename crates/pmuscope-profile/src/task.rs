@@ -1,8 +1,12 @@
 //! The threads of a process, as /proc lists them.
 
-use std::fs;
+use std::{fs, io};
 
+use pmuscope_events::Host;
 use pmuscope_segment::stat_field;
+
+/// CAP_SYS_ADMIN and CAP_PERFMON.
+const SAMPLING_CAPABILITIES: u64 = 1 << 21 | 1 << 38;
 
 #[derive(Clone, Debug)]
 pub struct Task {
@@ -22,9 +26,24 @@ pub(crate) struct CpuTime {
 
 impl Task {
     /// The threads that a process has now. There are none once it has ended.
-    pub fn all(pid: u32) -> Vec<Self> {
-        let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-        entries.filter_map(|entry| Self::read(pid, entry.file_name().to_str()?.parse().ok()?)).collect()
+    pub fn all(pid: u32) -> io::Result<Vec<Self>> {
+        let entries = match fs::read_dir(format!("/proc/{pid}/task")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries?.flatten(),
+        };
+        // The directory is closed first, as it may have taken the last descriptor.
+        let tids = Vec::from_iter(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()));
+        Ok(tids.into_iter().filter_map(|tid| Self::read(pid, tid)).collect())
+    }
+
+    /// Whether the thread could sample the kernel itself. Capabilities in another user namespace do not let it.
+    pub(crate) fn may_sample_kernel(&self, host: &Host) -> bool {
+        let status = read(self.pid, self.tid, "status").unwrap_or_default();
+        let held = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("CapPrm:")?.trim(), 16).ok());
+        let [own, its] =
+            ["self".to_owned(), self.tid.to_string()].map(|id| fs::read_link(format!("/proc/{id}/ns/user")).ok());
+        host.paranoid().is_some_and(|level| level <= 1)
+            || (held.unwrap_or(0) & SAMPLING_CAPABILITIES != 0 && own == its)
     }
 
     fn read(pid: u32, tid: u32) -> Option<Self> {

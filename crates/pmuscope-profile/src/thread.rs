@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use pmuscope_analysis::Weight;
 use pmuscope_segment::{Claim, ClaimReader, RowId};
 
-use crate::ring::SampleRing;
+use crate::ring::{Losses, SampleRing};
 use crate::space::{AddressSpace, Place};
 use crate::task::{CpuTime, Task};
 
@@ -14,7 +14,9 @@ pub(crate) type Frames = Box<[Place]>;
 
 pub(crate) struct SampledThread {
     pub(crate) task: Task,
-    pub(crate) ring: SampleRing,
+    /// `None` once the thread has ended.
+    ring: Option<SampleRing>,
+    pub(crate) losses: Losses,
     pub(crate) claims: Option<ClaimReader>,
     /// The samples that the worker has not come to, each after the end of its record.
     unseen: VecDeque<(u64, Frames, Weight)>,
@@ -29,19 +31,45 @@ pub(crate) struct SampledThread {
 
 impl SampledThread {
     pub(crate) fn new(task: Task, ring: SampleRing, claims: Option<ClaimReader>) -> Self {
-        let (unseen, in_open_calls, by_row) = Default::default();
-        Self { task, ring, claims, unseen, in_open_calls, by_row, cpu_times: None, samples: 0 }
+        let (losses, unseen, in_open_calls, by_row) = Default::default();
+        Self { task, ring: Some(ring), losses, claims, unseen, in_open_calls, by_row, cpu_times: None, samples: 0 }
     }
 
     pub(crate) fn start(&mut self) {
         self.cpu_times = self.task.cpu_time().map(|now| [now; 2]);
-        self.ring.enable();
+        if let Some(ring) = &mut self.ring {
+            ring.enable();
+        }
+    }
+
+    pub(crate) fn stop(&mut self) {
+        if let Some(ring) = &mut self.ring {
+            ring.disable(&mut self.losses);
+        }
+    }
+
+    /// Takes the last samples of a thread that has ended, and frees its event.
+    pub(crate) fn end(&mut self, space: &mut AddressSpace) {
+        self.stop();
+        self.poll(space);
+        self.ring = None;
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.ring.is_none()
+    }
+
+    /// By how much the samples' counts are to be multiplied, for those that were lost and the time without a counter.
+    pub(crate) fn scale(&self) -> f64 {
+        let scale = (self.samples + self.losses.lost()) as f64 / self.samples as f64 / (1.0 - self.losses.off_pmu);
+        if scale.is_finite() { scale } else { 1.0 }
     }
 
     pub(crate) fn poll(&mut self, space: &mut AddressSpace) {
+        let Some(ring) = &mut self.ring else { return };
         // The claims come first, so that every sample which they are about is in the ring.
         let claims = self.claims.as_mut().and_then(ClaimReader::take);
-        for sample in self.ring.take() {
+        for sample in ring.take(&mut self.losses) {
             let mut frames = Vec::from_iter(sample.frames.into_iter().map_while(|address| space.locate(address)));
             if frames.is_empty() {
                 frames.push(Place::Other("[unknown]"));

@@ -75,7 +75,7 @@ impl Claim {
 }
 
 impl ClaimWriter {
-    /// Maps what a profiler has sent: an event that is not yet enabled, and a log as long as that event's ring of data.
+    /// Maps what a profiler has sent: an event that is neither enabled nor mapped yet, and a log as long as that event's ring of data.
     pub fn map(event: OwnedFd, log: OwnedFd) -> Result<Self, Errno> {
         // Any other kind of file could be truncated under the worker.
         set_enabled(event.as_fd(), false)?;
@@ -84,7 +84,8 @@ impl ClaimWriter {
             return Err(Errno::INVAL);
         }
         let event = Held::new(event)?;
-        let ring = Mapping::of_file(event.get()?, 0, page_size() + bytes, Access::Read)?;
+        // This is the ring's first mapping. Unless that is writable, the kernel overwrites samples that have not been read.
+        let ring = Mapping::of_file(event.get()?, 0, page_size() + bytes, Access::Write)?;
         let log = Mapping::of_file(&log.into(), 0, bytes, Access::Write)?;
         // The page faults are taken here, and not on the worker.
         for word in log.words().iter().step_by(page_size() / 8) {

@@ -22,6 +22,9 @@ pub struct Profiling {
     /// Whether samples were taken in the kernel too, and whether the hardware gave each its exact instruction.
     pub kernel: bool,
     pub precise: bool,
+    /// The only node whose profile was kept, under `--node`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     /// What one sample costs a thread, and the share of the time that this took on the thread that had the most.
     pub sample_ns: Option<f64>,
     pub overhead_percent: Option<f64>,

@@ -7,7 +7,8 @@ use xshell::{Shell, cmd};
 
 use super::packages::{self, DIR, LIBRARIES, unpacked};
 use crate::cargo::Built;
-use crate::dist::{self, Platform};
+use crate::dist;
+use crate::platform::Platform;
 use crate::prerequisites;
 
 /// Where the guest has pmuscope installed.

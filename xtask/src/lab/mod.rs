@@ -22,12 +22,16 @@ const NOT_MEASURED: &str = "clap_builder hyper object pmuscope-nic pmuscope-pcie
 /// These crates' tests need the host's programs, or count nothing.
 const NATIVE_ONLY: [&str; 3] = ["xtask", "pmuscope-events", "pmuscope-fuzz"];
 
-/// Runs the tests whose name contains `filter`, in the guests whose name contains `only`.
-pub(crate) fn test(shell: &Shell, only: &str, filter: &str) -> Result<()> {
+/// The arguments for cargo that make the tests quicker to build.
+pub(crate) fn quick_levels() -> Vec<String> {
     let level = |level: u8, package: &str| format!("--config=profile.release.package.{package}.opt-level={level}");
     let levels = SELDOM_RUN.split_whitespace().map(|package| level(0, package));
-    let levels = levels.chain(NOT_MEASURED.split_whitespace().map(|package| level(1, package)));
-    test_built_with(shell, &Vec::from_iter(levels), only, filter)
+    levels.chain(NOT_MEASURED.split_whitespace().map(|package| level(1, package))).collect()
+}
+
+/// Runs the tests whose name contains `filter`, in the guests whose name contains `only`.
+pub(crate) fn test(shell: &Shell, only: &str, filter: &str) -> Result<()> {
+    test_built_with(shell, &quick_levels(), only, filter)
 }
 
 /// Runs those tests with more arguments for cargo. Figures are taken from the plain release build, which has none.
@@ -37,13 +41,7 @@ pub(crate) fn test_built_with(shell: &Shell, config: &[String], only: &str, filt
     let names: Vec<&str> = GUESTS.iter().chain([&guest::ON_REQUEST]).map(|guest| guest.name).collect();
     ensure!(!guests.is_empty(), "no guest's name contains `{only}`: they are {}", names.join(", "));
 
-    // The tests count the instructions of a release build.
-    let args = ["--no-run", "--release", "--lib", "--bins", "--workspace"];
-    let tests = test_files(shell)?.into_iter().filter(|file| Purpose::of_test(file).is_some());
-    let cargo = cargo_for_guest(shell, "test")?.args(args).args(config);
-    let cargo = cargo.args(NATIVE_ONLY.map(|package| format!("--exclude={package}")));
-    let cargo = cargo.args(tests.map(|file| format!("--test={file}")));
-    let built = crate::prerequisites::meanwhile(download, || Built::by(cargo))?;
+    let built = build(shell, config)?;
     let (image, programs) = (Image::new(shell, &built)?, &built.programs);
     let mut failed = Vec::new();
     let boot = |guest: &&Guest| {
@@ -62,6 +60,17 @@ pub(crate) fn test_built_with(shell: &Shell, config: &[String], only: &str, filt
     }
     ensure!(failed.is_empty(), "tests failed in the lab, on {}", failed.join(", "));
     Ok(())
+}
+
+/// Builds the tests, and downloads the guests' files.
+pub(crate) fn build(shell: &Shell, config: &[String]) -> Result<Built> {
+    // The tests count the instructions of a release build.
+    let args = ["--no-run", "--release", "--lib", "--bins", "--workspace"];
+    let tests = test_files(shell)?.into_iter().filter(|file| Purpose::of_test(file).is_some());
+    let cargo = cargo_for_guest(shell, "test")?.args(args).args(config);
+    let cargo = cargo.args(NATIVE_ONLY.map(|package| format!("--exclude={package}")));
+    let cargo = cargo.args(tests.map(|file| format!("--test={file}")));
+    crate::prerequisites::meanwhile(download, || Built::by(cargo))
 }
 
 fn download(shell: &Shell) -> Result<()> {

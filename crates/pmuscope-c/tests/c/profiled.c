@@ -6,7 +6,8 @@
  *   route   1 route_only, 3 shared
  *   an empty poll of parse: poll_only
  *
- * SLOW triples route_only, FAULTS adds `fault` to route, and CALLS adds `call_kernel` to that.
+ * SLOW triples route_only, FAULTS adds `fault` to route, and CALLS adds `call_kernel` to that. REOPEN has the probe closed and
+ * opened again now and then.
  */
 
 #include <stdbool.h>
@@ -100,6 +101,10 @@ int main(int argc, char **argv)
 			route_packets(rounds);
 			if (probe)
 				pmuscope_lap(probe, route, 32);
+		}
+		if (burst % 1000 == 999 && getenv("REOPEN")) {
+			pmuscope_probe_close(probe);
+			probe = pmuscope_probe_open(session, "worker");
 		}
 		if (burst == 3) {
 			puts("ready");

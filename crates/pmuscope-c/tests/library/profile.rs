@@ -2,8 +2,8 @@
 
 use pmuscope_lab::require;
 
-use crate::support::Host;
 use crate::support::profiled::{Profiled, assert_known_shares};
+use crate::support::{Host, assert_mentions, succeed};
 
 #[test]
 fn the_default_event_is_cycles_where_they_count_and_each_sample_is_its_nodes() {
@@ -11,4 +11,17 @@ fn the_default_event_is_cycles_where_they_count_and_each_sample_is_its_nodes() {
     let host = Host::new().unwrap();
     let snapshot = assert_known_shares(&host, &Profiled::start(&host, "laps", "-e cycles,instructions"), 2000.0);
     assert_eq!(snapshot["profiling"]["event"], "cycles");
+}
+
+/// The lab's PMU has six counters, and one for cycles.
+#[test]
+fn a_session_that_takes_every_counter_is_sampled_on_the_clock_and_a_named_event_says_why_it_has_no_samples() {
+    require!(lab);
+    let host = Host::new().unwrap();
+    let events = "-e cycles,instructions,r08,r11,r23,r24,r3c";
+    let program = Profiled::start(&host, "laps", events);
+    let brief =
+        |options: &str| succeed(&mut host.pmuscope(&format!("profile {} --seconds 0.1 {options}", program.pid())));
+    assert_mentions(brief(""), &["samples of cpu-clock", "shared"]);
+    assert_mentions(brief("-e cycles"), &["0 samples of cycles", "`cycles` had no counter for 100.0%"]);
 }

@@ -88,9 +88,9 @@ fn lost_samples_and_too_few_are_said_to_be_so() {
     let signal = |signal| kill_process(Pid::from_child(&command), signal).unwrap();
     signal(Signal::STOP);
     await_bursts(&host, &program, 40_000);
-    signal(Signal::CONT);
-    await_bursts(&host, &program, 5_000);
+    // The ring is still full as the profile ends, so the kernel has had no room to report the loss in it.
     signal(Signal::INT);
+    signal(Signal::CONT);
     let snapshot = result(command);
     assert!(snapshot["profiling"]["lost"].as_u64() > Some(0), "{}", snapshot["profiling"]);
     assert_mentions(&snapshot["notes"], &["samples were lost"]);
@@ -120,4 +120,43 @@ fn another_users_process_is_refused_with_the_permission_that_is_missing() {
         refusal(command.args(["profile", "-p", &program.pid().to_string()])),
         &["Permission denied", "run as root"],
     );
+}
+
+/// A ring that is past its user's allowance is charged to the pinned memory of one process.
+#[test]
+fn a_profile_leaves_the_applications_pinned_memory_as_it_was() {
+    require!(root);
+    let Some((host, _turn)) = host() else { return };
+    let kilobytes: u64 =
+        std::fs::read_to_string("/proc/sys/kernel/perf_event_mlock_kb").unwrap().trim().parse().unwrap();
+    let program = Profiled::start(&host, "laps", "");
+    let pinned = || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", program.pid())).unwrap();
+        status.lines().find(|line| line.starts_with("VmPin:")).unwrap().to_owned()
+    };
+    let Some(perf) = pmuscope_lab::needs::program("perf") else { return };
+    let before = pinned();
+    // perf takes the user's whole allowance, with a ring on each CPU.
+    let mut record = host.command(perf);
+    record.args([
+        "record",
+        "-q",
+        "-N",
+        "-e",
+        "dummy",
+        "-o",
+        "perf.data",
+        &format!("-m{}K", kilobytes.next_power_of_two()),
+        "--",
+    ]);
+    record.arg(host.prefix.join("bin/pmuscope")).args([
+        "profile",
+        &program.pid().to_string(),
+        "-g",
+        "--seconds",
+        "0.1",
+    ]);
+    succeed(&mut record);
+    eventually("the profile's end", || (!program.is_profiled()).then_some(()));
+    assert_eq!(pinned(), before);
 }

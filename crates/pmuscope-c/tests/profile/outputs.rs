@@ -59,6 +59,9 @@ fn diff_names_the_function_that_has_grown_and_none_when_nothing_has_changed() {
     }
     let diff = |args: &str| String::from_utf8(host.pmuscope(&format!("diff {args}")).output().unwrap().stdout).unwrap();
     assert_mentions(diff("before.json after.json"), &["route_only in route grew", "with a noise of"]);
+    let program = Profiled::start(&host, "laps", "");
+    profile(&host, &format!("{} --node parse -o one.json", program.pid()));
+    assert_mentions(diff("one.json before.json"), &["functions are not compared"]);
     assert_mentions(diff("before.json before.json"), &["no function has changed"]);
     let json: Value = serde_json::from_str(&diff("before.json after.json --json")).unwrap();
     assert_eq!((&json["functions"][0]["name"], &json["functions"][0]["node"]), (&"route_only".into(), &"route".into()));

@@ -81,19 +81,40 @@ fn the_kernel_has_its_functions_where_it_may_be_sampled_and_one_row_where_it_may
     if !or_skip(paranoid.trim() == "2", "kernel.perf_event_paranoid 2") {
         return;
     }
-    let program =
-        Profiled::by(as_nobody(&host, host.prefix.join("tests/profiled")).args(["laps", ""]).env("CALLS", "1"));
+    let start = |mut command: std::process::Command| Profiled::by(command.args(["laps", ""]).env("CALLS", "1"));
     let in_kernel = |snapshot: &Value, node: &str| -> f64 {
         let own = functions(of_node(snapshot, node)).iter().filter(|function| function["object"] == "[kernel]");
         own.map(|function| function["share"].as_f64().unwrap()).sum()
     };
-    let sampled = profile(&host, &program.pid().to_string());
-    assert!(in_kernel(&sampled, "route") > 0.1 && in_kernel(&sampled, "parse") < 0.1, "{sampled}");
-
-    let args = ["profile", &program.pid().to_string(), "--seconds", "2", "--json"];
+    let program = start(as_nobody(&host, host.prefix.join("tests/profiled")));
+    let args = ["profile", &program.pid().to_string(), "--seconds", "1", "--json"];
     let json = succeed(as_nobody(&host, host.prefix.join("bin/pmuscope")).args(args));
-    let estimated: Value = serde_json::from_str(&json).unwrap();
-    assert_eq!(function(of_node(&estimated, "route"), "[kernel, not sampled]")["samples"], 0);
-    assert!(in_kernel(&estimated, "route") > in_kernel(&estimated, "parse"), "{estimated}");
-    assert_mentions(&estimated["notes"], &["the kernel may not be sampled", "CAP_PERFMON"]);
+    let by_root = profile(&host, &program.pid().to_string());
+    for (estimated, why) in
+        [(serde_json::from_str(&json).unwrap(), "CAP_PERFMON"), (by_root, "could read its addresses")]
+    {
+        assert_eq!(function(of_node(&estimated, "route"), "[kernel, not sampled]")["samples"], 0);
+        assert!(in_kernel(&estimated, "route") > in_kernel(&estimated, "parse"), "{estimated}");
+        assert_mentions(&estimated["notes"], &[why, "estimated from /proc"]);
+    }
+    drop(program);
+
+    let program = start(host.command(host.prefix.join("tests/profiled")));
+    let sampled = profile(&host, &program.pid().to_string());
+    assert_eq!(sampled["profiling"]["kernel"], true);
+    assert!(in_kernel(&sampled, "route") > 0.1 && in_kernel(&sampled, "parse") < 0.1, "{sampled}");
+}
+
+#[test]
+fn a_probe_that_is_opened_again_goes_on_claiming() {
+    let Some((host, _turn)) = host() else { return };
+    let program = Profiled::by(host.command(host.prefix.join("tests/profiled")).args(["laps", ""]).env("REOPEN", "1"));
+    // A profile that starts between two probes is refused.
+    let snapshot: Value = pmuscope_lab::needs::eventually("a profile", || {
+        let output = host.pmuscope(&format!("profile {} --seconds 0.5 --json", program.pid())).output().unwrap();
+        serde_json::from_slice(&output.stdout).ok()
+    });
+    let [route, all] =
+        [of_node(&snapshot, "route"), &snapshot["profiling"]].map(|own| own["samples"].as_f64().unwrap());
+    assert!(route > 0.25 * all, "route is 40% of the work, and has {route} of {all} samples");
 }

@@ -2,8 +2,11 @@
 
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::process::Stdio;
 
+use pmuscope_lab::needs::eventually;
 use pmuscope_lab::require;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use crate::support::profiled::*;
@@ -143,4 +146,55 @@ fn a_damaged_file_never_crashes_the_command() {
         let output = host.pmuscope(&args).output().unwrap();
         assert!(output.status.success() && output.stderr.is_empty(), "round {round}: {output:?}");
     }
+}
+
+#[test]
+fn a_process_whose_threads_and_libraries_come_and_go_has_the_names_of_each() {
+    let Some((host, _turn)) = host() else { return };
+    let dir = scratch();
+    let switch_to = |name: &str| {
+        let body = "{ for (volatile long i = 0; i < 100000000; i++) ; }";
+        std::fs::write(host.path("lib.c"), format!("static void {name}(void) {body} void run(void) {{ {name}(); }}"))
+            .unwrap();
+        succeed(host.command("cc").args(["-shared", "-fPIC", "lib.c", "-o"]).arg(dir.path().join(name)));
+        succeed(host.command("ln").arg("-sf").arg(dir.path().join(name)).arg("next"));
+    };
+    switch_to("before");
+    let program = Profiled::by(&mut host.command(host.prefix.join("tests/changing")));
+    let mut command = host.pmuscope(&format!("profile -p {} --seconds 600 --csv", program.pid()));
+    let command = command.stdout(Stdio::piped()).spawn().unwrap();
+    let open_files = || {
+        let files = std::fs::read_dir(format!("/proc/{}/fd", command.id())).unwrap().flatten();
+        Vec::from_iter(files.filter_map(|file| file.path().read_link().ok()))
+    };
+    // The command opens a library when it has its first sample there.
+    let await_samples =
+        |name: &str| eventually(name, || open_files().iter().any(|file| file.ends_with(name)).then_some(()));
+    for name in ["before", "second", "third", "after"] {
+        if name != "before" {
+            switch_to(name);
+        }
+        await_samples(name);
+    }
+    // The threads that have ended have given their events back.
+    assert!(open_files().iter().filter(|file| file.ends_with("anon_inode:[perf_event]")).count() <= 3);
+    kill_process(Pid::from_child(&command), Signal::INT).unwrap();
+    assert_mentions(
+        String::from_utf8(command.wait_with_output().unwrap().stdout).unwrap(),
+        &[",before,before,", ",after,after,"],
+    );
+}
+
+#[test]
+fn a_debug_link_is_followed_but_not_to_a_file_of_holes() {
+    let Some((host, _turn)) = host() else { return };
+    let dir = scratch();
+    let (path, debug) = (compile(&host, dir.path(), "-O2 -g"), dir.path().join("own.debug"));
+    succeed(host.command("objcopy").arg("--only-keep-debug").arg(&path).arg(&debug));
+    succeed(host.command("objcopy").args(["--strip-all", "--add-gnu-debuglink"]).arg(&debug).arg(&path));
+    let program = start(&host, &path);
+    assert_eq!(leading_name(&profile(&host, &program.pid().to_string()), "route"), "shared");
+    // Reading this to its end would take many minutes.
+    std::fs::File::create(&debug).unwrap().set_len(1 << 40).unwrap();
+    assert_mentions(&profile(&host, &program.pid().to_string())["notes"], &["has no names"]);
 }

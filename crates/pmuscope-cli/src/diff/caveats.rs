@@ -78,7 +78,8 @@ pub(super) fn add(sides: &[Vec<Run>; 2], diff: &mut Diff) {
     }
 
     let [a, b] = sides.each_ref().map(|runs| &runs[0]);
-    if a.intervals.is_empty() && b.intervals.is_empty() && a.is_of_process(b) && a.snapshot.epoch == b.snapshot.epoch {
+    let has_totals = |run: &Run| run.intervals.is_empty() && run.snapshot.profiling.is_none();
+    if has_totals(a) && has_totals(b) && a.is_of_process(b) && a.snapshot.epoch == b.snapshot.epoch {
         notes.push("both are of one epoch, so the later totals include the earlier: reset in between".to_owned());
     }
     if a.whole.per == Per::Run && (a.whole.end / b.whole.end - 1.0).abs() > 0.05 {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use distrs::Normal;
 use indexmap::IndexMap;
 use pmuscope_events::printable;
-use pmuscope_snapshot::{aligned, decimal};
+use pmuscope_snapshot::{Profiling, aligned, decimal};
 
 use super::change::{Change, Diff, FunctionChange};
 use crate::print::titled;
@@ -33,13 +33,11 @@ type FunctionKey = (String, Arc<str>, Arc<str>);
 /// Adds the functions' changes, the largest first, if all the runs have profiles of one event.
 pub(super) fn compare(sides: &[Vec<Run>; 2], entry: &EntryNodes, diff: &mut Diff) {
     let runs = || sides.iter().flatten();
-    let events =
-        Vec::from_iter(runs().filter_map(|run| run.snapshot.profiling.as_ref()).map(|own| (&own.event, &own.unit)));
-    let Some(&(event, unit)) = events.first() else { return };
-    if events.len() < runs().count() || events.iter().any(|(other, _)| *other != event) {
-        return diff
-            .notes
-            .push("functions are not compared, as not all runs have a profile of the same event".to_owned());
+    let profiles = Vec::from_iter(runs().filter_map(|run| run.snapshot.profiling.as_ref()));
+    let Some(Profiling { event, unit, node, .. }) = profiles.first() else { return };
+    if profiles.len() < runs().count() || profiles.iter().any(|other| other.event != *event || other.node != *node) {
+        let note = "functions are not compared, as not all runs have a profile with the same event and --node";
+        return diff.notes.push(note.to_owned());
     }
     let is_per_second = sides[0][0].whole.is_stat();
     diff.function_cost = Some(format!("{unit}_per_{}", if is_per_second { "second" } else { "packet" }));
@@ -88,7 +86,7 @@ fn drift(functions: &IndexMap<FunctionKey, [OnSide; 2]>) -> f64 {
 
 impl OnSide {
     fn mean(&self) -> f64 {
-        self.costs.iter().sum::<f64>() / self.costs.len().max(1) as f64
+        if self.costs.is_empty() { 0.0 } else { self.costs.iter().sum::<f64>() / self.costs.len() as f64 }
     }
 
     /// The variance of the mean: that of counting so many samples, or that between the runs if it is greater.

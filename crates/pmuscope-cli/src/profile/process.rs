@@ -21,12 +21,12 @@ pub(super) struct ProcessProfile {
 impl ProcessProfile {
     pub(super) fn start(host: Host, pid: u32, sampling: &Sampling) -> Result<Self, Problem> {
         let cannot = |why: Problem| why.context(format!("cannot profile process {pid}"));
-        let profiler = Profiler::new(host, pid, sampling).map_err(cannot)?;
-        let name = Task::all(pid).into_iter().next().map(|task| task.name).unwrap_or_default();
+        let profiler = Profiler::new(host, pid, &[], sampling).map_err(cannot)?;
+        let name = Task::all(pid).into_iter().flatten().next().map(|task| task.name).unwrap_or_default();
         let (seen, refusals) = Default::default();
         let mut profile = Self { profiler, pid, name, started: Instant::now(), seen, refusals, has_ended: false };
         profile.add_new_threads();
-        if profile.profiler.tasks().next().is_none() {
+        if profile.profiler.is_empty() {
             return Err(cannot(profile.refusals.pop().unwrap_or_else(|| Problem::new("it has ended"))));
         }
         profile.started = Instant::now();
@@ -34,7 +34,9 @@ impl ProcessProfile {
     }
 
     fn add_new_threads(&mut self) {
-        let tasks = Task::all(self.pid);
+        // This fails for want of a descriptor, and the threads that are being sampled then go on.
+        let Ok(tasks) = Task::all(self.pid) else { return };
+        self.profiler.keep_only(&tasks);
         self.has_ended = tasks.is_empty();
         for task in tasks {
             if self.seen.insert(task.tid)

@@ -12,7 +12,8 @@ use crate::socket::Socket;
 
 pub(crate) struct SessionProfile {
     profiler: Profiler,
-    /// The application stops the samples and frees the rings when this closes, however the command ends.
+    /// The application stops the samples and frees the rings when this closes, however the command ends. It comes after
+    /// the profiler, so that the command has unmapped the rings by then.
     _socket: Socket,
     /// The snapshots from the start of the samples, and from the last poll in the same epoch.
     first: Snapshot,
@@ -38,17 +39,18 @@ impl SessionProfile {
             return Err(Problem::new("it is not counting").fix("run `pmuscope start` first, or use `profile -p`"));
         }
         let pid = app.pid_here().ok_or_else(|| Problem::new("its process is not visible").fix("run on the host"))?;
-        let mut profiler = Profiler::new(host, pid, sampling)?;
+        let tasks = Task::all(pid).map_err(|error| Problem::new(format!("cannot list its threads: {error}")))?;
+        // A thread may have held several probes, of which the last is open.
+        let probe_of = |task: &Task| now.threads.iter().rev().find(|own| own.tid == task.own_tid).map(|own| own.probe);
+        let workers = Vec::from_iter(tasks.iter().filter(|task| probe_of(task).is_some()).cloned());
         ask(socket.exchange("/pmu/profile"))?;
+        let mut profiler = Profiler::new(host, pid, &workers, sampling)?;
 
         let mut gaps = Vec::new();
-        for task in Task::all(pid) {
-            // A thread may have held several probes, of which the last is open.
-            let probe = now.threads.iter().rev().find(|thread| thread.tid == task.own_tid).map(|thread| thread.probe);
-            let is_unhooked =
-                now.unhooked_rows().any(|row| row.subject.thread().is_some_and(|own| own.tid == task.own_tid));
+        for task in tasks {
             let (name, tid) = (task.name.clone(), task.own_tid);
-            let added = match probe {
+            let is_unhooked = now.unhooked_rows().any(|row| row.subject.thread().is_some_and(|own| own.tid == tid));
+            let added = match probe_of(&task) {
                 Some(probe) => profiler
                     .add_worker(task, |files| ask(socket.exchange_with(&format!("{probe} {tid}"), &files)).map(drop)),
                 None if is_unhooked => profiler.add(task),
@@ -56,7 +58,7 @@ impl SessionProfile {
             };
             gaps.extend(added.err().map(|why| (name, why)));
         }
-        if profiler.tasks().next().is_none() {
+        if profiler.is_empty() {
             let none =
                 || Problem::new("none of its threads has a probe").fix("wait for its workers, or use `profile -p`");
             return Err(gaps.pop().map_or_else(none, |(_, why)| why));
@@ -101,9 +103,14 @@ impl SessionProfile {
         if let Some(why) = self.ended.clone() {
             notes.push(why.context(format!("the profile has only {:.2} s", snapshot.seconds)));
         }
-        if self.last.threads.iter().any(|thread| self.first.threads.iter().all(|first| first.tid != thread.tid)) {
+        if self
+            .last
+            .threads
+            .iter()
+            .any(|thread| self.first.threads.iter().all(|first| (first.tid, first.probe) != (thread.tid, thread.probe)))
+        {
             notes.push(
-                Problem::new("threads that opened their probes during the profile are not sampled")
+                Problem::new("probes that were first opened during the profile have no functions of their own")
                     .fix("take it again"),
             );
         }

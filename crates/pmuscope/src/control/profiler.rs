@@ -45,8 +45,10 @@ fn add_worker(request: &str, files: Vec<OwnedFd>, profile: &mut RunningProfile) 
         let problem = Problem::new("the request lacks its numbers, or its two descriptors have not arrived");
         return Err(problem.fix("leave the application two free descriptors for each worker"));
     };
-    let claims = ClaimWriter::map(event, log)
-        .map_err(|errno| Problem::new(format!("the application cannot map the samples' ring: {errno}")))?;
+    let claims = ClaimWriter::map(event, log).map_err(|errno| {
+        let problem = Problem::new(format!("the application cannot map the samples' ring: {errno}"));
+        problem.fix("raise its `ulimit -l`, or the sysctl kernel.perf_event_mlock_kb")
+    })?;
     profile.add(probe, tid, claims)
 }
 

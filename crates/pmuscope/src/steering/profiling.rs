@@ -11,12 +11,11 @@ use super::workers::Workers;
 #[derive(Debug)]
 pub(crate) struct RunningProfile {
     workers: Arc<Workers>,
-    claims: Vec<Arc<ClaimWriter>>,
 }
 
 impl RunningProfile {
     pub(crate) fn new(workers: Arc<Workers>) -> Self {
-        Self { workers, claims: Vec::new() }
+        Self { workers }
     }
 
     /// Has the worker with this probe's number and thread claim its samples, from its next `begin` on.
@@ -30,22 +29,24 @@ impl RunningProfile {
         let claims = Arc::new(claims);
         let next = last.with_claims(Some(Arc::clone(&claims)));
         thread.sender.post(next);
-        self.claims.push(claims);
+        state.profiled.insert(tid, claims);
         Ok(())
     }
 }
 
 impl Drop for RunningProfile {
     fn drop(&mut self) {
-        for claims in &self.claims {
+        let mut state = self.workers.lock();
+        for claims in std::mem::take(&mut state.profiled).into_values() {
             claims.stop_sampling();
         }
-        for thread in self.workers.lock().threads() {
+        for thread in state.threads() {
             let last = thread.sender.sent().next_back().filter(|last| last.claims().is_some());
             if let Some(next) = last.map(|last| last.with_claims(None)) {
                 thread.sender.post(next);
             }
         }
+        drop(state);
         // The control thread unmaps each ring once its worker has let go of that.
         self.workers.wake_control_thread();
     }

@@ -1,11 +1,11 @@
 //! Which probe writes which block of the segment.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
 use pmuscope_counter::{Owner, TargetThread};
 use pmuscope_events::{Host, Problem, locked};
-use pmuscope_segment::{Block, MAX_THREADS, Process, Segment, SessionDescription, ThreadDescription};
+use pmuscope_segment::{Block, ClaimWriter, MAX_THREADS, Process, Segment, SessionDescription, ThreadDescription};
 use pmuscope_snapshot::ControlAddress;
 use pmuscope_trace::Drain;
 use rustix::thread::Pid;
@@ -53,6 +53,8 @@ pub(super) struct SteeringState {
     /// The threads that count nothing in this epoch, though they have asked to.
     pub(super) missing: Missing,
     pub(super) reporting: Reporting,
+    /// By tid, where each thread claims its samples while a profile runs. That outlasts a probe.
+    pub(super) profiled: BTreeMap<u32, Arc<ClaimWriter>>,
     pub(super) schedule: Option<Schedule>,
     pub(super) calibrations: Calibrations,
     pub(super) waker: Option<Arc<Waker>>,
@@ -104,6 +106,7 @@ impl Workers {
             is_closed: false,
             missing: Missing::default(),
             reporting: Reporting::default(),
+            profiled: BTreeMap::new(),
             schedule: None,
             calibrations: Calibrations::default(),
             waker: None,
@@ -231,7 +234,7 @@ impl Workers {
             }
         };
         let assignment = totals.assignment(opened, &thread, &state.calibrations);
-        thread.sender.post(assignment);
+        thread.sender.post(assignment.with_claims(state.profiled.get(&thread.tid()).cloned()));
         adopt();
 
         if slot == state.slots.len() {

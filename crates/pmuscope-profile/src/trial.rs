@@ -1,0 +1,48 @@
+//! Trying an event before a profile: whether it counts, what a sample costs, and whether a worker has a counter left for it.
+
+use std::time::{Duration, Instant};
+
+use pmuscope_counter::{ticks, ticks_per_second};
+use pmuscope_events::Host;
+
+use crate::event::SampledEvent;
+use crate::ring::{LEAST_RING_PAGES, SampleRing, running_share};
+use crate::task::Task;
+
+/// The command samples itself this often, and for at most this long.
+const FREQUENCY: u64 = 1000;
+const SAMPLES: usize = 15;
+const LONGEST: Duration = Duration::from_millis(100);
+/// How long an event is tried on a worker.
+const ON_WORKER: Duration = Duration::from_millis(5);
+
+/// What one sample costs, in nanoseconds, or `None` if there are none. Each shows as a gap in this thread's spinning.
+pub(crate) fn sample_cost(host: &Host, event: &SampledEvent) -> Option<f64> {
+    let mut event = event.clone();
+    event.frequency = FREQUENCY;
+    let (counter, _) = event.open(host, 0, rustix::thread::sched_getcpu(), false).ok()?;
+    let mut ring = SampleRing::map(counter, LEAST_RING_PAGES).ok()?;
+    ring.enable();
+    let (start, mut gaps, mut last, mut gap_before) = (Instant::now(), Vec::new(), ticks(), 0);
+    while gaps.len() < SAMPLES && start.elapsed() < LONGEST {
+        let has_sample = ring.skip_record();
+        let now = ticks();
+        // The interrupt has come in this round or at the end of the last.
+        let gap = now.saturating_sub(std::mem::replace(&mut last, now));
+        if has_sample {
+            gaps.push(gap.max(gap_before));
+        }
+        gap_before = gap;
+    }
+    gaps.sort_unstable();
+    gaps.get(gaps.len() / 2).map(|gap| *gap as f64 * 1e9 / ticks_per_second())
+}
+
+/// Whether the event is kept off the PMU in a thread. A session's groups are pinned, and may take every counter.
+pub(crate) fn is_crowded_out(host: &Host, event: &SampledEvent, task: &Task) -> bool {
+    let Ok((mut counter, _)) = event.clone().open(host, task.tid, task.cpu().unwrap_or(0), false) else { return false };
+    let _ = counter.enable();
+    std::thread::sleep(ON_WORKER);
+    let _ = counter.disable();
+    counter.read_full().is_ok_and(|reading| running_share(&reading) < 1.0)
+}
