@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use xshell::{Shell, cmd};
 
 use crate::cargo::files_with_extension;
 use crate::platform::{INCLUDE, Platform};
+use crate::prerequisites;
 
 const FRONT: &str = "libpmuscope-dpdk.so";
 /// `defs` refuses any symbol of DPDK's. `nodelete` keeps the wrappers there after a dlclose.

@@ -119,7 +119,7 @@ fn open_vswitch_has_the_time_per_packet_of_its_pmd_thread() {
 #[ignore = "needs cargo xtask dpdk"]
 fn open_vswitch_has_the_profile_that_perf_has() {
     let Some(host) = host() else { return };
-    let (_database, mut switch) = start(&host, "", "net_pcap0,rx_pcap=in.pcap,infinite_rx=1");
+    let (_database, mut switch) = start(&host, "net_pcap0,rx_pcap=in.pcap,infinite_rx=1");
     switch.wait_for("packets", |_| last_number(&statistics(&host), "Tx packets:") > Some(1_000_000));
     crate::profiles::assert_agree(&host, "Open vSwitch", switch.pid(), "lcore-1");
 }
