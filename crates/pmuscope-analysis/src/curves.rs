@@ -36,7 +36,7 @@ pub struct CostCurve {
 
 /// What a curve is of.
 #[derive(Clone, Copy)]
-enum Measure<'a> {
+enum CurveOf<'a> {
     Calls,
     Event(&'a str),
 }
@@ -74,13 +74,13 @@ pub fn at_sizes(snapshot: &Snapshot, mixes: &IndexMap<Arc<str>, SizeMix>) -> Sna
         let counts = &mut row.counts;
         // Each thread gets its share of the node's new total.
         let share = counts.calls as f64 / curve.calls;
-        let scaled = |total: Measure<'_>| Some((share * curve.burst_packets * curve.at(mix, total)?).round() as u64);
-        let events = counts.events.entries().map(|(key, value)| match scaled(Measure::Event(&key.name)) {
+        let scaled = |total: CurveOf<'_>| Some((share * curve.burst_packets * curve.at(mix, total)?).round() as u64);
+        let events = counts.events.entries().map(|(key, value)| match scaled(CurveOf::Event(&key.name)) {
             Some(count) => (key.clone(), value.map(|_| Count::Whole(count))),
             None => (key.clone(), Value::absent(&NOT_BY_SIZE)),
         });
         counts.events = events.collect();
-        counts.calls = scaled(Measure::Calls).unwrap_or(counts.calls).max(1);
+        counts.calls = scaled(CurveOf::Calls).unwrap_or(counts.calls).max(1);
         counts.groups = Box::default();
     }
     scaled
@@ -122,7 +122,7 @@ impl CostCurve {
     /// An event's cost for each burst and for each of the burst's packets, from the straight line that fits the curve best.
     /// `None` if the curve has only one size.
     pub fn line(&self, event: &str) -> Option<[f64; 2]> {
-        let points = self.per_burst(Measure::Event(event))?;
+        let points = self.per_burst(CurveOf::Event(event))?;
         let (mut weights, mut x, mut y, mut xx, mut xy) = (0.0, 0.0, 0.0, 0.0, 0.0);
         for (class, [size, cost]) in self.points.iter().zip(points) {
             let weight = class.bursts.min(MAX_WEIGHT) as f64;
@@ -152,21 +152,21 @@ impl CostCurve {
     }
 
     /// Each point's size, and a total for each burst there.
-    fn per_burst(&self, total: Measure<'_>) -> Option<Vec<[f64; 2]>> {
+    fn per_burst(&self, total: CurveOf<'_>) -> Option<Vec<[f64; 2]>> {
         let sum = |class: &NodeClass| {
-            if let Measure::Event(event) = total { class.events.get(event).copied() } else { Some(class.calls) }
+            if let CurveOf::Event(event) = total { class.events.get(event).copied() } else { Some(class.calls) }
         };
         self.points.iter().map(|class| Some([class.mean_size(), sum(class)? as f64 / class.bursts as f64])).collect()
     }
 
     /// A total for each of a burst's packets, with a mix of sizes that lie within the curve.
-    fn at(&self, mix: &SizeMix, total: Measure<'_>) -> Option<f64> {
+    fn at(&self, mix: &SizeMix, total: CurveOf<'_>) -> Option<f64> {
         let (points, mut sum, mut packets) = (self.per_burst(total)?, 0.0, 0.0);
         for [size, bursts] in &mix.0 {
             sum += bursts * interpolate(&points, *size)?;
             packets += bursts * size;
         }
-        Some(sum / packets + if let Measure::Event(event) = total { self.unexplained(event, &points)? } else { 0.0 })
+        Some(sum / packets + if let CurveOf::Event(event) = total { self.unexplained(event, &points)? } else { 0.0 })
     }
 
     /// An event's count for each packet that is too rare to be in the studied bursts. It does not change with their size.

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use pmuscope_snapshot::{ENOUGH_SAMPLES, Function, Part, Profile, Stack, saturating_sum};
+use pmuscope_snapshot::{CallChain, ENOUGH_SAMPLES, FunctionPart, Profile, ProfiledFunction, saturating_sum};
 
 /// Some samples, and how much of the event they stand for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,7 +57,8 @@ impl ProfileSum {
     pub fn finish(self, event: &Arc<str>, packets: u64) -> Profile {
         let total = self.count().max(1) as f64;
         let parts = |weights: IndexMap<Arc<str>, Weight>| {
-            let part = |(name, Weight { samples, count })| Part { name, samples, count, share: count as f64 / total };
+            let part =
+                |(name, Weight { samples, count })| FunctionPart { name, samples, count, share: count as f64 / total };
             let mut parts = Vec::from_iter(weights.into_iter().map(part));
             parts.sort_by(|a, b| (b.count, &a.name).cmp(&(a.count, &b.name)));
             parts
@@ -66,10 +67,10 @@ impl ProfileSum {
         for ((name, object), FunctionSum { all: Weight { samples, count }, inlined, lines }) in self.functions {
             let per_packet = if packets > 0 { Some(count as f64 / packets as f64) } else { None };
             let (share, inlined, lines) = (count as f64 / total, parts(inlined), parts(lines));
-            functions.push(Function { name, object, samples, count, share, per_packet, inlined, lines });
+            functions.push(ProfiledFunction { name, object, samples, count, share, per_packet, inlined, lines });
         }
         functions.sort_by(|a, b| (b.count, &a.name).cmp(&(a.count, &b.name)));
-        let stack = |(frames, Weight { samples, count })| Stack { frames, samples, count };
+        let stack = |(frames, Weight { samples, count })| CallChain { frames, samples, count };
         let mut stacks = Vec::from_iter(self.stacks.into_iter().map(stack));
         stacks.sort_by_key(|stack| Reverse(stack.count));
         let samples = saturating_sum(functions.iter().map(|function| function.samples));
@@ -86,12 +87,12 @@ pub(crate) fn sum_of_profiles<'a>(profiles: impl Iterator<Item = &'a Profile>, p
             let own = sum.function(&function.name, &function.object);
             own.all.add(Weight { samples: function.samples, count: function.count });
             for (weights, parts) in [(&mut own.inlined, &function.inlined), (&mut own.lines, &function.lines)] {
-                for &Part { ref name, samples, count, .. } in parts {
+                for &FunctionPart { ref name, samples, count, .. } in parts {
                     weights.entry(Arc::clone(name)).or_default().add(Weight { samples, count });
                 }
             }
         }
-        for &Stack { ref frames, samples, count } in &profile.stacks {
+        for &CallChain { ref frames, samples, count } in &profile.stacks {
             sum.add_stack(frames.clone(), Weight { samples, count });
         }
     }
@@ -99,16 +100,16 @@ pub(crate) fn sum_of_profiles<'a>(profiles: impl Iterator<Item = &'a Profile>, p
 }
 
 /// A profile's call chains. If it has none, each function is a chain, with what is inlined in it as a further frame.
-pub fn stacks_of(profile: &Profile) -> Vec<Stack> {
+pub fn stacks_of(profile: &Profile) -> Vec<CallChain> {
     if !profile.stacks.is_empty() {
         return profile.stacks.clone();
     }
     let mut stacks = Vec::new();
     for function in &profile.functions {
         let mut own =
-            Stack { frames: vec![Arc::clone(&function.name)], samples: function.samples, count: function.count };
-        for &Part { ref name, samples, count, .. } in &function.inlined {
-            stacks.push(Stack { frames: vec![Arc::clone(&function.name), Arc::clone(name)], samples, count });
+            CallChain { frames: vec![Arc::clone(&function.name)], samples: function.samples, count: function.count };
+        for &FunctionPart { ref name, samples, count, .. } in &function.inlined {
+            stacks.push(CallChain { frames: vec![Arc::clone(&function.name), Arc::clone(name)], samples, count });
             (own.samples, own.count) = (own.samples.saturating_sub(samples), own.count.saturating_sub(count));
         }
         if own.count > 0 {

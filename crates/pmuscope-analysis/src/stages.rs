@@ -24,14 +24,14 @@ enum Upstream {
 #[derive(Debug, Default)]
 pub struct Repeats(HashMap<(Option<u32>, String), bool>);
 
-pub(crate) struct Stages<'a> {
+pub(crate) struct PipelineStages<'a> {
     /// The source of each thread that is known to have one.
     sources: HashMap<&'a ThreadId, Upstream>,
     /// The packets that have come from outside.
     entered: f64,
 }
 
-impl<'a> Stages<'a> {
+impl<'a> PipelineStages<'a> {
     pub(crate) fn of(snapshot: &'a Snapshot) -> Self {
         let mut stages = Self { sources: HashMap::new(), entered: 0.0 };
         for row in snapshot.thread_rows() {

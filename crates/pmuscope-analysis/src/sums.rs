@@ -14,7 +14,7 @@ use pmuscope_snapshot::{
 
 use crate::formulas::formulas_of;
 use crate::profiles::sum_of_profiles;
-use crate::stages::{Repeats, Stages, without_packets};
+use crate::stages::{PipelineStages, Repeats, without_packets};
 
 static MIXED_CORES: LazyLock<Arc<Problem>> = LazyLock::new(|| {
     Problem::new("the threads are on core types whose formulas differ").fix("look at each thread by itself").into()
@@ -33,7 +33,7 @@ pub fn growing_node_sums(snapshot: &Snapshot, decided: &mut Repeats) -> Vec<Row>
         nodes.entry(row.node()).or_default().push(row);
     }
     let (formulas, is_multiplexed) = (formulas_of(snapshot, snapshot.seconds), snapshot.is_multiplexed());
-    let (stages, mut sums) = (Stages::of(snapshot), Vec::new());
+    let (stages, mut sums) = (PipelineStages::of(snapshot), Vec::new());
     for (name, rows) in nodes {
         let once = |(row, repeats)| if repeats { Cow::Owned(without_packets(row)) } else { Cow::Borrowed(row) };
         let rows = Vec::from_iter(rows.iter().copied().zip(stages.repeats(&rows, decided)).map(once));

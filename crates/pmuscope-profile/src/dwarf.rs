@@ -7,9 +7,9 @@ use gimli::{Dwarf, EndianArcSlice, NativeEndian, SectionId};
 use crate::debug_files::DebugFiles;
 use crate::elf::{ElfFile, MappedFile, section};
 
-type Reader = EndianArcSlice<NativeEndian>;
+type SectionReader = EndianArcSlice<NativeEndian>;
 
-pub(crate) struct DebugInfo(addr2line::Context<Reader>);
+pub(crate) struct DebugInfo(addr2line::Context<SectionReader>);
 
 /// What the debug information says of one instruction.
 #[derive(Default)]
@@ -49,7 +49,7 @@ impl DebugInfo {
     }
 }
 
-fn sections(file: &ElfFile) -> Option<Dwarf<Reader>> {
+fn sections(file: &ElfFile) -> Option<Dwarf<SectionReader>> {
     file.parse(|elf| {
         let mut has_info = false;
         let Ok(dwarf) = Dwarf::load(|id| {
@@ -57,7 +57,7 @@ fn sections(file: &ElfFile) -> Option<Dwarf<Reader>> {
             let is_needed = !matches!(id, SectionId::DebugLoc | SectionId::DebugLocLists | SectionId::DebugMacro);
             let bytes = if is_needed { section(elf, id.name()).unwrap_or_default().1 } else { Vec::new() };
             has_info |= matches!(id, SectionId::DebugInfo | SectionId::DebugStr) && !bytes.is_empty();
-            Ok::<_, Infallible>(Reader::new(bytes.into(), NativeEndian))
+            Ok::<_, Infallible>(SectionReader::new(bytes.into(), NativeEndian))
         });
         if has_info { Some(dwarf) } else { None }
     })

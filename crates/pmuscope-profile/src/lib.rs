@@ -1,6 +1,6 @@
 //! Sampling another process's threads, and naming their functions. Internal to pmuscope: any release may change it.
 //!
-//! A [`Profiler`] opens a sampling `event`, after a `trial`, on each of some [`Task`]s. A `thread` takes the samples from its event's `ring`,
+//! A [`Profiler`] opens a sampling `event`, after a `trial`, on each of some [`LiveThread`]s. A `thread` takes the samples from its event's `ring`,
 //! and gives each to the node that its worker has claimed it for. The `space` turns addresses into places in files while the
 //! process lives, and `names` later finds the function at each place: in the `symbols` and `dwarf` of an `elf` file and its `debug_files`, or in the
 //! `kernel`'s list. `rows` puts the result into a snapshot.
@@ -20,5 +20,5 @@ mod task;
 mod thread;
 mod trial;
 
-pub use profiler::{Profiler, Sampling};
-pub use task::Task;
+pub use profiler::{ProfileOptions, Profiler};
+pub use task::LiveThread;

@@ -13,8 +13,8 @@ use crate::debug_files::expected_path;
 use crate::dwarf::{DebugInfo, SourceLine};
 use crate::elf::MappedFile;
 use crate::kernel::KernelSymbols;
-use crate::space::{AddressSpace, Place};
-use crate::symbols::{Found, Symbols};
+use crate::space::{AddressSpace, CodePlace};
+use crate::symbols::{FunctionAt, Symbols};
 
 pub(crate) const KERNEL: &str = "[kernel]";
 /// The probes and the plug-in's wrappers are one function of this name.
@@ -23,7 +23,7 @@ pub(crate) const OWN_CODE: &str = "[pmuscope]";
 const MAX_NAME: usize = 1024;
 
 #[derive(Debug)]
-pub(crate) struct Frame {
+pub(crate) struct NamedPlace {
     pub(crate) function: Arc<str>,
     pub(crate) object: Arc<str>,
     /// The functions that were inlined at this place, the outermost first.
@@ -34,51 +34,52 @@ pub(crate) struct Frame {
 }
 
 #[derive(Default)]
-pub(crate) struct Names {
-    frames: HashMap<Place, Rc<Frame>>,
+pub(crate) struct Symboliser {
+    frames: HashMap<CodePlace, Rc<NamedPlace>>,
     /// What has been read of each file, by its position in the address space.
     files: HashMap<usize, (Option<Symbols>, Option<DebugInfo>)>,
     packages: HashMap<usize, Option<String>>,
     kernel: Option<KernelSymbols>,
 }
 
-impl Names {
-    pub(crate) fn frame(&mut self, place: Place, space: &AddressSpace) -> Rc<Frame> {
+impl Symboliser {
+    pub(crate) fn frame(&mut self, place: CodePlace, space: &AddressSpace) -> Rc<NamedPlace> {
         if let Some(known) = self.frames.get(&place) {
             return Rc::clone(known);
         }
         let frame = Rc::new(match place {
-            Place::File(file, offset) => self.frame_in_file(space, file, offset),
-            Place::Kernel(address) => {
+            CodePlace::File(file, offset) => self.frame_in_file(space, file, offset),
+            CodePlace::Kernel(address) => {
                 let symbols = self.kernel.get_or_insert_with(KernelSymbols::read);
-                Frame::plain(symbols.function_at(address).unwrap_or(KERNEL), KERNEL)
+                NamedPlace::plain(symbols.function_at(address).unwrap_or(KERNEL), KERNEL)
             }
-            Place::Other(label) => Frame::plain(label, label),
+            CodePlace::Other(label) => NamedPlace::plain(label, label),
         });
         self.frames.insert(place, Rc::clone(&frame));
         frame
     }
 
-    fn frame_in_file(&mut self, space: &AddressSpace, position: usize, offset: u64) -> Frame {
+    fn frame_in_file(&mut self, space: &AddressSpace, position: usize, offset: u64) -> NamedPlace {
         let file = &space.files[position];
         if file.name.starts_with("libpmuscope") {
-            return Frame::plain(OWN_CODE, OWN_CODE);
+            return NamedPlace::plain(OWN_CODE, OWN_CODE);
         }
         let (symbols, debug_info) = self.files.entry(position).or_insert_with(|| {
             let separate = unless_damaged(|| space.debug_dirs.find(file)).unwrap_or_default();
             (unless_damaged(|| Symbols::read(file, &separate)), unless_damaged(|| DebugInfo::read(file, &separate)))
         });
         let address = symbols.as_ref().map_or(offset, |symbols| symbols.address_of(offset));
-        let found = unless_damaged(|| Some(symbols.as_ref()?.function_at(address))).unwrap_or(Found::Unnamed(address));
+        let found =
+            unless_damaged(|| Some(symbols.as_ref()?.function_at(address))).unwrap_or(FunctionAt::Unnamed(address));
         let (function, is_unnamed) = match found {
-            Found::Named(name) if is_own_function(&name) => return Frame::plain(OWN_CODE, OWN_CODE),
-            Found::Named(name) => (name, false),
-            Found::Unnamed(start) => (format!("{}+{start:#x}", file.name), true),
+            FunctionAt::Named(name) if is_own_function(&name) => return NamedPlace::plain(OWN_CODE, OWN_CODE),
+            FunctionAt::Named(name) => (name, false),
+            FunctionAt::Unnamed(start) => (format!("{}+{start:#x}", file.name), true),
         };
         let SourceLine { inlined, line } =
             unless_damaged(|| Some(debug_info.as_ref()?.source_of(address))).unwrap_or_default();
         let (inlined, line) = (inlined.iter().map(|name| cut(name)).collect(), line.as_deref().map(cut));
-        Frame { function: cut(&function), object: file.name.as_str().into(), inlined, line, is_unnamed }
+        NamedPlace { function: cut(&function), object: file.name.as_str().into(), inlined, line, is_unnamed }
     }
 
     /// Why the kernel's functions have no names, if some samples fell there and they have none.
@@ -113,7 +114,7 @@ impl Names {
     }
 }
 
-impl Frame {
+impl NamedPlace {
     fn plain(function: &str, object: &str) -> Self {
         Self { function: function.into(), object: object.into(), inlined: Vec::new(), line: None, is_unnamed: false }
     }

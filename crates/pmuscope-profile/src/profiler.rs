@@ -10,10 +10,10 @@ use pmuscope_segment::ClaimReader;
 use rustix::param::page_size;
 
 use crate::event::{CPU_CLOCK, CYCLES, SampledEvent};
-use crate::names::Names;
+use crate::names::Symboliser;
 use crate::ring::{LEAST_RING_PAGES, SampleRing, descriptor};
 use crate::space::AddressSpace;
-use crate::task::Task;
+use crate::task::LiveThread;
 use crate::thread::SampledThread;
 use crate::trial::{is_crowded_out, sample_cost};
 
@@ -23,7 +23,7 @@ const STEP: Duration = Duration::from_millis(1);
 
 /// What to sample, and what to find out about each sample.
 #[derive(Clone, Debug)]
-pub struct Sampling {
+pub struct ProfileOptions {
     pub event: Option<String>,
     /// The one node that is to get a profile, as [`Row::is_named`](pmuscope_snapshot::Row::is_named) takes it.
     pub node: Option<String>,
@@ -43,12 +43,12 @@ pub struct Profiler {
     pub(crate) is_precise: bool,
     pub(crate) threads: Vec<SampledThread>,
     pub(crate) space: AddressSpace,
-    pub(crate) names: Names,
+    pub(crate) names: Symboliser,
     /// How many of the threads have been started.
     started: usize,
 }
 
-impl Default for Sampling {
+impl Default for ProfileOptions {
     /// The frequency is a prime, so that it does not keep step with a timer of the application's.
     fn default() -> Self {
         Self {
@@ -64,7 +64,13 @@ impl Default for Sampling {
 
 impl Profiler {
     /// `workers` are the threads that will make claims. Unless an event is named, it is `cycles` if those count in them.
-    pub fn new(host: Host, pid: u32, workers: &[Task], sampling: &Sampling) -> Result<Self, Problem> {
+    pub fn new(host: Host, pid: u32, workers: &[LiveThread], sampling: &ProfileOptions) -> Result<Self, Problem> {
+        // The kernel takes an id in this process's pid namespace, so /proc has to give the same ones.
+        if std::fs::read_link("/proc/self").ok() != Some(std::process::id().to_string().into()) {
+            return Err(
+                Problem::new("/proc is not that of this pid namespace").fix("mount one that is, or run on the host")
+            );
+        }
         let space = AddressSpace::of(pid, sampling.debug_dirs.clone()).map_err(|error| match error.kind() {
             std::io::ErrorKind::NotFound => Problem::new(format!("there is no process {pid}")),
             _ => Problem::new(format!("cannot read the mappings of process {pid}: {error}"))
@@ -87,7 +93,7 @@ impl Profiler {
                 Problem::new("the kernel is not sampled, as the application could read its addresses in the samples");
             event.leave_out_kernel(why.fix("use `profile -p` as root, or give the application CAP_PERFMON"));
         }
-        let (node, has_lines, names) = (sampling.node.clone(), sampling.has_lines, Names::default());
+        let (node, has_lines, names) = (sampling.node.clone(), sampling.has_lines, Symboliser::default());
         Ok(Self {
             host,
             event,
@@ -113,7 +119,7 @@ impl Profiler {
     }
 
     /// Adds a thread that has no nodes.
-    pub fn add(&mut self, task: Task) -> Result<(), Problem> {
+    pub fn add(&mut self, task: LiveThread) -> Result<(), Problem> {
         for pages in self.ring_sizes() {
             let (counter, is_precise) = self.event.open(&self.host, task.tid, task.cpu().unwrap_or(0), true)?;
             if let Ok(ring) = SampleRing::map(counter, pages) {
@@ -134,7 +140,7 @@ impl Profiler {
     /// A worker gets no precise samples. The kernel may write one after the lap that it belongs to.
     pub fn add_worker(
         &mut self,
-        task: Task,
+        task: LiveThread,
         pass: impl Fn([BorrowedFd<'_>; 2]) -> Result<(), Problem>,
     ) -> Result<(), Problem> {
         let (counter, _) = self.event.open(&self.host, task.tid, task.cpu().unwrap_or(0), false)?;
@@ -155,7 +161,7 @@ impl Profiler {
     }
 
     /// Frees the events of the threads that are not among these.
-    pub fn keep_only(&mut self, living: &[Task]) {
+    pub fn keep_only(&mut self, living: &[LiveThread]) {
         let living: HashSet<u32> = living.iter().map(|task| task.tid).collect();
         for thread in self.threads.iter_mut().filter(|thread| !living.contains(&thread.task.tid)) {
             thread.end(&mut self.space);

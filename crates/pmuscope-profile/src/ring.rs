@@ -33,7 +33,7 @@ pub(crate) struct SampleRing {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Address {
+pub(crate) enum CodeAddress {
     User(u64),
     Kernel(u64),
 }
@@ -44,7 +44,7 @@ pub(crate) struct Sample {
     /// How much of the event the sample stands for.
     pub(crate) period: u64,
     /// The instruction that was running, and then one inside each call that led to it.
-    pub(crate) frames: Vec<Address>,
+    pub(crate) frames: Vec<CodeAddress>,
 }
 
 impl Losses {
@@ -91,7 +91,8 @@ impl SampleRing {
                 (bindings::PERF_RECORD_SAMPLE, &[address, period, ref chain @ ..]) => {
                     let mode = u32::from(record.misc()) & bindings::PERF_RECORD_MISC_CPUMODE_MASK;
                     let is_user = mode == bindings::PERF_RECORD_MISC_USER;
-                    let mut frames = vec![if is_user { Address::User(address) } else { Address::Kernel(address) }];
+                    let mut frames =
+                        vec![if is_user { CodeAddress::User(address) } else { CodeAddress::Kernel(address) }];
                     frames.extend(callers(chain.get(1..).unwrap_or_default()));
                     samples.push(Sample { end: self.position, period, frames });
                 }
@@ -120,7 +121,7 @@ pub(crate) fn running_share(reading: &CounterData) -> f64 {
 }
 
 /// The frames of a call chain after its first, which is the sample's own. A return address lies just past its call.
-fn callers(chain: &[u64]) -> impl Iterator<Item = Address> {
+fn callers(chain: &[u64]) -> impl Iterator<Item = CodeAddress> {
     let mut is_user = false;
     let frames = chain.iter().filter_map(move |&entry| {
         if entry >= LEAST_CONTEXT {
@@ -128,7 +129,7 @@ fn callers(chain: &[u64]) -> impl Iterator<Item = Address> {
             return None;
         }
         let inside_call = entry.wrapping_sub(1);
-        Some(if is_user { Address::User(inside_call) } else { Address::Kernel(inside_call) })
+        Some(if is_user { CodeAddress::User(inside_call) } else { CodeAddress::Kernel(inside_call) })
     });
     frames.skip(1)
 }

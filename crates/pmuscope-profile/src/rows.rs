@@ -15,8 +15,8 @@ use pmuscope_snapshot::{
 
 use crate::names::{KERNEL, OWN_CODE};
 use crate::profiler::Profiler;
-use crate::space::Place;
-use crate::thread::{Frames, SampledThread};
+use crate::space::CodePlace;
+use crate::thread::{Chain, SampledThread};
 
 /// The function that stands for the kernel's time where that may not be sampled.
 const UNSAMPLED_KERNEL: &str = "[kernel, not sampled]";
@@ -27,7 +27,7 @@ const NOTICEABLE: f64 = 0.01;
 type RowPart = (usize, bool);
 
 /// For each file, the samples that fell where it has no name, and where it has no line.
-type Gaps = IndexMap<usize, [u64; 2]>;
+type NameGaps = IndexMap<usize, [u64; 2]>;
 
 impl Profiler {
     /// A snapshot of so many seconds, with a row for each thread that has had samples. It is for a process with no session.
@@ -60,7 +60,7 @@ impl Profiler {
 
     /// Gives the rows their profiles. The snapshot is of the time that was sampled, and `nodes` are its session's, by id.
     pub fn add_to(&mut self, snapshot: &mut Snapshot, nodes: &[Arc<str>]) {
-        let (threads, mut gaps) = (std::mem::take(&mut self.threads), Gaps::new());
+        let (threads, mut gaps) = (std::mem::take(&mut self.threads), NameGaps::new());
         let is_wanted =
             Vec::from_iter(snapshot.rows.iter().map(|row| self.node.as_ref().is_none_or(|node| row.is_named(node))));
         for thread in &threads {
@@ -68,7 +68,7 @@ impl Profiler {
             for (row, samples) in &thread.by_row {
                 let Some(part) = find_part(snapshot, thread.task.own_tid, row.map(RowId), nodes) else { continue };
                 // A file that has no names gets a note only if it is in a profile that is kept.
-                let gaps = if is_wanted[part.0] { &mut gaps } else { &mut Gaps::new() };
+                let gaps = if is_wanted[part.0] { &mut gaps } else { &mut NameGaps::new() };
                 for (frames, weight) in samples {
                     let weight = Weight { count: (weight.count as f64 * thread.scale()) as u64, ..*weight };
                     self.add_sample(sums.entry(part).or_default(), frames, weight, gaps);
@@ -89,7 +89,7 @@ impl Profiler {
         snapshot.profiling = Some(profiling);
     }
 
-    fn add_sample(&mut self, sum: &mut ProfileSum, places: &Frames, weight: Weight, gaps: &mut Gaps) {
+    fn add_sample(&mut self, sum: &mut ProfileSum, places: &Chain, weight: Weight, gaps: &mut NameGaps) {
         let frames = Vec::from_iter(places.iter().map(|place| self.names.frame(*place, &self.space)));
         let running = &frames[0];
         let function = sum.function(&running.function, &running.object);
@@ -100,7 +100,7 @@ impl Profiler {
         if let (Some(line), true) = (&running.line, self.has_lines) {
             function.lines.entry(Arc::clone(line)).or_default().add(weight);
         }
-        if let (Place::File(file, _), false) = (places[0], &*running.function == OWN_CODE) {
+        if let (CodePlace::File(file, _), false) = (places[0], &*running.function == OWN_CODE) {
             let [unnamed, without_line] = gaps.entry(file).or_default();
             *unnamed += if running.is_unnamed { weight.samples } else { 0 };
             *without_line += if running.line.is_none() && self.has_lines { weight.samples } else { 0 };
@@ -137,7 +137,7 @@ impl Profiler {
         }
     }
 
-    fn notes(&mut self, &Profiling { samples, lost, throttled, .. }: &Profiling, gaps: &Gaps) -> Vec<Problem> {
+    fn notes(&mut self, &Profiling { samples, lost, throttled, .. }: &Profiling, gaps: &NameGaps) -> Vec<Problem> {
         let mut notes = Vec::new();
         let off_pmu = self.threads.iter().map(|thread| thread.losses.off_pmu).fold(0.0, f64::max);
         if off_pmu > NOTICEABLE {

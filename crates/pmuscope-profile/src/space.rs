@@ -10,14 +10,14 @@ use std::{fs, io};
 
 use crate::debug_files::DebugDirs;
 use crate::elf::{ElfFile, MappedFile};
-use crate::ring::Address;
-use crate::task::Task;
+use crate::ring::CodeAddress;
+use crate::task::LiveThread;
 
 const DELETED: &[u8] = b" (deleted)";
 
 /// Where an instruction is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Place {
+pub(crate) enum CodePlace {
     /// A position in the space's `files`, and an offset in that file.
     File(usize, u64),
     Kernel(u64),
@@ -64,21 +64,21 @@ impl AddressSpace {
         }
     }
 
-    pub(crate) fn locate(&mut self, address: Address) -> Option<Place> {
+    pub(crate) fn locate(&mut self, address: CodeAddress) -> Option<CodePlace> {
         let address = match address {
-            Address::Kernel(address) => return Some(Place::Kernel(address)),
-            Address::User(address) => address,
+            CodeAddress::Kernel(address) => return Some(CodePlace::Kernel(address)),
+            CodeAddress::User(address) => address,
         };
         let mapping = &self.mappings[self.position_of(address)?];
         if mapping.inode == 0 {
-            return Some(Place::Other(if mapping.path == b"[vdso]" { "[vdso]" } else { "[anonymous memory]" }));
+            return Some(CodePlace::Other(if mapping.path == b"[vdso]" { "[vdso]" } else { "[anonymous memory]" }));
         }
         let key = (mapping.inode, mapping.path.clone());
         let file = *self.positions.entry(key).or_insert_with(|| {
             self.files.push(open(&self.dir, mapping, &self.debug_dirs));
             self.files.len() - 1
         });
-        Some(Place::File(file, mapping.offset.wrapping_add(address - mapping.addresses.start)))
+        Some(CodePlace::File(file, mapping.offset.wrapping_add(address - mapping.addresses.start)))
     }
 
     fn position_of(&self, address: u64) -> Option<usize> {
@@ -105,7 +105,7 @@ fn open(dir: &Path, mapping: &CodeMapping, debug_dirs: &DebugDirs) -> MappedFile
 }
 
 fn living_dir(pid: u32) -> io::Result<PathBuf> {
-    Ok(format!("/proc/{}", Task::all(pid)?.first().map_or(pid, |task| task.tid)).into())
+    Ok(format!("/proc/{}", LiveThread::all(pid)?.first().map_or(pid, |task| task.tid)).into())
 }
 
 fn read_mappings(dir: &Path) -> io::Result<Vec<CodeMapping>> {

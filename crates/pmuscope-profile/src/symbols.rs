@@ -25,7 +25,7 @@ struct Symbol {
 }
 
 /// The function at an address.
-pub(crate) enum Found {
+pub(crate) enum FunctionAt {
     Named(String),
     /// The address at which the function starts, or the address itself if not even that is known.
     Unnamed(u64),
@@ -79,15 +79,17 @@ impl Symbols {
         segment.map_or(offset, |(bytes, address)| address.wrapping_add(offset - bytes.start))
     }
 
-    pub(crate) fn function_at(&self, address: u64) -> Found {
+    pub(crate) fn function_at(&self, address: u64) -> FunctionAt {
         let before = &self.named[..self.named.partition_point(|symbol| symbol.addresses.start <= address)];
         if let Some(symbol) = before.last().filter(|symbol| symbol.addresses.contains(&address)) {
             // A versioned symbol has its version after an `@`.
             let name = symbol.name.split('@').next().unwrap_or_default();
-            return Found::Named(addr2line::demangle_auto(Cow::Borrowed(name), None).into_owned());
+            return FunctionAt::Named(addr2line::demangle_auto(Cow::Borrowed(name), None).into_owned());
         }
         let before = &self.unnamed[..self.unnamed.partition_point(|addresses| addresses.start <= address)];
-        Found::Unnamed(before.last().filter(|addresses| addresses.contains(&address)).map_or(address, |own| own.start))
+        FunctionAt::Unnamed(
+            before.last().filter(|addresses| addresses.contains(&address)).map_or(address, |own| own.start),
+        )
     }
 }
 

@@ -9,7 +9,7 @@ use pmuscope_segment::stat_field;
 const SAMPLING_CAPABILITIES: u64 = 1 << 21 | 1 << 38;
 
 #[derive(Clone, Debug)]
-pub struct Task {
+pub struct LiveThread {
     pid: u32,
     /// The thread's id here, and in its own pid namespace.
     pub tid: u32,
@@ -24,7 +24,7 @@ pub(crate) struct CpuTime {
     pub(crate) kernel: u64,
 }
 
-impl Task {
+impl LiveThread {
     /// The threads that a process has now. There are none once it has ended.
     pub fn all(pid: u32) -> io::Result<Vec<Self>> {
         let entries = match fs::read_dir(format!("/proc/{pid}/task")) {

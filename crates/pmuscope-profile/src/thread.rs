@@ -6,31 +6,31 @@ use pmuscope_analysis::Weight;
 use pmuscope_segment::{Claim, ClaimReader, RowId};
 
 use crate::ring::{Losses, SampleRing};
-use crate::space::{AddressSpace, Place};
-use crate::task::{CpuTime, Task};
+use crate::space::{AddressSpace, CodePlace};
+use crate::task::{CpuTime, LiveThread};
 
 /// A sample's instruction and then its callers, which end where the chain leaves the process's code.
-pub(crate) type Frames = Box<[Place]>;
+pub(crate) type Chain = Box<[CodePlace]>;
 
 pub(crate) struct SampledThread {
-    pub(crate) task: Task,
+    pub(crate) task: LiveThread,
     /// `None` once the thread has ended.
     ring: Option<SampleRing>,
     pub(crate) losses: Losses,
     pub(crate) claims: Option<ClaimReader>,
     /// The samples that the worker has not come to, each after the end of its record.
-    unseen: VecDeque<(u64, Frames, Weight)>,
+    unseen: VecDeque<(u64, Chain, Weight)>,
     /// By depth, the samples of the calls that have not ended.
-    in_open_calls: Vec<HashMap<Frames, Weight>>,
+    in_open_calls: Vec<HashMap<Chain, Weight>>,
     /// The samples by the row that has claimed them. `None` has those that are no node's.
-    pub(crate) by_row: HashMap<Option<u64>, HashMap<Frames, Weight>>,
+    pub(crate) by_row: HashMap<Option<u64>, HashMap<Chain, Weight>>,
     /// The thread's CPU time when sampling began, and at the last poll.
     pub(crate) cpu_times: Option<[CpuTime; 2]>,
     pub(crate) samples: u64,
 }
 
 impl SampledThread {
-    pub(crate) fn new(task: Task, ring: SampleRing, claims: Option<ClaimReader>) -> Self {
+    pub(crate) fn new(task: LiveThread, ring: SampleRing, claims: Option<ClaimReader>) -> Self {
         let (losses, unseen, in_open_calls, by_row) = Default::default();
         Self { task, ring: Some(ring), losses, claims, unseen, in_open_calls, by_row, cpu_times: None, samples: 0 }
     }
@@ -72,7 +72,7 @@ impl SampledThread {
         for sample in ring.take(&mut self.losses) {
             let mut frames = Vec::from_iter(sample.frames.into_iter().map_while(|address| space.locate(address)));
             if frames.is_empty() {
-                frames.push(Place::Other("[unknown]"));
+                frames.push(CodePlace::Other("[unknown]"));
             }
             self.samples += 1;
             self.unseen.push_back((sample.end, frames.into(), Weight { samples: 1, count: sample.period }));

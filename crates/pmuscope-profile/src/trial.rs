@@ -7,7 +7,7 @@ use pmuscope_events::Host;
 
 use crate::event::SampledEvent;
 use crate::ring::{LEAST_RING_PAGES, SampleRing, running_share};
-use crate::task::Task;
+use crate::task::LiveThread;
 
 /// The command samples itself this often, and for at most this long.
 const FREQUENCY: u64 = 1000;
@@ -39,7 +39,7 @@ pub(crate) fn sample_cost(host: &Host, event: &SampledEvent) -> Option<f64> {
 }
 
 /// Whether the event is kept off the PMU in a thread. A session's groups are pinned, and may take every counter.
-pub(crate) fn is_crowded_out(host: &Host, event: &SampledEvent, task: &Task) -> bool {
+pub(crate) fn is_crowded_out(host: &Host, event: &SampledEvent, task: &LiveThread) -> bool {
     let Ok((mut counter, _)) = event.clone().open(host, task.tid, task.cpu().unwrap_or(0), false) else { return false };
     let _ = counter.enable();
     std::thread::sleep(ON_WORKER);

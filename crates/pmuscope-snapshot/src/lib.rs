@@ -46,7 +46,7 @@ pub use histogram::{BUCKETS, Histogram, bucket_of, least_in_bucket};
 pub use json::{from_json, json};
 pub use measured::{Measured, Named, Weighted};
 pub use off_cpu::{KernelTime, OffCpuEstimate, UNMEASURED};
-pub use profile::{ENOUGH_SAMPLES, Function, Part, Profile, Profiling, Stack};
+pub use profile::{CallChain, ENOUGH_SAMPLES, FunctionPart, Profile, ProfiledFunction, Profiling};
 pub use resource::{FULL, Resource};
 pub use row::{Counts, Row};
 pub use snapshot::{BudgetUse, ControlAddress, NO_INTERFACE, NO_NODES, Note, Packets, Snapshot, Stat, State, Thread};

@@ -38,14 +38,14 @@ pub struct Profile {
     #[serde(default)]
     pub too_few: bool,
     /// Each function that was running, the costliest first.
-    pub functions: Vec<Function>,
+    pub functions: Vec<ProfiledFunction>,
     /// The call chains, if those were taken.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub stacks: Vec<Stack>,
+    pub stacks: Vec<CallChain>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Function {
+pub struct ProfiledFunction {
     pub name: Arc<str>,
     /// The name of the file that has the function.
     pub object: Arc<str>,
@@ -58,15 +58,15 @@ pub struct Function {
     pub per_packet: Option<f64>,
     /// The parts that were in functions which the compiler has inlined here, by the innermost.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub inlined: Vec<Part>,
+    pub inlined: Vec<FunctionPart>,
     /// The parts by source line, each named `FILE:LINE`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub lines: Vec<Part>,
+    pub lines: Vec<FunctionPart>,
 }
 
 /// Some of a function's samples.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Part {
+pub struct FunctionPart {
     pub name: Arc<str>,
     pub samples: u64,
     pub count: u64,
@@ -75,7 +75,7 @@ pub struct Part {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Stack {
+pub struct CallChain {
     /// The outermost function comes first. Inlined functions are frames too.
     pub frames: Vec<Arc<str>>,
     pub samples: u64,

@@ -111,6 +111,15 @@ fn a_request_that_cannot_be_met_says_why() {
 }
 
 #[test]
+fn the_proc_of_another_pid_namespace_is_refused() {
+    require!(root);
+    let Some((host, _turn)) = host() else { return };
+    let mut command = host.command("unshare");
+    command.args(["--pid", "--fork"]).arg(host.prefix.join("bin/pmuscope")).args(["profile", "-p", "1"]);
+    assert_mentions(refusal(&mut command), &["/proc is not that of this pid namespace"]);
+}
+
+#[test]
 fn another_users_process_is_refused_with_the_permission_that_is_missing() {
     require!(root);
     let Some((host, _turn)) = host() else { return };

@@ -15,7 +15,8 @@ const SAMPLES: f64 = 4000.0;
 fn each_share_is_within_three_points_and_no_sample_is_in_another_node() {
     let Some((host, _turn)) = host() else { return };
     for (kind, options) in [("laps", ""), ("laps", "--sample 64"), ("scopes", ""), ("scopes", "--budget 0.01")] {
-        assert_known_shares(&host, &Profiled::start(&host, kind, options), SAMPLES);
+        let program = Profiled::start(&host, kind, options);
+        assert_known_shares(|| profile(&host, &program.pid().to_string()), SAMPLES);
     }
 }
 

@@ -70,16 +70,16 @@ pub(crate) fn of_node<'a>(snapshot: &'a Value, node: &str) -> &'a Value {
     &row(snapshot, "worker", node)["profile"]
 }
 
-/// Profiles until each node has so many samples in the program's own functions, and expects the shares in its comment.
-pub(crate) fn assert_known_shares(host: &Host, program: &Profiled, least_samples: f64) -> Value {
+/// Takes profiles until each node has so many samples in the program's own functions, and expects the shares in its comment.
+pub(crate) fn assert_known_shares(take_profile: impl Fn() -> Value, least_samples: f64) {
     let known = [
         ("parse", "/profile", &[("parse_only", 75.0), ("shared", 25.0)][..]),
         ("route", "/profile", &[("route_only", 25.0), ("shared", 75.0)]),
         ("parse", "/idle/profile", &[("poll_only", 100.0)]),
     ];
     let mut sums = known.map(|_| BTreeMap::<String, f64>::new());
-    let last = eventually("enough samples", || {
-        let snapshot = profile(host, &program.pid().to_string());
+    eventually("enough samples", || {
+        let snapshot = take_profile();
         for ((node, part, _), sum) in known.iter().zip(&mut sums) {
             for function in functions(row(&snapshot, "worker", node).pointer(part).unwrap()) {
                 let name = function["name"].as_str().unwrap();
@@ -88,7 +88,7 @@ pub(crate) fn assert_known_shares(host: &Host, program: &Profiled, least_samples
                 }
             }
         }
-        if sums[..2].iter().all(|sum| sum.values().sum::<f64>() >= least_samples) { Some(snapshot) } else { None }
+        sums[..2].iter().all(|sum| sum.values().sum::<f64>() >= least_samples).then_some(())
     });
     for ((node, part, shares), sum) in known.iter().zip(&sums) {
         assert_eq!(sum.len(), shares.len(), "a sample is in a node that it did not run in: {node}{part} has {sum:?}");
@@ -97,5 +97,4 @@ pub(crate) fn assert_known_shares(host: &Host, program: &Profiled, least_samples
             assert!((share - expected).abs() <= 3.0, "{name} is {share:.1}% of {node}{part}: {sum:?}");
         }
     }
-    last
 }

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use pmuscope_events::{Host, Problem, printable};
 use pmuscope_output::OutputKind;
-use pmuscope_profile::Sampling;
+use pmuscope_profile::ProfileOptions;
 use pmuscope_snapshot::Snapshot;
 
 pub(crate) use self::print::function_table;
@@ -44,7 +44,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "S", default_value = "5", value_parser = seconds)]
     seconds: Duration,
     /// The samples a second, on each thread.
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = Sampling::default().frequency)]
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = ProfileOptions::default().frequency)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=100_000))]
     frequency: u64,
     /// The event to sample on [default: cycles where they count, and else cpu-clock].
@@ -97,7 +97,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 
 fn measure(args: &Args, is_interrupted: &AtomicBool) -> Result<Snapshot> {
     let host = args.events_dir.apply(Host::live())?;
-    let sampling = Sampling {
+    let sampling = ProfileOptions {
         event: args.event.clone(),
         node: args.node.clone(),
         frequency: args.frequency,
@@ -105,7 +105,7 @@ fn measure(args: &Args, is_interrupted: &AtomicBool) -> Result<Snapshot> {
         has_lines: args.lines,
         debug_dirs: args.debug_dir.clone(),
     };
-    let pause = POLL.mul_f64((Sampling::default().frequency as f64 / args.frequency as f64).min(1.0));
+    let pause = POLL.mul_f64((ProfileOptions::default().frequency as f64 / args.frequency as f64).min(1.0));
     // This goes on for as long as `poll` says that there is something to sample.
     let sample = |poll: &mut dyn FnMut() -> bool| {
         let start = Instant::now();

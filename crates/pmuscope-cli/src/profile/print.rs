@@ -4,7 +4,7 @@ use std::io;
 
 use pmuscope_analysis::with_queues_grouped;
 use pmuscope_events::printable;
-use pmuscope_snapshot::{ABSENT, Part, Profile, Profiling, Snapshot, aligned, decimal, percent};
+use pmuscope_snapshot::{ABSENT, FunctionPart, Profile, Profiling, Snapshot, aligned, decimal, percent};
 
 use super::stacks::{Profiled, profiles};
 use crate::csv::{number, text};
@@ -105,7 +105,9 @@ pub(crate) fn function_table(profile: &Profile, unit: &str, most: usize) -> Stri
         };
         names.push(format!("{:.MAX_NAME_WIDTH$}{object}", function.name));
         for (parts, kind) in [(&function.inlined, "inlined "), (&function.lines, "at ")] {
-            for Part { name, share, .. } in parts.iter().take(MAX_PARTS).filter(|part| part.share >= LEAST_SHARE) {
+            for FunctionPart { name, share, .. } in
+                parts.iter().take(MAX_PARTS).filter(|part| part.share >= LEAST_SHARE)
+            {
                 let per_packet = function.per_packet.map(|all| decimal(all * share / function.share));
                 lines.push(vec![percent(*share), String::new(), per_packet.unwrap_or_default()]);
                 names.push(format!("  {kind}{name:.MAX_NAME_WIDTH$}"));

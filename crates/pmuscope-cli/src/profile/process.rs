@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 use pmuscope_events::{Host, Problem};
-use pmuscope_profile::{Profiler, Sampling, Task};
+use pmuscope_profile::{LiveThread, ProfileOptions, Profiler};
 use pmuscope_snapshot::{Note, Snapshot};
 
 pub(super) struct ProcessProfile {
@@ -19,10 +19,10 @@ pub(super) struct ProcessProfile {
 }
 
 impl ProcessProfile {
-    pub(super) fn start(host: Host, pid: u32, sampling: &Sampling) -> Result<Self, Problem> {
+    pub(super) fn start(host: Host, pid: u32, sampling: &ProfileOptions) -> Result<Self, Problem> {
         let cannot = |why: Problem| why.context(format!("cannot profile process {pid}"));
         let profiler = Profiler::new(host, pid, &[], sampling).map_err(cannot)?;
-        let name = Task::all(pid).into_iter().flatten().next().map(|task| task.name).unwrap_or_default();
+        let name = LiveThread::all(pid).into_iter().flatten().next().map(|task| task.name).unwrap_or_default();
         let (seen, refusals) = Default::default();
         let mut profile = Self { profiler, pid, name, started: Instant::now(), seen, refusals, has_ended: false };
         profile.add_new_threads();
@@ -35,7 +35,7 @@ impl ProcessProfile {
 
     fn add_new_threads(&mut self) {
         // This fails for want of a descriptor, and the threads that are being sampled then go on.
-        let Ok(tasks) = Task::all(self.pid) else { return };
+        let Ok(tasks) = LiveThread::all(self.pid) else { return };
         self.profiler.keep_only(&tasks);
         self.has_ended = tasks.is_empty();
         for task in tasks {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use pmuscope_analysis::{App, interval};
 use pmuscope_events::{Host, Problem};
-use pmuscope_profile::{Profiler, Sampling, Task};
+use pmuscope_profile::{LiveThread, ProfileOptions, Profiler};
 use pmuscope_snapshot::Snapshot;
 
 use crate::client::{connect, unless_refused};
@@ -26,12 +26,12 @@ pub(crate) struct SessionProfile {
 }
 
 impl SessionProfile {
-    pub(crate) fn start(host: Host, app: &App, sampling: &Sampling) -> Result<Self, Problem> {
+    pub(crate) fn start(host: Host, app: &App, sampling: &ProfileOptions) -> Result<Self, Problem> {
         Self::try_start(host, app, sampling)
             .map_err(|why| why.context(format!("cannot profile {}", app.description.app)))
     }
 
-    fn try_start(host: Host, app: &App, sampling: &Sampling) -> Result<Self, Problem> {
+    fn try_start(host: Host, app: &App, sampling: &ProfileOptions) -> Result<Self, Problem> {
         let socket = connect(app)?;
         let ask = |reply: std::io::Result<_>| unless_refused(reply.map_err(|error| Problem::new(error.to_string()))?);
         let now = app.snapshot()?;
@@ -39,9 +39,10 @@ impl SessionProfile {
             return Err(Problem::new("it is not counting").fix("run `pmuscope start` first, or use `profile -p`"));
         }
         let pid = app.pid_here().ok_or_else(|| Problem::new("its process is not visible").fix("run on the host"))?;
-        let tasks = Task::all(pid).map_err(|error| Problem::new(format!("cannot list its threads: {error}")))?;
+        let tasks = LiveThread::all(pid).map_err(|error| Problem::new(format!("cannot list its threads: {error}")))?;
         // A thread may have held several probes, of which the last is open.
-        let probe_of = |task: &Task| now.threads.iter().rev().find(|own| own.tid == task.own_tid).map(|own| own.probe);
+        let probe_of =
+            |task: &LiveThread| now.threads.iter().rev().find(|own| own.tid == task.own_tid).map(|own| own.probe);
         let workers = Vec::from_iter(tasks.iter().filter(|task| probe_of(task).is_some()).cloned());
         ask(socket.exchange("/pmu/profile"))?;
         let mut profiler = Profiler::new(host, pid, &workers, sampling)?;

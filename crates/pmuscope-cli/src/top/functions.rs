@@ -2,7 +2,7 @@
 
 use pmuscope_analysis::{App, node_sums, with_queues_grouped};
 use pmuscope_events::{Host, Problem, printable};
-use pmuscope_profile::Sampling;
+use pmuscope_profile::ProfileOptions;
 use pmuscope_snapshot::Row;
 
 use crate::profile::{SessionProfile, function_table};
@@ -17,7 +17,7 @@ pub(super) struct NodeFunctions {
 
 impl NodeFunctions {
     pub(super) fn start(app: &App, probe: Option<u32>, node: String) -> Result<Self, Problem> {
-        let profile = SessionProfile::start(Host::live(), app, &Sampling::default())?;
+        let profile = SessionProfile::start(Host::live(), app, &ProfileOptions::default())?;
         Ok(Self { profile, text: printable(&format!("{node}: sampling")), node, probe })
     }
 
