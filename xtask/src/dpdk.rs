@@ -14,6 +14,17 @@ use crate::releases::{LATEST, Release, STABLE};
 const RELEASE: &str = "PMUSCOPE_DPDK_RELEASE";
 /// These tests use no DPDK, and run valgrind, which lacks the symbols of a later C library.
 const NOT_DPDK: [&str; 2] = ["--skip=trace::c_fires_what_is_on", "--skip=trace::rte_pmu_trace_read_needs_only"];
+/// `cargo xtask test` saves time by running these on this machine's DPDK alone. They depend least on the release.
+const RUN_ONCE: [&str; 8] = [
+    "daemons::",
+    "polling::",
+    "trace::",
+    "pipeline::a_driver_that_has_a_mailbox",
+    "testpmd::bad_options",
+    "testpmd::pcie_reads",
+    "testpmd::stop_takes_the_wrappers_out",
+    "testpmd::top_shows",
+];
 
 /// Runs the plug-in's tests on one release, and the nine applications if it is the latest. `args` are for the tests.
 pub(crate) fn run(shell: &Shell, name: &str, args: &[String]) -> Result<()> {
@@ -42,7 +53,8 @@ pub(crate) fn test_stable(shell: &Shell, built: &Built, stage: &Path) -> Result<
         eprintln!("SKIPPED DPDK {}: needs a mount namespace, and overlayfs", STABLE.name);
         return Ok(());
     }
-    ensure!(test(shell, &STABLE, built, "dpdk", stage, &[])?, "tests failed on DPDK {}", STABLE.name);
+    let args = RUN_ONCE.map(|name| format!("--skip={name}"));
+    ensure!(test(shell, &STABLE, built, "dpdk", stage, &args)?, "tests failed on DPDK {}", STABLE.name);
     Ok(())
 }
 
