@@ -17,6 +17,9 @@ pub(crate) struct SampledEvent {
     pub(crate) name: Arc<str>,
     event: Event,
     pub(crate) frequency: u64,
+    /// How much of the event there is in a second, if that is steady. The period is then fixed. To keep to a frequency, the
+    /// kernel starts with a run of tiny periods, and brings the scheduler's tick back on every isolated CPU.
+    pub(crate) steady_rate: Option<f64>,
     pub(crate) has_call_chains: bool,
     /// Why kernel mode is left out of an event that has no modifier, if it is.
     pub(crate) why_no_kernel: Option<Problem>,
@@ -32,12 +35,16 @@ impl SampledEvent {
         let name = if name.eq_ignore_ascii_case(TICKS) { CPU_CLOCK } else { name };
         let event =
             resolve(host, name).map_err(|why| why.into_problem().context(format!("cannot sample `{name:.64}`")))?;
-        Ok(Self { name: name.into(), event, frequency, has_call_chains, why_no_kernel: None })
+        Ok(Self { name: name.into(), event, frequency, steady_rate: None, has_call_chains, why_no_kernel: None })
     }
 
     /// Whether the event goes with time, so that the kernel's share of it is the kernel's share of the time.
     pub(crate) fn is_time(&self) -> bool {
-        self.event.encodings().iter().any(|encoding| encoding.is_cycles() || encoding.is_kernels_clock())
+        self.is_cycles() || self.event.encodings().iter().any(Encoding::is_kernels_clock)
+    }
+
+    pub(crate) fn is_cycles(&self) -> bool {
+        self.event.encodings().iter().any(Encoding::is_cycles)
     }
 
     pub(crate) fn unit(&self) -> Arc<str> {
@@ -90,8 +97,11 @@ impl SampledEvent {
     fn open_counter(&self, encoding: &Encoding, tid: u32, precision: u64) -> Result<Counter, Errno> {
         let kernel = self.has_kernel();
         let mut builder = Builder::new(Software::DUMMY);
-        builder.observe_pid(tid.cast_signed()).sample_frequency(self.frequency);
-        builder.sample(SampleFlag::IP | SampleFlag::PERIOD);
+        builder.observe_pid(tid.cast_signed()).sample(SampleFlag::IP | SampleFlag::PERIOD);
+        match self.steady_rate {
+            Some(rate) => builder.sample_period((rate / self.frequency as f64).ceil() as u64),
+            None => builder.sample_frequency(self.frequency),
+        };
         builder.exclude_user(!encoding.user).exclude_kernel(!kernel).exclude_hv(!(encoding.user && kernel));
         if self.has_call_chains {
             builder.sample(SampleFlag::CALLCHAIN).exclude_callchain_kernel(!kernel);

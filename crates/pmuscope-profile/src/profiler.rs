@@ -15,7 +15,7 @@ use crate::ring::{LEAST_RING_PAGES, SampleRing, descriptor};
 use crate::space::AddressSpace;
 use crate::task::LiveThread;
 use crate::thread::SampledThread;
-use crate::trial::{is_crowded_out, sample_cost};
+use crate::trial::{cycles_per_second, is_crowded_out, sample_cost};
 
 /// How long to wait for the workers to reach a `begin`, as they start to claim and after their last samples.
 const LONGEST_WAIT: Duration = Duration::from_millis(50);
@@ -78,7 +78,10 @@ impl Profiler {
         })?;
         let named = |name: &str| SampledEvent::named(&host, name, sampling.frequency, sampling.has_call_chains);
         let (mut event, mut cost) = (named(CPU_CLOCK)?, None);
-        if let Ok(cycles) = named(CYCLES) {
+        let cycle_rate = named(CYCLES).ok().and_then(|cycles| cycles_per_second(&host, &cycles));
+        if cycle_rate.is_some() {
+            let mut cycles = named(CYCLES)?;
+            cycles.steady_rate = cycle_rate;
             cost = sample_cost(&host, &cycles);
             if cost.is_some() && !workers.first().is_some_and(|worker| is_crowded_out(&host, &cycles, worker)) {
                 event = cycles;
@@ -87,6 +90,9 @@ impl Profiler {
         let sample_cost = cost.or_else(|| sample_cost(&host, &event));
         if let Some(name) = &sampling.event {
             event = named(name)?;
+            if event.is_cycles() {
+                event.steady_rate = cycle_rate;
+            }
         }
         if !workers.iter().all(|worker| worker.may_sample_kernel(&host)) {
             let why =

@@ -13,8 +13,22 @@ use crate::task::LiveThread;
 const FREQUENCY: u64 = 1000;
 const SAMPLES: usize = 15;
 const LONGEST: Duration = Duration::from_millis(100);
-/// How long an event is tried on a worker.
-const ON_WORKER: Duration = Duration::from_millis(5);
+/// How long an event is only counted.
+const COUNTED: Duration = Duration::from_millis(5);
+
+/// The cycles in a second of this thread's spinning, or `None` if they do not count.
+pub(crate) fn cycles_per_second(host: &Host, cycles: &SampledEvent) -> Option<f64> {
+    let mut cycles = cycles.clone();
+    // With this period there is no sample in so short a time.
+    (cycles.frequency, cycles.steady_rate) = (1, Some(1e9));
+    let (mut counter, _) = cycles.open(host, 0, rustix::thread::sched_getcpu(), false).ok()?;
+    counter.enable().ok()?;
+    let start = Instant::now();
+    while start.elapsed() < COUNTED {}
+    let reading = counter.read_full().ok()?;
+    let rate = reading.count() as f64 / reading.time_running()?.as_secs_f64();
+    rate.is_normal().then_some(rate)
+}
 
 /// What one sample costs, in nanoseconds, or `None` if there are none. Each shows as a gap in this thread's spinning.
 pub(crate) fn sample_cost(host: &Host, event: &SampledEvent) -> Option<f64> {
@@ -42,7 +56,7 @@ pub(crate) fn sample_cost(host: &Host, event: &SampledEvent) -> Option<f64> {
 pub(crate) fn is_crowded_out(host: &Host, event: &SampledEvent, task: &LiveThread) -> bool {
     let Ok((mut counter, _)) = event.clone().open(host, task.tid, task.cpu().unwrap_or(0), false) else { return false };
     let _ = counter.enable();
-    std::thread::sleep(ON_WORKER);
+    std::thread::sleep(COUNTED);
     let _ = counter.disable();
     counter.read_full().is_ok_and(|reading| running_share(&reading) < 1.0)
 }
