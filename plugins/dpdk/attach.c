@@ -9,6 +9,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -75,6 +76,13 @@ void set_eal_running(bool is_running)
 	pthread_mutex_lock(&lock);
 	is_eal_running = is_running;
 	pthread_mutex_unlock(&lock);
+}
+
+void *map_zeros(size_t size)
+{
+	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	return memory == MAP_FAILED ? NULL : memory;
 }
 
 int64_t milliseconds_now(void)

@@ -112,7 +112,7 @@ bool eal_is_primary(void)
 /*
  * Whether this process is a secondary, or has one. When it cannot tell, the answer is yes.
  *
- * opendir would call malloc, which gives a new thread an arena of 64 MB that mlockall then has to lock.
+ * opendir would call malloc, which the control thread must not, for the reason that `map_zeros` gives.
  */
 bool eal_is_shared(void)
 {

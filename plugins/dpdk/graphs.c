@@ -259,7 +259,7 @@ static struct graph *record_for(struct rte_graph *address, rte_node_t count)
 	if (!graph)
 		graph = graph_at(NULL);
 	if (!graph) {
-		graph = calloc(1, sizeof(*graph));
+		graph = map_zeros(sizeof(*graph));
 		if (!graph)
 			return NULL;
 		graph->next = graphs;
@@ -270,7 +270,7 @@ static struct graph *record_for(struct rte_graph *address, rte_node_t count)
 	if (count > graph->count) {
 		/* The old array is not freed, as a worker may be reading it. Doubling bounds what that wastes. */
 		const rte_node_t room = RTE_MAX(count, 2 * graph->count);
-		struct graph_node *nodes = calloc(room, sizeof(*nodes));
+		struct graph_node *nodes = map_zeros(room * sizeof(*nodes));
 
 		if (!nodes)
 			return NULL;

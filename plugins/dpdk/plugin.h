@@ -156,6 +156,8 @@ void end_change(void);
 void look_again(void);
 void look_for_rings_too(void);
 int64_t milliseconds_now(void);
+/* Memory that is never freed, or NULL. malloc would give the control thread an arena of 64 MB, which mlockall has to lock. */
+void *map_zeros(size_t size);
 
 /* Why an update is being made. */
 enum occasion { UNANNOUNCED, AFTER_CHANGE, BEFORE_START };

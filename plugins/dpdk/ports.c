@@ -124,7 +124,7 @@ static bool update_lanes(enum direction direction, unsigned int port)
 	side->is_described = false;
 	side->is_past_limit = false;
 	if (!side->lanes)
-		side->lanes = calloc(QUEUES, sizeof(*side->lanes));
+		side->lanes = map_zeros(QUEUES * sizeof(*side->lanes));
 	for (unsigned int id = 0; side->lanes && id < QUEUES; id++) {
 		void *queue = id < count ? queues[id] : NULL;
 

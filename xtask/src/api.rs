@@ -12,7 +12,7 @@ use walkdir::{DirEntry, WalkDir};
 pub(crate) const LISTING: &str = "crates/pmuscope/public-api.txt";
 
 /// What is `pub` in these is for the C library and the command, through the hidden modules `plugin` and `flags`.
-const INTERNAL: [&str; 5] = ["flags.rs", "plugin.rs", "steering", "telemetry", "worker"];
+const INTERNAL: [&str; 7] = ["flags.rs", "output.rs", "plugin.rs", "steering", "telemetry", "watcher.rs", "worker"];
 
 pub(crate) fn listing() -> Result<String> {
     let mut items = Vec::new();
