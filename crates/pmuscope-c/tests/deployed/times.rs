@@ -5,7 +5,7 @@ use std::time::Duration;
 use pmuscope_lab::needs::say;
 use serde_json::Value;
 
-use crate::support::{Host, packets, succeed};
+use crate::support::{Host, packets, rows, succeed};
 
 /// An application's figure includes what our probes cost, and ours does not, so measuring every burst sets them apart.
 /// When few bursts are measured, the probes run cold and our figure leans high. The test is made between the two.
@@ -31,6 +31,17 @@ fn ticks_per_packet(snapshot: &Value, thread: &str) -> f64 {
     ticks / packets(snapshot, thread, "rx.") as f64
 }
 
+/// The ticks per packet that have been subtracted from a thread's nodes, as the cost of their laps.
+fn subtracted_per_packet(snapshot: &Value, thread: &str) -> f64 {
+    let mut ticks = 0.0;
+    for calls in rows(snapshot, thread).into_iter().flat_map(|row| [row, &row["idle"]]) {
+        for group in calls["groups"].as_array().unwrap() {
+            ticks += group["calls"].as_f64().unwrap() * group["cost_per_call"]["ticks"].as_f64().unwrap_or(0.0);
+        }
+    }
+    ticks / packets(snapshot, thread, "rx.") as f64
+}
+
 /// Expects our figure for lcore 1 to be within 5% of `theirs` in the median of several spans, and prints them all.
 /// `clear` starts the application's own statistics again.
 #[track_caller]
@@ -42,9 +53,13 @@ pub(crate) fn assert_agree(host: &Host, name: &str, pid: u32, clear: impl Fn(), 
         succeed(&mut host.pmuscope(&format!("reset {pid}")));
         clear();
         std::thread::sleep(SPAN);
-        let (ours, theirs) = (ticks_per_packet(&host.show(pid), "lcore-1"), theirs());
-        let percent = 100.0 * (ours / theirs - 1.0);
-        say(&format!("{name}, {options}: {ours:.1} ticks a packet, against its own {theirs:.1} ({percent:+.1}%)"));
+        let (snapshot, theirs) = (host.show(pid), theirs());
+        let ours = ticks_per_packet(&snapshot, "lcore-1");
+        let [percent, with_laps] =
+            [ours, ours + subtracted_per_packet(&snapshot, "lcore-1")].map(|ours| 100.0 * (ours / theirs - 1.0));
+        say(&format!(
+            "{name}, {options}: {ours:.1} ticks a packet, against its own {theirs:.1} ({percent:+.1}%, or {with_laps:+.1}% with our laps)"
+        ));
         percent
     };
     let mut differences = [COMPARED; SPANS].map(difference_with);
