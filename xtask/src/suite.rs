@@ -16,7 +16,6 @@ const UNDISTURBED: &str = "reads_of_a_thousand_rows";
 pub(crate) fn run(shell: &Shell) -> Result<()> {
     let (built, stage) = native::prepare(shell, Some(&STABLE))?;
     let cargo = || cmd!(shell, "cargo test --workspace --locked").env(STAGE, &stage);
-    cargo().arg("--test=undisturbed").run()?;
     // The lab repeats this build, and shows any error then.
     let xtask = std::env::current_exe()?;
     let mut building = Command::from(cmd!(shell, "chrt --idle 0 {xtask} lab --no-run"));
@@ -24,5 +23,8 @@ pub(crate) fn run(shell: &Shell) -> Result<()> {
     let tested = cargo().args(["--", "--skip", UNDISTURBED]).run().map_err(Into::into);
     let tested = tested.and_then(|()| dpdk::test_stable(shell, &built, &stage));
     building.wait()?;
-    tested.and_then(|()| lab::test(shell, "", ""))
+    tested?;
+    lab::test(shell, "", "")?;
+    // By now the kernel has written the builds to disk, which would disturb this test too.
+    Ok(cargo().arg("--test=undisturbed").run()?)
 }
