@@ -59,3 +59,12 @@ impl Built {
         Ok(&found.with_context(|| format!("cargo has not built {name}"))?.path)
     }
 }
+
+/// The names of the integration tests, other than those of some packages.
+pub(crate) fn test_files(shell: &Shell, left_out: &[&str]) -> Result<Vec<String>> {
+    let dirs =
+        shell.read_dir("crates")?.into_iter().filter(|dir| !left_out.iter().any(|package| dir.ends_with(package)));
+    let files = dirs.flat_map(|dir| shell.read_dir(dir.join("tests")).unwrap_or_default());
+    let tests = files.filter(|file| file.extension().is_some_and(|kind| kind == "rs") || file.join("main.rs").exists());
+    Ok(tests.filter_map(|file| Some(file.file_stem()?.to_str()?.to_owned())).collect())
+}

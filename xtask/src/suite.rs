@@ -5,26 +5,34 @@ use std::process::{Command, Stdio};
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
+use crate::cargo::test_files;
 use crate::native::{self, STAGE};
 use crate::releases::STABLE;
 use crate::{dpdk, lab};
 
-/// The one test that needs both CPUs to itself.
-const UNDISTURBED: &str = "reads_of_a_thousand_rows";
+/// These files' tests leave a CPU idle for much of their time, and do not mind another program on it.
+const TOLERANT: [&str; 3] = ["dpdk", "install", "profile"];
+/// This file's test needs a machine that does nothing else, such as writing a build to disk.
+const UNDISTURBED: &str = "undisturbed";
 
-/// The native tests spend much of their time waiting, so the lab is built meanwhile, at a priority that yields to all else.
 pub(crate) fn run(shell: &Shell) -> Result<()> {
     let (built, stage) = native::prepare(shell, Some(&STABLE))?;
     let cargo = || cmd!(shell, "cargo test --workspace --locked").env(STAGE, &stage);
-    // The lab repeats this build, and shows any error then.
+    let flag = |file: &str| format!("--test={file}");
+    let mut others = test_files(shell, &[])?;
+    others.retain(|file| !TOLERANT.contains(&file.as_str()) && file != UNDISTURBED);
+    cargo().args(["--lib", "--bins"]).args(others.iter().map(|file| flag(file))).run()?;
+    cargo().arg("--doc").run()?;
+
+    // The lab is built meanwhile, at a priority that yields to all else. It repeats the build, and shows any error then.
     let xtask = std::env::current_exe()?;
     let mut building = Command::from(cmd!(shell, "chrt --idle 0 {xtask} lab --no-run"));
     let mut building = building.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-    let tested = cargo().args(["--", "--skip", UNDISTURBED]).run().map_err(Into::into);
+    let tested = cargo().args(TOLERANT.map(flag)).run().map_err(Into::into);
     let tested = tested.and_then(|()| dpdk::test_stable(shell, &built, &stage));
     building.wait()?;
     tested?;
+
     lab::test(shell, "", "")?;
-    // By now the kernel has written the builds to disk, which would disturb this test too.
-    Ok(cargo().arg("--test=undisturbed").run()?)
+    Ok(cargo().arg(flag(UNDISTURBED)).run()?)
 }

@@ -13,7 +13,7 @@ pub(crate) use self::guest::{GUESTS, Guest, Purpose};
 pub(crate) use self::image::Image;
 pub(crate) use self::pmu_peer::add_pmu_peer;
 pub(crate) use self::toolchain::cargo_for_guest;
-use crate::cargo::Built;
+use crate::cargo::{Built, test_files};
 
 /// Optimising these crates would take longer than the guests spend in them.
 const SELDOM_RUN: &str = "addr2line clap_complete clap_mangen cpp_demangle crossterm gimli indicatif kasuari loom prost \
@@ -66,7 +66,7 @@ pub(crate) fn test_built_with(shell: &Shell, config: &[String], only: &str, filt
 pub(crate) fn build(shell: &Shell, config: &[String]) -> Result<Built> {
     // The tests count the instructions of a release build.
     let args = ["--no-run", "--release", "--lib", "--bins", "--workspace"];
-    let tests = test_files(shell)?.into_iter().filter(|file| Purpose::of_test(file).is_some());
+    let tests = test_files(shell, &NATIVE_ONLY)?.into_iter().filter(|file| Purpose::of_test(file).is_some());
     let cargo = cargo_for_guest(shell, "test")?.args(args).args(config);
     let cargo = cargo.args(NATIVE_ONLY.map(|package| format!("--exclude={package}")));
     let cargo = cargo.args(tests.map(|file| format!("--test={file}")));
@@ -76,13 +76,4 @@ pub(crate) fn build(shell: &Shell, config: &[String]) -> Result<Built> {
 fn download(shell: &Shell) -> Result<()> {
     image::download(shell)?;
     GUESTS.iter().try_for_each(|guest| packages::kernel(shell, guest.kernel).map(drop))
-}
-
-/// The names of the integration tests.
-fn test_files(shell: &Shell) -> Result<Vec<String>> {
-    let dirs =
-        shell.read_dir("crates")?.into_iter().filter(|dir| !NATIVE_ONLY.iter().any(|package| dir.ends_with(package)));
-    let files = dirs.flat_map(|dir| shell.read_dir(dir.join("tests")).unwrap_or_default());
-    let tests = files.filter(|file| file.extension().is_some_and(|kind| kind == "rs") || file.join("main.rs").exists());
-    Ok(tests.filter_map(|file| Some(file.file_stem()?.to_str()?.to_owned())).collect())
 }
