@@ -86,7 +86,9 @@ fn assert_lcores(snapshot: &Value, count: usize) {
         let name = format!("lcore-{lcore}");
         let found = Vec::from_iter(threads.iter().filter(|row| row["thread"] == name));
         assert_eq!(found.len(), 1, "the rows of {name}, among {names:?}");
-        assert!(found[0]["events"]["ticks"]["value"].as_u64() > Some(0), "{}", found[0]);
+        // A loop of empty polls is nearly all probe, so subtracting that may leave it no ticks. It then has bursts.
+        let (ticks, bursts) = (found[0]["events"]["ticks"]["value"].as_u64(), found[0]["bursts"]["count"].as_u64());
+        assert!(ticks > Some(0) || (ticks == Some(0) && bursts > Some(0)), "{}", found[0]);
     }
 }
 
