@@ -49,12 +49,13 @@ pub struct Profiler {
 }
 
 impl Default for ProfileOptions {
-    /// The frequency is a prime, so that it does not keep step with a timer of the application's.
+    /// The frequency is a prime, so that it does not keep step with a timer of the application's. At this one, the samples
+    /// take half a percent of a thread's time in a virtual machine.
     fn default() -> Self {
         Self {
             event: None,
             node: None,
-            frequency: 997,
+            frequency: 499,
             has_call_chains: false,
             has_lines: false,
             debug_dirs: Vec::new(),
@@ -192,7 +193,7 @@ impl Profiler {
         self.started = self.threads.len();
     }
 
-    /// Takes the new samples. At the default frequency, the rings hold those of about a second.
+    /// Takes the new samples. At the default frequency, the rings hold those of a few seconds.
     pub fn poll(&mut self) {
         self.space.refresh();
         for thread in &mut self.threads {

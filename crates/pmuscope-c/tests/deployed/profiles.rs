@@ -32,7 +32,7 @@ pub(crate) fn assert_agree(host: &Host, name: &str, pid: u32, thread: &str) {
         "5",
     ]);
     let mut record = record.spawn().unwrap();
-    let json = succeed(&mut host.pmuscope(&format!("profile {pid} -e cpu-clock --json")));
+    let json = succeed(&mut host.pmuscope(&format!("profile {pid} -e cpu-clock -F 997 --json")));
     assert!(record.wait().unwrap().success());
 
     let key = |function: &str, object: &str| match function {
