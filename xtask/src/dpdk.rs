@@ -7,7 +7,6 @@ use xshell::Shell;
 
 use crate::cargo::Built;
 use crate::native::{self, STAGE};
-use crate::prerequisites;
 use crate::releases::{LATEST, Release, STABLE};
 
 /// Tells the tests which release they are meant to find.
@@ -31,11 +30,7 @@ pub(crate) fn run(shell: &Shell, name: &str, args: &[String]) -> Result<()> {
     let release = [&STABLE, &LATEST].into_iter().find(|release| release.name == name);
     let release =
         release.with_context(|| format!("--release is {} or {}, and not {name}", STABLE.name, LATEST.name))?;
-    let download = move |shell: &Shell| {
-        prerequisites::peers(shell)?;
-        release.unpacked(shell).map(drop)
-    };
-    let built = prerequisites::meanwhile(download, || native::build(shell))?;
+    let built = native::build(shell, Some(release))?;
     let stage = native::stage(shell, &built, Some(release))?;
     let mut has_passed = test(shell, release, &built, "dpdk", &stage, args)?;
     if release.name == LATEST.name {

@@ -28,23 +28,27 @@ pub(crate) fn test(shell: &Shell, is_unprivileged: bool, args: &[String]) -> Res
     Ok(cargo.args(args).run()?)
 }
 
-/// Gets the peers, and makes the tests' installation with its manuals and its .deb.
+/// Makes the tests' installation with its manuals and its .deb.
 pub(crate) fn prepare(shell: &Shell, later: Option<&'static Release>) -> Result<(Built, PathBuf)> {
-    let download = move |shell: &Shell| {
-        prerequisites::peers(shell)?;
-        later.map_or(Ok(()), |release| release.unpacked(shell).map(drop))
-    };
-    let built = prerequisites::meanwhile(download, || build(shell))?;
+    let built = build(shell, later)?;
     let stage = stage(shell, &built, later)?;
     dist::add_manuals(shell, &stage)?;
     deb::pack(shell, &stage, &stage.join("debian"))?;
     Ok((built, stage))
 }
 
-/// Builds the command, the C library and the plug-in's tests, as the whole suite builds them.
-pub(crate) fn build(shell: &Shell) -> Result<Built> {
+/// Builds the command, the C library and the plug-in's tests, as the whole suite builds them. It gets the peers and any
+/// later release of DPDK meanwhile.
+pub(crate) fn build(shell: &Shell, later: Option<&'static Release>) -> Result<Built> {
+    let download = move |shell: &Shell| {
+        prerequisites::peers(shell)?;
+        if let Some(release) = later {
+            release.unpacked(shell)?;
+        }
+        Ok(())
+    };
     let tests = ["library", "demo", "dpdk", "deployed"].map(|test| format!("--test={test}"));
-    Built::by(cmd!(shell, "cargo test --workspace --locked --no-run {tests...}"))
+    prerequisites::meanwhile(download, || Built::by(cmd!(shell, "cargo test --workspace --locked --no-run {tests...}")))
 }
 
 /// Makes the tests' installation, with a plug-in for this machine's DPDK and one for a later release.
