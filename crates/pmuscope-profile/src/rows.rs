@@ -97,10 +97,14 @@ impl Profiler {
         if let Some(innermost) = running.inlined.last() {
             function.inlined.entry(Arc::clone(innermost)).or_default().add(weight);
         }
-        if let (Some(line), true) = (&running.line, self.has_lines) {
+        if self.has_lines
+            && let Some(line) = &running.line
+        {
             function.lines.entry(Arc::clone(line)).or_default().add(weight);
         }
-        if let (CodePlace::File(file, _), false) = (places[0], &*running.function == OWN_CODE) {
+        if let CodePlace::File(file, _) = places[0]
+            && &*running.function != OWN_CODE
+        {
             let [unnamed, without_line] = gaps.entry(file).or_default();
             *unnamed += if running.is_unnamed { weight.samples } else { 0 };
             *without_line += if running.line.is_none() && self.has_lines { weight.samples } else { 0 };
