@@ -3,6 +3,7 @@
 //! The steps here take the place of the worker's entries, and go on to those. A worker that is not being profiled has
 //! none of them, and so pays nothing.
 
+use super::scopes::{enter_measured, leave_measured};
 use super::state::{Enter, Step, Worker, WorkerRef, lap_carried};
 
 impl Worker {
@@ -27,13 +28,15 @@ impl Worker {
     #[cold]
     pub(super) fn claim_in_calls(&mut self) {
         let (Some(lap), Some(enter), Some(leave)) = (self.head.lap, self.head.enter, self.head.leave) else { return };
-        (self.unclaimed.enter, self.unclaimed.leave) = (enter, leave);
-        self.head.enter = Some(self::enter);
-        self.head.leave = Some(self::leave);
-        if !self.is_measuring {
-            self.unclaimed.unsampled_lap = lap;
-            self.head.lap = Some(unsampled_lap);
+        if self.is_measuring {
+            self.head.enter = Some(measured_enter);
+            self.head.leave = Some(measured_leave);
+            return;
         }
+        (self.unclaimed.unsampled_lap, self.unclaimed.enter, self.unclaimed.leave) = (lap, enter, leave);
+        self.head.lap = Some(unsampled_lap);
+        self.head.enter = Some(unsampled_enter);
+        self.head.leave = Some(unsampled_leave);
     }
 }
 
@@ -57,13 +60,26 @@ extern "C" fn last_lap(worker: WorkerRef<'_>, node: u64, packets: u32) {
     end_call(worker, node, packets, then);
 }
 
-extern "C" fn leave(worker: WorkerRef<'_>, node: u64, packets: u32) {
+extern "C" fn measured_enter(worker: WorkerRef<'_>, node: u64) {
+    start_call(worker, node, enter_measured);
+}
+
+extern "C" fn measured_leave(worker: WorkerRef<'_>, node: u64, packets: u32) {
+    end_call(worker, node, packets, leave_measured);
+}
+
+extern "C" fn unsampled_enter(worker: WorkerRef<'_>, node: u64) {
+    let then = worker.unclaimed.enter;
+    start_call(worker, node, then);
+}
+
+extern "C" fn unsampled_leave(worker: WorkerRef<'_>, node: u64, packets: u32) {
     let then = worker.unclaimed.leave;
     end_call(worker, node, packets, then);
 }
 
-extern "C" fn enter(worker: WorkerRef<'_>, node: u64) {
-    let then = worker.unclaimed.enter;
+#[inline(always)]
+fn start_call(worker: WorkerRef<'_>, node: u64, then: Enter) {
     if worker.has_samples() { claim_and_enter(worker, node, then) } else { then(worker, node) }
 }
 

@@ -117,11 +117,13 @@ impl Worker {
     }
 }
 
+#[inline]
 pub(super) extern "C" fn enter_measured(worker: WorkerRef<'_>, node: u64) {
     let push = worker.more_steps.enter;
     worker.read_then(push, node, 0);
 }
 
+#[inline]
 pub(super) extern "C" fn leave_measured(worker: WorkerRef<'_>, node: u64, packets: u32) {
     let pop = worker.steps.leave;
     worker.read_then(pop, node, packets);

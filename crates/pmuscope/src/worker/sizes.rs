@@ -137,7 +137,7 @@ impl Worker {
             }
             sizes.add_studied(size);
         }
-        let studies = sizes.count_study();
+        let (studies, large) = (sizes.count_study(), least_large_size(sizes, size));
         if self.study.followers > 0 {
             self.study.followers -= 1;
             if self.study.followers > 0 {
@@ -145,7 +145,7 @@ impl Worker {
             }
         } else {
             self.study.is_steady = std::mem::replace(&mut self.study.last_size, size) == size && size > 0;
-            self.study.large = (2 * size + 1).next_power_of_two().max(2);
+            self.study.large = large;
             self.study.large_bursts = 0;
             // Followers are extra samples, which would bias the estimates of a worker that samples.
             if self.rows.weight == 1 && self.budget.is_none() {
@@ -249,6 +249,13 @@ impl Worker {
             self.study.lead = Some(self.rows.packet_words(CheckedRow::of(lead)).map(LeadPackets::at));
         }
     }
+}
+
+/// The size from which a burst is large, beside a studied one of `size`. That is over twice as large, unless the loop has
+/// had no such burst. Its full bursts are then the large ones, and those that are sudden have to be told from the others.
+fn least_large_size(sizes: Sizes<'_>, size: u64) -> u64 {
+    let over_twice = (2 * size + 1).next_power_of_two();
+    if sizes.has_timed(over_twice) { over_twice } else { over_twice / 2 }.max(2)
 }
 
 /// Takes the next stretch of a gap. Until the worker has a lead, it looks for one after each. A saturated loop has no time

@@ -255,6 +255,7 @@ pub(super) extern "C" fn lap_flat(worker: WorkerRef<'_>, node: u64, packets: u32
 }
 
 /// A lap that is in a scope, has had one, or has been disturbed.
+#[inline]
 pub(super) extern "C" fn lap_carried(worker: WorkerRef<'_>, node: u64, packets: u32) {
     let charge = worker.more_steps.carried_lap;
     worker.read_then(charge, node, packets);
