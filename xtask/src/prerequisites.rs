@@ -41,6 +41,7 @@ pub(crate) fn peers(shell: &Shell) -> Result<()> {
         ("/usr/bin/tmux", "tmux"),
         ("/usr/bin/chromium", "chromium"),
         ("/bin/ip", "iproute2"),
+        ("/usr/sbin/xdp-bench", "xdp-tools"),
         ("/usr/bin/g++", "g++"),
         ("/usr/bin/go", "golang-go"),
         ("/usr/bin/valgrind", "valgrind"),

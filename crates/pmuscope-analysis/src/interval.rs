@@ -25,7 +25,8 @@ struct Subtraction<'a> {
 
 /// What has happened from `earlier` to `later`. If they are of different sessions or epochs, it is all of `later`.
 pub fn interval(earlier: &Snapshot, later: &Snapshot) -> Snapshot {
-    if (&later.session, later.epoch) != (&earlier.session, earlier.epoch) || later.stat.is_some() {
+    if (&later.session, later.epoch) != (&earlier.session, earlier.epoch) || later.stat.is_some() || later.xdp.is_some()
+    {
         return later.clone();
     }
     // A probe may have passed to another thread meanwhile, so the tid is no part of the key.

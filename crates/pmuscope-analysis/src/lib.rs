@@ -12,6 +12,7 @@ mod curves;
 mod formulas;
 mod interval;
 mod profiles;
+mod receive_path;
 mod stages;
 mod sums;
 
@@ -20,5 +21,6 @@ pub use ctf::{MAX_METADATA_BYTES, StreamItem, StreamReader, TraceReader, TraceRe
 pub use curves::{CostCurve, SAME_SIZE, SizeMix, at_sizes, cost_curves};
 pub use interval::{headroom_between, interval};
 pub use profiles::{FunctionSum, ProfileSum, Weight, stacks_of};
+pub use receive_path::{PathNode, add_verdicts, join_intervals, path_rows, rows_by_cpu};
 pub use stages::Repeats;
 pub use sums::{growing_node_sums, node_sums, thread_sum, with_queues_grouped};

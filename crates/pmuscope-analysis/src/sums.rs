@@ -28,6 +28,11 @@ pub fn node_sums(snapshot: &Snapshot) -> Vec<Row> {
 
 /// As [`node_sums`], for one of several snapshots of an epoch, from each of which to the next no total may fall.
 pub fn growing_node_sums(snapshot: &Snapshot, decided: &mut Repeats) -> Vec<Row> {
+    // The rows of the receive path are sums already.
+    if snapshot.xdp.is_some() {
+        let as_sum = |row: &Row| Row { subject: Subject::Sum(Sum::Node(row.node().into())), ..row.clone() };
+        return snapshot.nodes().map(as_sum).collect();
+    }
     let mut nodes: IndexMap<&str, Vec<&Row>> = IndexMap::new();
     for row in snapshot.nodes() {
         nodes.entry(row.node()).or_default().push(row);

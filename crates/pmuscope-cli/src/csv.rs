@@ -11,6 +11,7 @@ use pmuscope_snapshot::{Row, Snapshot};
 const SESSION_FIELDS: &[&str] = &["thread", "node", "calls", "packets", "idle_calls", "coverage"];
 const STAT_FIELDS: &[&str] =
     &["elapsed", "seconds", "instance", "socket", "cpu", "thread", "tid", "packets", "coverage"];
+const RECEIVE_PATH_FIELDS: &[&str] = &["elapsed", "seconds", "node", "packets"];
 /// The last columns, where a plug-in has added to some node.
 const PLUGIN_FIELDS: [&str; 3] = ["dropped", "depth", "device"];
 
@@ -26,6 +27,8 @@ impl CsvColumns {
     pub(crate) fn of(snapshot: &Snapshot) -> Self {
         let (leading, trailing): (_, &[&str]) = if snapshot.stat.is_some() {
             (STAT_FIELDS, &[])
+        } else if snapshot.xdp.is_some() {
+            (RECEIVE_PATH_FIELDS, &["error"])
         } else if snapshot.nodes().any(|row| row.histogram.is_some()) {
             (SESSION_FIELDS, &["histogram", "p50", "p99", "max", "off_cpu"])
         } else {
@@ -65,7 +68,7 @@ fn rows(snapshot: &Snapshot) -> impl Iterator<Item = &Row> {
 fn field(name: &str, row: &Row, snapshot: &Snapshot) -> String {
     let Row { subject, counts, histogram, .. } = row;
     match (name, &snapshot.stat, histogram) {
-        ("elapsed", Some(stat), _) => format!("{:.6}", stat.elapsed.unwrap_or(snapshot.seconds)),
+        ("elapsed", ..) => format!("{:.6}", snapshot.elapsed().unwrap_or(snapshot.seconds)),
         ("seconds", ..) => format!("{:.6}", snapshot.seconds),
         ("instance", ..) => text(subject.instance().unwrap_or_default()),
         ("socket", ..) => number(subject.socket()),
@@ -83,6 +86,7 @@ fn field(name: &str, row: &Row, snapshot: &Snapshot) -> String {
         ("p99", _, Some(histogram)) => histogram.p99.to_string(),
         ("max", _, Some(histogram)) => histogram.max.to_string(),
         ("off_cpu", ..) => number(counts.off_cpu_ticks()),
+        ("error", ..) => number(row.sampled.as_ref().and_then(|sampled| sampled.error)),
         ("dropped", ..) => number(row.dropped),
         ("depth", ..) => number(row.depth),
         ("device", ..) => text(row.device.as_deref().unwrap_or_default()),

@@ -35,6 +35,7 @@ mod stored;
 mod top;
 mod trace;
 mod watcher;
+mod xdp;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -85,6 +86,8 @@ enum Command {
     Capacity(capacity::Args),
     /// Say which functions spend the time inside each node, or in the threads of any process.
     Profile(profile::Args),
+    /// Say what each XDP and tc program, and the rest of the kernel's receive path, costs for a packet.
+    Xdp(xdp::Args),
     /// Write a snapshot of an application at every interval, as JSON Lines.
     Record(record::Args),
     /// Make an application count from zero, with another bundle, other events or other sampling.
@@ -157,6 +160,7 @@ fn run(Cli { root, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Top(args) => top::run(&args),
         Command::Capacity(args) => capacity::run(&args),
         Command::Profile(args) => profile::run(&args),
+        Command::Xdp(args) => xdp::run(&args),
         Command::Record(args) => record::run(&args),
         Command::Start(start) => steer::run(&start.args, &steer::start_request(&start.counting)?),
         Command::Stop(args) => steer::run(&args, "/pmu/stop"),

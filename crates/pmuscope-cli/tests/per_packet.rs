@@ -6,8 +6,9 @@ use std::io::{BufRead, BufReader};
 use std::net::UdpSocket;
 use std::process::Stdio;
 
+use pmuscope_lab::bpf::{Code, Hook, XDP_DROP};
 use pmuscope_lab::kernel::on_thread;
-use pmuscope_lab::network::{FAR_ADDRESS, drop_in_xdp, enter_veth_pair};
+use pmuscope_lab::network::{FAR_ADDRESS, enter_veth_pair};
 use pmuscope_lab::require;
 use serde_json::Value;
 use support::*;
@@ -65,7 +66,8 @@ fn events_are_divided_by_the_interfaces_packets_and_the_counter_is_named() {
 fn packets_that_xdp_drops_are_counted() {
     require!(root, perf_events);
     on_thread(|| {
-        let Some(_program) = enter_veth_pair().then(drop_in_xdp).flatten() else { return };
+        let drop_all = || Code::named("drop").load(Hook::NativeXdp, XDP_DROP)?.attach("far");
+        let Some(_program) = enter_veth_pair().then(drop_all).flatten() else { return };
         // The second is the driver's own word that the program dropped them.
         for counter in ["", "--packet-counter ethtool:rx_queue_0_xdp_drops"] {
             let found = snapshot(&format!("--per-packet far {counter}"));

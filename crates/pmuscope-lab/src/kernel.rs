@@ -96,6 +96,13 @@ pub fn unprivileged<T: Send>(perfmon: bool, body: impl FnOnce() -> T + Send) -> 
     })
 }
 
+/// Keeps some capabilities from the programs that the calling thread starts, even as root.
+pub fn withhold(capabilities: CapabilitySet) {
+    for capability in capabilities.iter() {
+        thread::remove_capability_from_bounding_set(capability).expect("dropping a capability");
+    }
+}
+
 /// Runs `body` on a new thread, which takes its affinity, filters and namespaces with it when it ends.
 pub fn on_thread<T: Send>(body: impl FnOnce() -> T + Send) -> T {
     // The thread keeps the test's name, for the message of a skip.

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 pub mod babeltrace;
+pub mod bpf;
 #[cfg(target_arch = "x86_64")]
 pub mod emulated_pmu;
 pub mod figures;

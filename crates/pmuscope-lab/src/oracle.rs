@@ -22,6 +22,11 @@ impl Oracle {
         Self::open(Builder::new(Hardware::INSTRUCTIONS).observe_pid(tid))
     }
 
+    /// The instructions of one of the kernel's threads.
+    pub fn instructions_in_kernel_of(tid: i32) -> Option<Self> {
+        Self::open(Builder::new(Hardware::INSTRUCTIONS).include_kernel().observe_pid(tid))
+    }
+
     /// The instructions of the calling thread and of every thread and process that it starts, in user mode.
     pub fn instructions_with_children() -> Option<Self> {
         Self::open(Builder::new(Hardware::INSTRUCTIONS).inherit(true))

@@ -22,6 +22,8 @@ pub enum OutputKind {
     Profile,
     Folded,
     Pprof,
+    /// The snapshots of `xdp`, one a line.
+    ReceivePath,
     Page,
     Perfetto,
     ManPage,
@@ -39,6 +41,7 @@ impl OutputKind {
             Self::Profile => "a snapshot from `pmuscope profile`",
             Self::Folded => "folded stacks",
             Self::Pprof => "a pprof file from `pmuscope profile`",
+            Self::ReceivePath => "an output of `pmuscope xdp`",
             Self::Page => "a page from `pmuscope report`",
             Self::Perfetto => "a timeline from `pmuscope trace perfetto`",
             Self::ManPage => "a man page from `pmuscope generate`",
@@ -56,12 +59,14 @@ impl OutputKind {
         let line = text.lines().next().unwrap_or_default();
         let is_json = line.starts_with(r#"{"schema":1,"app":"#);
         let is_of_session = is_json && line.contains(r#","session":""#);
+        let is_of_path = line.starts_with(r#"{"schema":1,"app":"xdp","pid":0,"#);
         Ok(match self {
             Self::Snapshot => is_of_session && !has_second_snapshot(head.as_slice().chain(contents))?,
             Self::Recording => is_of_session && has_second_snapshot(head.as_slice().chain(contents))?,
-            Self::Stat if is_json => !is_of_session,
+            Self::Stat if is_json => !is_of_session && !is_of_path,
             Self::Stat => line.starts_with("elapsed,seconds,instance,") || is_stat_title(line) || is_perf_record(line),
-            Self::Profile => is_json && line.contains(r#","profiling":{"#),
+            Self::ReceivePath => is_of_path,
+            Self::Profile => is_json && !is_of_path && line.contains(r#","profiling":{"#),
             Self::Folded => line.contains(';') && line.rsplit_once(' ').is_some_and(|(_, n)| n.parse::<u64>().is_ok()),
             Self::Pprof => head.starts_with(PPROF_START),
             Self::Page => line.starts_with("<!DOCTYPE html>") && line.contains("<title>pmuscope: "),

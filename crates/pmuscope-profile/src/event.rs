@@ -1,16 +1,19 @@
-//! The event to sample on, and opening it for a thread.
+//! The event to sample on, and opening it for a thread or for a CPU.
 
 use std::io;
 use std::sync::Arc;
 
 use perf_event::events::Software;
-use perf_event::{Builder, Counter, ReadFormat, SampleFlag};
+use perf_event::{Builder, Clock, Counter, ReadFormat, SampleFlag};
 use pmuscope_counter::{PerfTarget, RiskyCall, why_refused};
 use pmuscope_events::{Encoding, Event, Host, Problem, SourceKind, TICKS, resolve};
+use pmuscope_snapshot::Profiling;
 use rustix::io::Errno;
 
 pub(crate) const CYCLES: &str = "cycles";
 pub(crate) const CPU_CLOCK: &str = "cpu-clock";
+/// The number of arm64's link register in perf's masks.
+const LINK_REGISTER: u32 = 30;
 
 #[derive(Clone, Debug)]
 pub(crate) struct SampledEvent {
@@ -47,13 +50,27 @@ impl SampledEvent {
         self.event.encodings().iter().any(Encoding::is_cycles)
     }
 
-    pub(crate) fn unit(&self) -> Arc<str> {
-        if self.event.encodings().iter().any(Encoding::is_kernels_clock) { "ns".into() } else { Arc::clone(&self.name) }
-    }
-
     pub(crate) fn has_kernel(&self) -> bool {
         let has_kernel = |own: &Encoding| if own.has_modifier { own.kernel } else { self.why_no_kernel.is_none() };
         self.event.encodings().iter().any(has_kernel)
+    }
+
+    /// The description of a profile that has no samples yet. Its busiest thread or CPU has had the `most` in these seconds.
+    pub(crate) fn profiling(&self, sample_cost: Option<f64>, most: u64, seconds: f64) -> Profiling {
+        let overhead = sample_cost.map(|cost| 100.0 * most as f64 * cost / (seconds * 1e9));
+        Profiling {
+            event: Arc::clone(&self.name),
+            unit: if self.event.encodings().iter().any(Encoding::is_kernels_clock) {
+                "ns".into()
+            } else {
+                Arc::clone(&self.name)
+            },
+            frequency: self.frequency,
+            kernel: self.has_kernel(),
+            sample_ns: sample_cost,
+            overhead_percent: overhead.filter(|percent| percent.is_finite()),
+            ..Profiling::default()
+        }
     }
 
     /// Leaves kernel mode out from now on, unless a modifier has chosen the modes. It says whether that is a change.
@@ -73,31 +90,53 @@ impl SampledEvent {
         cpu: usize,
         wants_precise: bool,
     ) -> Result<(Counter, bool), Problem> {
-        let encoding = self.event.on_cpu(host, cpu).unwrap_or_else(|| Err(Problem::new("it is no perf event")));
-        let encoding = encoding.cloned().map_err(|why| why.context(format!("cannot sample `{}`", self.name)))?;
+        let (encoding, target) = (self.encoding_on(host, cpu)?, PerfTarget::ThreadAlone(tid));
         let levels: &[u64] = if encoding.kind == SourceKind::Core && wants_precise { &[2, 1, 0] } else { &[0] };
         let mut last_errno = Errno::INVAL;
         for &precision in levels {
-            let mut opened = self.open_counter(&encoding, tid, precision);
+            let mut opened = self.open_counter(&encoding, target, precision);
             if matches!(opened, Err(Errno::ACCESS | Errno::PERM)) && self.leave_out_kernel(kernel_is_forbidden()) {
-                opened = self.open_counter(&encoding, tid, precision);
+                opened = self.open_counter(&encoding, target, precision);
             }
             match opened {
                 Ok(counter) => return Ok((counter, precision > 0)),
                 Err(errno) => last_errno = errno,
             }
         }
-        if last_errno == Errno::OPNOTSUPP && encoding.kind != SourceKind::Software {
-            return Err(Problem::new(format!("this host cannot sample on `{}`", self.name)).fix("use -e cpu-clock"));
-        }
         let asked = Encoding { kernel: encoding.has_modifier && encoding.kernel, ..encoding };
-        Err(why_refused(host, &asked, Some(PerfTarget::ThreadAlone(tid)), last_errno))
+        Err(self.why_refused(host, &asked, target, last_errno))
     }
 
-    fn open_counter(&self, encoding: &Encoding, tid: u32, precision: u64) -> Result<Counter, Errno> {
+    /// Opens the event, disabled, for all that the kernel does on a CPU.
+    pub(crate) fn open_for_kernel(&self, host: &Host, cpu: usize) -> Result<Counter, Problem> {
+        if !self.has_kernel() {
+            return Err(Problem::new(format!("`{}` leaves the kernel out", self.name)).fix("drop the modifier"));
+        }
+        let (encoding, target) = (Encoding { user: false, ..self.encoding_on(host, cpu)? }, PerfTarget::Cpu(cpu));
+        self.open_counter(&encoding, target, 0).map_err(|errno| self.why_refused(host, &encoding, target, errno))
+    }
+
+    fn encoding_on(&self, host: &Host, cpu: usize) -> Result<Encoding, Problem> {
+        let encoding = self.event.on_cpu(host, cpu).unwrap_or_else(|| Err(Problem::new("it is no perf event")));
+        encoding.cloned().map_err(|why| why.context(format!("cannot sample `{}`", self.name)))
+    }
+
+    fn why_refused(&self, host: &Host, encoding: &Encoding, target: PerfTarget, errno: Errno) -> Problem {
+        if errno == Errno::OPNOTSUPP && encoding.kind != SourceKind::Software {
+            return Problem::new(format!("this host cannot sample on `{}`", self.name)).fix("use -e cpu-clock");
+        }
+        why_refused(host, encoding, Some(target), errno)
+    }
+
+    fn open_counter(&self, encoding: &Encoding, target: PerfTarget, precision: u64) -> Result<Counter, Errno> {
         let kernel = self.has_kernel();
         let mut builder = Builder::new(Software::DUMMY);
-        builder.observe_pid(tid.cast_signed()).sample(SampleFlag::IP | SampleFlag::PERIOD);
+        builder.sample(SampleFlag::IP | SampleFlag::PERIOD);
+        match target {
+            PerfTarget::ThreadAlone(tid) => _ = builder.observe_pid(tid.cast_signed()),
+            PerfTarget::Cpu(cpu) => follow_kernel(&mut builder, cpu),
+            _ => return Err(Errno::INVAL),
+        }
         match self.steady_rate {
             Some(rate) => builder.sample_period((rate / self.frequency as f64).ceil() as u64),
             None => builder.sample_frequency(self.frequency),
@@ -119,6 +158,16 @@ impl SampledEvent {
         let opened =
             builder.read_format(times | ReadFormat::LOST).build().or_else(|_| builder.read_format(times).build());
         opened.map_err(|error: io::Error| Errno::from_io_error(&error).unwrap_or(Errno::TOOBIG))
+    }
+}
+
+/// The kernel's code changes as BPF programs come and go, so those changes are recorded too, and every record has its time.
+fn follow_kernel(builder: &mut Builder<'_>, cpu: usize) {
+    builder.any_pid().one_cpu(cpu).exclude_callchain_user(true);
+    builder.ksymbol(true).bpf_event(true).sample(SampleFlag::TIME).sample_id_all(true).clockid(Clock::MONOTONIC);
+    if cfg!(target_arch = "aarch64") {
+        // perf-event2 0.7's own method for this mask sets the one for user mode.
+        builder.sample(SampleFlag::REGS_INTR).attrs_mut().sample_regs_intr = 1 << LINK_REGISTER;
     }
 }
 

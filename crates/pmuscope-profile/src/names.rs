@@ -16,7 +16,7 @@ use crate::kernel::KernelSymbols;
 use crate::space::{AddressSpace, CodePlace};
 use crate::symbols::{FunctionAt, Symbols};
 
-pub(crate) const KERNEL: &str = "[kernel]";
+pub const KERNEL: &str = "[kernel]";
 /// The probes and the plug-in's wrappers are one function of this name.
 pub(crate) const OWN_CODE: &str = "[pmuscope]";
 /// A longer name is cut, as a damaged file may have one of any length.
@@ -84,12 +84,7 @@ impl Symboliser {
 
     /// Why the kernel's functions have no names, if some samples fell there and they have none.
     pub(crate) fn why_kernel_is_unnamed(&self) -> Option<Problem> {
-        if !self.kernel.as_ref()?.are_hidden() {
-            return None;
-        }
-        let problem =
-            Problem::new(format!("the kernel is the one function {KERNEL}, as /proc/kallsyms hides its addresses"));
-        Some(problem.fix("run as root or with CAP_SYSLOG, with kernel.kptr_restrict at 1 or less"))
+        Some(self.kernel.as_ref()?.why_hidden()?.context(format!("the kernel is the one function {KERNEL}")))
     }
 
     /// Why a file's functions have no names, or else no lines, and what would give those.

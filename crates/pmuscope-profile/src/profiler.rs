@@ -2,36 +2,24 @@
 
 use std::collections::HashSet;
 use std::os::fd::BorrowedFd;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use pmuscope_events::{Host, Problem};
 use pmuscope_segment::ClaimReader;
 use rustix::param::page_size;
 
-use crate::event::{CPU_CLOCK, CYCLES, SampledEvent};
+use crate::event::SampledEvent;
 use crate::names::Symboliser;
+use crate::options::ProfileOptions;
 use crate::ring::{LEAST_RING_PAGES, SampleRing, descriptor};
 use crate::space::AddressSpace;
 use crate::task::LiveThread;
 use crate::thread::SampledThread;
-use crate::trial::{cycles_per_second, is_crowded_out, sample_cost};
+use crate::trial::choose_event;
 
 /// How long to wait for the workers to reach a `begin`, as they start to claim and after their last samples.
 const LONGEST_WAIT: Duration = Duration::from_millis(50);
 const STEP: Duration = Duration::from_millis(1);
-
-/// What to sample, and what to find out about each sample.
-#[derive(Clone, Debug)]
-pub struct ProfileOptions {
-    pub event: Option<String>,
-    /// The one node that is to get a profile, as [`Row::is_named`](pmuscope_snapshot::Row::is_named) takes it.
-    pub node: Option<String>,
-    pub frequency: u64,
-    pub has_call_chains: bool,
-    pub has_lines: bool,
-    pub debug_dirs: Vec<PathBuf>,
-}
 
 pub struct Profiler {
     pub(crate) host: Host,
@@ -48,21 +36,6 @@ pub struct Profiler {
     started: usize,
 }
 
-impl Default for ProfileOptions {
-    /// The frequency is a prime, so that it does not keep step with a timer of the application's. At this one, the samples
-    /// take half a percent of a thread's time in a virtual machine.
-    fn default() -> Self {
-        Self {
-            event: None,
-            node: None,
-            frequency: 499,
-            has_call_chains: false,
-            has_lines: false,
-            debug_dirs: Vec::new(),
-        }
-    }
-}
-
 impl Profiler {
     /// `workers` are the threads that will make claims. Unless an event is named, it is `cycles` if those count in them.
     pub fn new(host: Host, pid: u32, workers: &[LiveThread], sampling: &ProfileOptions) -> Result<Self, Problem> {
@@ -77,24 +50,7 @@ impl Profiler {
             _ => Problem::new(format!("cannot read the mappings of process {pid}: {error}"))
                 .fix("run as root, or as its user if it has no capabilities and has not changed its user"),
         })?;
-        let named = |name: &str| SampledEvent::named(&host, name, sampling.frequency, sampling.has_call_chains);
-        let (mut event, mut cost) = (named(CPU_CLOCK)?, None);
-        let cycle_rate = named(CYCLES).ok().and_then(|cycles| cycles_per_second(&host, &cycles));
-        if cycle_rate.is_some() {
-            let mut cycles = named(CYCLES)?;
-            cycles.steady_rate = cycle_rate;
-            cost = sample_cost(&host, &cycles);
-            if cost.is_some() && !workers.first().is_some_and(|worker| is_crowded_out(&host, &cycles, worker)) {
-                event = cycles;
-            }
-        }
-        let sample_cost = cost.or_else(|| sample_cost(&host, &event));
-        if let Some(name) = &sampling.event {
-            event = named(name)?;
-            if event.is_cycles() {
-                event.steady_rate = cycle_rate;
-            }
-        }
+        let (mut event, sample_cost) = choose_event(&host, sampling, workers.first())?;
         if !workers.iter().all(|worker| worker.may_sample_kernel(&host)) {
             let why =
                 Problem::new("the kernel is not sampled, as the application could read its addresses in the samples");

@@ -9,7 +9,7 @@ use perf_event::{Counter, CounterData, Sampler};
 use perf_event_open_sys::bindings::{self, perf_event_header};
 
 /// A call chain has entries from this value up to say whose frames follow.
-const LEAST_CONTEXT: u64 = -4095_i64 as u64;
+pub(crate) const LEAST_CONTEXT: u64 = -4095_i64 as u64;
 
 /// The least that a ring may be cut to, where little memory may be locked.
 pub(crate) const LEAST_RING_PAGES: usize = 2;

@@ -125,24 +125,18 @@ impl Profiler {
     fn summary(&self, seconds: f64) -> Profiling {
         let total = |of: fn(&SampledThread) -> u64| self.threads.iter().map(of).sum();
         let most = self.threads.iter().map(|thread| thread.samples + thread.losses.lost()).max().unwrap_or(0);
-        let overhead = self.sample_cost.map(|cost| 100.0 * most as f64 * cost / (seconds * 1e9));
         Profiling {
-            event: Arc::clone(&self.event.name),
-            unit: self.event.unit(),
-            frequency: self.event.frequency,
             samples: total(|thread| thread.samples),
             lost: total(|thread| thread.losses.lost()),
             throttled: total(|thread| thread.losses.throttled),
-            kernel: self.event.has_kernel(),
             node: self.node.clone(),
             precise: self.is_precise && !self.threads.is_empty(),
-            sample_ns: self.sample_cost,
-            overhead_percent: overhead.filter(|percent| percent.is_finite()),
+            ..self.event.profiling(self.sample_cost, most, seconds)
         }
     }
 
-    fn notes(&mut self, &Profiling { samples, lost, throttled, .. }: &Profiling, gaps: &NameGaps) -> Vec<Problem> {
-        let mut notes = Vec::new();
+    fn notes(&mut self, profiling: &Profiling, gaps: &NameGaps) -> Vec<Problem> {
+        let (mut notes, samples) = (Vec::new(), profiling.samples);
         let off_pmu = self.threads.iter().map(|thread| thread.losses.off_pmu).fold(0.0, f64::max);
         if off_pmu > NOTICEABLE {
             let (name, share) = (&self.event.name, percent(off_pmu));
@@ -155,15 +149,7 @@ impl Profiler {
                 Problem::new(format!("there were no samples, as `{}` did not happen in the threads", self.event.name));
             notes.push(problem.fix("send traffic, or sample for longer or on another event"));
         }
-        if lost > 0 {
-            let problem = Problem::new(format!("{lost} samples were lost, and the rest stand for them"));
-            notes.push(problem.fix("lower -F, or give the command a CPU of its own"));
-        }
-        if throttled > 0 {
-            let problem =
-                Problem::new(format!("the kernel throttled the samples {throttled} times, so some time has none"));
-            notes.push(problem.fix("lower -F"));
-        }
+        notes.extend(profiling.notes_on_losses());
         if let Some(mut why) = self.event.why_no_kernel.clone() {
             why.reason +=
                 if self.event.is_time() { "; its time is estimated from /proc" } else { "; its events are left out" };

@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use pmuscope_counter::{ticks, ticks_per_second};
-use pmuscope_events::Host;
+use pmuscope_events::{Host, Problem};
 
-use crate::event::SampledEvent;
+use crate::event::{CPU_CLOCK, CYCLES, SampledEvent};
+use crate::options::ProfileOptions;
 use crate::ring::{LEAST_RING_PAGES, SampleRing, running_share};
 use crate::task::LiveThread;
 
@@ -16,8 +17,36 @@ const LONGEST: Duration = Duration::from_millis(100);
 /// How long an event is only counted.
 const COUNTED: Duration = Duration::from_millis(5);
 
+/// The event to sample on, and what one sample costs in nanoseconds. Unless an event is named, it is `cycles` if those count
+/// here and in the `worker`.
+pub(crate) fn choose_event(
+    host: &Host,
+    sampling: &ProfileOptions,
+    worker: Option<&LiveThread>,
+) -> Result<(SampledEvent, Option<f64>), Problem> {
+    let named = |name: &str| SampledEvent::named(host, name, sampling.frequency, sampling.has_call_chains);
+    let (mut event, mut cost) = (named(CPU_CLOCK)?, None);
+    let cycle_rate = named(CYCLES).ok().and_then(|cycles| cycles_per_second(host, &cycles));
+    if cycle_rate.is_some() {
+        let mut cycles = named(CYCLES)?;
+        cycles.steady_rate = cycle_rate;
+        cost = sample_cost(host, &cycles);
+        if cost.is_some() && !worker.is_some_and(|worker| is_crowded_out(host, &cycles, worker)) {
+            event = cycles;
+        }
+    }
+    let cost = cost.or_else(|| sample_cost(host, &event));
+    if let Some(name) = &sampling.event {
+        event = named(name)?;
+        if event.is_cycles() {
+            event.steady_rate = cycle_rate;
+        }
+    }
+    Ok((event, cost))
+}
+
 /// The cycles in a second of this thread's spinning, or `None` if they do not count.
-pub(crate) fn cycles_per_second(host: &Host, cycles: &SampledEvent) -> Option<f64> {
+fn cycles_per_second(host: &Host, cycles: &SampledEvent) -> Option<f64> {
     let mut cycles = cycles.clone();
     // With this period there is no sample in so short a time.
     (cycles.frequency, cycles.steady_rate) = (1, Some(1e9));
@@ -31,7 +60,7 @@ pub(crate) fn cycles_per_second(host: &Host, cycles: &SampledEvent) -> Option<f6
 }
 
 /// What one sample costs, in nanoseconds, or `None` if there are none. Each shows as a gap in this thread's spinning.
-pub(crate) fn sample_cost(host: &Host, event: &SampledEvent) -> Option<f64> {
+fn sample_cost(host: &Host, event: &SampledEvent) -> Option<f64> {
     let mut event = event.clone();
     event.frequency = FREQUENCY;
     let (counter, _) = event.open(host, 0, rustix::thread::sched_getcpu(), false).ok()?;
@@ -53,7 +82,7 @@ pub(crate) fn sample_cost(host: &Host, event: &SampledEvent) -> Option<f64> {
 }
 
 /// Whether the event is kept off the PMU in a thread. A session's groups are pinned, and may take every counter.
-pub(crate) fn is_crowded_out(host: &Host, event: &SampledEvent, task: &LiveThread) -> bool {
+fn is_crowded_out(host: &Host, event: &SampledEvent, task: &LiveThread) -> bool {
     let Ok((mut counter, _)) = event.clone().open(host, task.tid, task.cpu().unwrap_or(0), false) else { return false };
     let _ = counter.enable();
     std::thread::sleep(COUNTED);

@@ -26,6 +26,8 @@ pub enum Column<'a> {
     /// An event per packet, and whether the column follows that event's total, whose title then names the event.
     PerPacket(Arc<str>, bool),
     Metric(Key),
+    /// How far a cost per packet that comes from samples may be off.
+    Error,
     /// The median of an event per call.
     Median(Arc<str>),
     /// The 99th percentile of an event per call.
@@ -71,6 +73,10 @@ impl Column<'_> {
             if snapshot.nodes().any(is_measurable) {
                 columns.push(Self::Metric(key.clone()));
             }
+        }
+        if first.sampled.is_some() {
+            columns.push(Self::Error);
+            return columns;
         }
         let of_core_types = snapshot.formulas_by_instance.values().flat_map(|formulas| formulas.values().flatten());
         let texts = snapshot.formulas.iter().map(|(_, text)| text).chain(of_core_types);
@@ -134,6 +140,7 @@ impl Column<'_> {
             Self::PacketsPerCall => "pkt/call".to_owned(),
             Self::PerPacket(_, true) => "/pkt".to_owned(),
             Self::PerPacket(event, false) => format!("{event}/pkt"),
+            Self::Error => "error".to_owned(),
             Self::Median(event) => format!("{event}/call p50"),
             Self::Percentile99(_) => "p99".to_owned(),
             Self::Maximum(_) => "max".to_owned(),
@@ -177,6 +184,11 @@ impl Column<'_> {
             Self::Share(event, total) if *total > 0.0 => Cell::new(&ratio(counts.events.get(event)?, *total), percent),
             Self::PacketsPerCall | Self::PerPacket(..) | Self::Share(..) => return None,
             Self::Metric(key) => Cell::new(row.metrics.get(&key.name)?, decimal),
+            Self::Error if counts.packets > 0 => {
+                let error = row.sampled.as_ref()?.error? / counts.packets as f64;
+                Cell { value: Some(error), text: format!("±{}", decimal(error)) }
+            }
+            Self::Error => return None,
             Self::Median(event) => whole("~", histogram(event)?.p50),
             Self::Percentile99(event) => whole("~", histogram(event)?.p99),
             Self::Maximum(event) => {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use pmuscope_events::Problem;
 use serde::{Deserialize, Serialize};
 
 /// With fewer samples than these, a share may be off by ten points or more.
@@ -80,4 +81,20 @@ pub struct CallChain {
     pub frames: Vec<Arc<str>>,
     pub samples: u64,
     pub count: u64,
+}
+
+impl Profiling {
+    pub fn notes_on_losses(&self) -> Vec<Problem> {
+        let (lost, throttled, mut notes) = (self.lost, self.throttled, Vec::new());
+        if lost > 0 {
+            let problem = Problem::new(format!("{lost} samples were lost, and the rest stand for them"));
+            notes.push(problem.fix("lower -F, or give the command a CPU of its own"));
+        }
+        if throttled > 0 {
+            let problem =
+                Problem::new(format!("the kernel throttled the samples {throttled} times, so some time has none"));
+            notes.push(problem.fix("lower -F"));
+        }
+        notes
+    }
 }

@@ -11,6 +11,7 @@ use crate::histogram::Histogram;
 use crate::measured::Measured;
 use crate::names::queues_of_device;
 use crate::profile::Profile;
+use crate::receive_path::SampledCost;
 use crate::subject::Subject;
 use crate::value::{Value, Values};
 
@@ -34,6 +35,8 @@ pub struct Row {
     pub histogram: Option<Box<Histogram>>,
     /// A node's cost by the size of its thread's bursts, smallest first.
     pub by_size: Box<[NodeClass]>,
+    /// The error of a node whose cost comes from samples, and its part on each CPU.
+    pub sampled: Option<Box<SampledCost>>,
     /// A worker's capacity and load. A stored snapshot may lack them.
     pub headroom: Option<Box<Headroom>>,
     /// The share of a thread's time that went neither to empty polls nor to being switched out.
@@ -81,6 +84,7 @@ impl Row {
             device: None,
             histogram: None,
             by_size: Box::default(),
+            sampled: None,
             headroom: None,
             busy: None,
             on_cpu: None,

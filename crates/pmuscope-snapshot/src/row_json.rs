@@ -13,6 +13,7 @@ use crate::headroom::Headroom;
 use crate::histogram::Histogram;
 use crate::measured::Measured;
 use crate::profile::Profile;
+use crate::receive_path::{CpuCost, SampledCost};
 use crate::row::{Counts, Row};
 use crate::subject::{ResourceKind, STARTED_LATER, Subject, Sum, TOTAL, ThreadId};
 use crate::value::{Value, Values};
@@ -60,6 +61,8 @@ struct StoredNode {
     histogram: Option<Box<Histogram>>,
     #[serde(default)]
     by_size: Box<[NodeClass]>,
+    error: Option<f64>,
+    by_cpu: Option<Vec<CpuCost>>,
 }
 
 #[derive(Deserialize)]
@@ -103,8 +106,9 @@ impl StoredRow {
                 let counts = Counts { calls, packets, groups, events: events.map(Count::Whole), off_cpu, profile };
                 let row = Row::new(Subject::Node(thread, stored.node), counts, stored.metrics);
                 let idle = if stored.idle.calls > 0 { Some(stored.idle) } else { None };
-                let StoredNode { dropped, depth, device, histogram, by_size, .. } = stored;
-                Some(Row { idle, dropped, depth, device, histogram, by_size, ..row })
+                let StoredNode { dropped, depth, device, histogram, by_size, error, by_cpu, .. } = stored;
+                let sampled = by_cpu.map(|by_cpu| Box::new(SampledCost { error, by_cpu }));
+                Some(Row { idle, dropped, depth, device, histogram, by_size, sampled, ..row })
             }
             Self::Thread(stored) => {
                 let StoredThread { thread, tid, probe, instance, events, off_cpu, profile, .. } = stored;
@@ -181,6 +185,10 @@ impl Serialize for Row {
         write_if_some(&mut map, "packets", self.interface_packets)?;
         map.serialize_entry("events", &counts.events)?;
         map.serialize_entry("metrics", &self.metrics)?;
+        if let Some(sampled) = &self.sampled {
+            map.serialize_entry("error", &sampled.error)?;
+            map.serialize_entry("by_cpu", &sampled.by_cpu)?;
+        }
         write_if_some(&mut map, "off_cpu", counts.off_cpu.as_ref())?;
         write_if_some(&mut map, "on_cpu", self.on_cpu)?;
         write_if_some(&mut map, "busy", self.busy.as_ref())?;

@@ -13,6 +13,7 @@ use crate::formulas::NOT_ON_THIS_CPU;
 use crate::json::{from_json, json};
 use crate::measured::{Named, write_costs};
 use crate::profile::Profiling;
+use crate::receive_path::ReceivePath;
 use crate::row::{Counts, Row};
 use crate::row_json::read_rows;
 use crate::subject::Subject;
@@ -29,7 +30,7 @@ pub static NO_NODES: LazyLock<Arc<Problem>> = LazyLock::new(|| {
     Problem::new("only an application's own probes see its calls").fix("open a session in the application").into()
 });
 
-/// The rows of a session, or of a `stat`, at one moment.
+/// The rows of a session, of a `stat` or of the receive path, at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub schema: u64,
@@ -76,6 +77,9 @@ pub struct Snapshot {
     /// What was counted from outside, if this is no session.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stat: Option<Stat>,
+    /// What was measured of the kernel's receive path, if the nodes are its parts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub xdp: Option<ReceivePath>,
     pub threads: Vec<Thread>,
     /// How many of the application's threads have no rows here, so that every sum lacks them. A note says why.
     #[serde(default, skip_serializing_if = "is_zero")]
@@ -206,6 +210,14 @@ impl Snapshot {
     /// Whether the application has ended, so that the totals are final.
     pub fn has_ended(&self) -> bool {
         self.state.is_some_and(State::has_ended)
+    }
+
+    /// When this ended, in seconds from the start of its run, if it is one interval of `stat` or of `xdp`.
+    pub fn elapsed(&self) -> Option<f64> {
+        match &self.stat {
+            Some(stat) => stat.elapsed,
+            None => self.xdp.as_ref()?.elapsed,
+        }
     }
 
     pub fn is_multiplexed(&self) -> bool {

@@ -131,6 +131,15 @@ impl<T: Copy> Value<T> {
     }
 }
 
+impl Value<u64> {
+    /// The sum of two counts, which is as sure as the less sure of them.
+    #[must_use]
+    pub fn plus(&self, other: &Self) -> Self {
+        let least_sure = if !other.is_exact() && other.coverage() <= self.coverage() { other } else { self };
+        least_sure.map(|_| saturating_sum([self.get(), other.get()].into_iter().flatten()))
+    }
+}
+
 impl<T> Value<T> {
     pub fn absent(problem: &Arc<Problem>) -> Self {
         Self::Absent(Arc::clone(problem))

@@ -17,9 +17,9 @@ const SLOWEST_UPDATE_SECONDS: f64 = 2.0;
 #[derive(Debug)]
 pub struct Interface {
     pub(crate) name: String,
-    pub(crate) counters: Vec<String>,
+    pub counters: Vec<String>,
     /// Why the counters may miss some packets, if they may.
-    pub(crate) doubt: Option<Problem>,
+    pub doubt: Option<Problem>,
 }
 
 impl Interface {
@@ -49,7 +49,7 @@ impl Interface {
         Ok(interface)
     }
 
-    pub(crate) fn read(&self) -> Result<Vec<u64>, Problem> {
+    pub fn read(&self) -> Result<Vec<u64>, Problem> {
         let cannot_read = |what: &str, error| Problem::new(format!("cannot read {what}: {error}"));
         let devices = std::fs::read(DEVICES).map_err(|error| cannot_read(DEVICES, error))?;
         let devices = String::from_utf8_lossy(&devices);
@@ -78,7 +78,7 @@ impl Interface {
     }
 
     /// The packets between two readings. They are an estimate if the driver is not known to count all of them at once.
-    pub(crate) fn between(&self, earlier: &[u64], later: &[u64], seconds: f64) -> Value<u64> {
+    pub fn between(&self, earlier: &[u64], later: &[u64], seconds: f64) -> Value<u64> {
         let sum: Option<u64> = later.iter().zip(earlier).map(|(now, then)| now.checked_sub(*then)).sum();
         let Some(value) = sum else {
             let problem = Problem::new(format!("{}'s counters were reset meanwhile", self.name));

@@ -108,6 +108,20 @@ impl Purpose {
 }
 
 impl Guest {
+    /// The flags that leave out those of a file's tests which this guest is not to run.
+    pub(crate) fn skips_of(&self, file: &str) -> &'static [&'static str] {
+        match (file, self.kernel) {
+            // No guest has tmux or the modules for a qdisc, and Linux 6.1 has no tcx. The two share the rest, to save time.
+            ("xdp", LINUX_6_1) => {
+                &["--skip=outputs::", "--skip=clsact", "--skip=accuracy::", "--skip=_and_tc_", "--skip=refusals::"]
+            }
+            ("xdp", _) => {
+                &["--skip=outputs::", "--skip=clsact", "--skip=peers::", "--skip=is_replaced", "--skip=another_driver"]
+            }
+            _ => &[],
+        }
+    }
+
     /// Starts booting, to run the commands as root with user-space reads on.
     pub(crate) fn boot<'a>(
         &self,
@@ -126,7 +140,7 @@ impl Guest {
             export PATH=/bin PMUSCOPE_LAB={name} {STAGE}={PREFIX}
             mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev
             mkdir /dev/shm /dev/pts; mount -t tmpfs shm /dev/shm; mount -t devpts pts /dev/pts
-            chmod 1777 /tmp; ip link set lo up
+            chmod 1777 /tmp; ip link set lo up; insmod /lib/veth.ko
             mkdir /etc; echo root:x:0: >/etc/group
             echo 1 >/proc/sys/kernel/perf_user_access
             PREFIX={PREFIX}
@@ -136,8 +150,9 @@ impl Guest {
             [ $ok ] && echo '{PASSED}'
             poweroff -f\n"
         );
-        let (kernel, initramfs, cpu) =
-            (packages::kernel(shell, self.kernel)?, image.pack(shell, self.name, &script)?, self.cpu);
+        let files = packages::kernel(shell, self.kernel)?;
+        shell.copy_file(files.join("veth.ko"), image.root.join("lib"))?;
+        let (kernel, initramfs, cpu) = (files.join("vmlinuz"), image.pack(shell, self.name, &script)?, self.cpu);
         let timing: &[&str] = match self.purpose {
             Purpose::Exact => &["-smp", "1", "-icount", "shift=0,sleep=off"],
             Purpose::Migration => &["-smp", "2", "-icount", "shift=0,sleep=off"],

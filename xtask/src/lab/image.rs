@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use super::packages::{self, DIR, LIBRARIES, unpacked};
+use super::packages::{self, DIR, LIBRARIES};
 use crate::cargo::Built;
 use crate::dist;
 use crate::platform::Platform;
@@ -21,17 +21,17 @@ pub(crate) struct Image {
 
 impl Image {
     pub(crate) fn new(shell: &Shell, built: &Built) -> Result<Self> {
-        let (perf, dpdk) = download(shell)?;
+        let [perf, network_tools, dpdk] = download(shell)?;
         let root = shell.current_dir().join(DIR).join("root");
         shell.remove_path(&root)?;
-        for dir in ["bin", "dev", "lib", "proc", "sys", "tmp", "var/run"] {
+        for dir in ["bin", "dev", "lib", "proc", "run", "sys", "tmp", "var/run"] {
             shell.create_dir(root.join(dir))?;
         }
-        shell.copy_file(unpacked(shell, "busybox-static", "busybox")?, root.join("bin/busybox"))?;
+        shell.copy_file(packages::busybox(shell)?, root.join("bin/busybox"))?;
         for library in LIBRARIES {
             shell.copy_file(Path::new("/usr/aarch64-linux-gnu/lib").join(library), root.join("lib"))?;
         }
-        cmd!(shell, "cp -a {perf}/. {dpdk}/bin {dpdk}/lib {root}").quiet().run()?;
+        cmd!(shell, "cp -a {perf}/. {network_tools}/. {dpdk}/bin {dpdk}/lib {root}").quiet().run()?;
         if built.archive.is_some() {
             let headers = ["-include", "rte_config.h", "-march=armv8-a+crc", "-isystem"].map(str::to_owned);
             let dpdks = vec![[headers.as_slice(), &[dpdk.join("include").display().to_string()]].concat()];
@@ -60,8 +60,11 @@ impl Image {
     }
 }
 
-/// Installs QEMU, and returns the trees of perf and of DPDK.
-pub(super) fn download(shell: &Shell) -> Result<(PathBuf, PathBuf)> {
-    prerequisites::packages(shell, &[("/usr/bin/qemu-system-aarch64", "qemu-system-arm"), ("/usr/bin/cpio", "cpio")])?;
-    Ok((packages::perf(shell)?, packages::dpdk(shell)?))
+/// Installs QEMU, and returns the trees of perf, of the network tools and of DPDK.
+pub(super) fn download(shell: &Shell) -> Result<[PathBuf; 3]> {
+    prerequisites::packages(
+        shell,
+        &[("/usr/bin/qemu-system-aarch64", "qemu-system-arm"), ("/usr/bin/cpio", "cpio"), ("/usr/bin/xz", "xz-utils")],
+    )?;
+    Ok([packages::perf(shell)?, packages::network_tools(shell)?, packages::dpdk(shell)?])
 }

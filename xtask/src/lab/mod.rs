@@ -47,7 +47,9 @@ pub(crate) fn test_built_with(shell: &Shell, config: &[String], only: &str, filt
     let boot = |guest: &&Guest| {
         let tests =
             programs.iter().filter(|program| program.is_test && Purpose::of_test(&program.name) == Some(guest.purpose));
-        let commands = tests.map(|test| vec![test.path.as_str(), "--test-threads=1", "--color=never", filter]);
+        let commands = tests.map(|test| {
+            [&[&test.path, "--test-threads=1", "--color=never", filter], guest.skips_of(&test.name)].concat()
+        });
         guest.boot(shell, &image, commands)
     };
     // A guest that counts instructions uses one host CPU, so those of a kind run side by side.

@@ -17,21 +17,43 @@ pub(super) const DPDK_PMU_LIBRARIES: [&str; 2] = ["librte_pmu.so.26", "librte_ea
 const ARM64: Source<'_> = Source { suite: None, architecture: "arm64" };
 const TESTING: Source<'_> = Source { suite: Some("testing"), architecture: "arm64" };
 
-/// The kernel that a metapackage stands for today.
+/// A directory with the `vmlinuz` that a metapackage stands for today, and its `veth.ko`.
 pub(super) fn kernel(shell: &Shell, metapackage: &str) -> Result<PathBuf> {
-    unpacked(shell, metapackage, "vmlinuz-*")
+    kept(shell, ARM64, &format!("{metapackage}.files"), |tree, unpacked| {
+        let depends = apt::command(shell, "apt-cache", ARM64)?.args(["depends", metapackage]).read();
+        let depends =
+            depends.with_context(|| format!("apt's sources have no {metapackage}: the lab needs Debian 12's"))?;
+        let mut needed = depends.lines().filter_map(|line| line.trim().strip_prefix("Depends: "));
+        let package = needed.find(|name| name.starts_with("linux-image-")).unwrap_or(metapackage);
+        apt::unpack(shell, ARM64, &["download", package], unpacked)?;
+        cmd!(shell, "find {unpacked} -name veth.ko.xz -exec xz --decompress '{}' +").quiet().run()?;
+        shell.create_dir(tree)?;
+        for (pattern, name) in [("vmlinuz-*", "vmlinuz"), ("veth.ko", "veth.ko")] {
+            shell.copy_file(find(shell, unpacked, pattern)?, tree.join(name))?;
+        }
+        Ok(())
+    })
 }
 
-/// One file out of an arm64 package or its kernel dependency.
-pub(super) fn unpacked(shell: &Shell, package: &str, pattern: &str) -> Result<PathBuf> {
-    kept(shell, ARM64, package, |copy, unpacked| {
-        let depends = apt::command(shell, "apt-cache", ARM64)?.args(["depends", package]).read();
-        let depends = depends.with_context(|| format!("apt's sources have no {package}: the lab needs Debian 12's"))?;
-        let mut needed = depends.lines().filter_map(|line| line.trim().strip_prefix("Depends: "));
-        let kernel = needed.find(|name| name.starts_with("linux-image-"));
-        apt::unpack(shell, ARM64, &["download", kernel.unwrap_or(package)], unpacked)?;
-        let found = cmd!(shell, "find {unpacked} -type f -name {pattern} -size +100k").quiet().read()?;
-        Ok(shell.copy_file(found.lines().next().with_context(|| format!("{package} has no {pattern}"))?, copy)?)
+pub(super) fn busybox(shell: &Shell) -> Result<PathBuf> {
+    kept(shell, ARM64, "busybox-static", |copy, unpacked| {
+        apt::unpack(shell, ARM64, &["download", "busybox-static"], unpacked)?;
+        Ok(shell.copy_file(unpacked.join("bin/busybox"), copy)?)
+    })
+}
+
+fn find(shell: &Shell, dir: &Path, pattern: &str) -> Result<String> {
+    let found = cmd!(shell, "find {dir} -type f -name {pattern}").quiet().read()?;
+    Ok(found.lines().next().with_context(|| format!("the package has no {pattern}"))?.to_owned())
+}
+
+/// A tree with ip, bpftool and xdp-tools, and the BPF programs that those load.
+pub(super) fn network_tools(shell: &Shell) -> Result<PathBuf> {
+    let files = ["ip", "bpftool", "xdp-filter", "xdp-bench", "xdp-loader"].map(|program| (program, "bin"));
+    kept(shell, ARM64, "network-tools", |tree, unpacked| {
+        fill(shell, ARM64, tree, unpacked, &["xdp-tools", "bpftool", "iproute2"], &files)?;
+        let programs = "usr/lib/aarch64-linux-gnu/bpf";
+        Ok(cmd!(shell, "cp -aT {unpacked}/{programs}").arg(shell.create_dir(tree.join(programs))?).quiet().run()?)
     })
 }
 
@@ -99,7 +121,8 @@ fn fill(
 ) -> Result<()> {
     apt::unpack(shell, source, &[&["install", "-y", "-d", "--no-install-recommends"], packages].concat(), unpacked)?;
     let _in_unpacked = shell.push_dir(unpacked);
-    let all = cmd!(shell, "find . -xtype f -not -path ./usr/share/*").quiet().read()?;
+    // A link with an absolute target would lead to this machine's own file.
+    let all = cmd!(shell, "find . -xtype f -not -lname /* -not -path ./usr/share/*").quiet().read()?;
     let mut needed: Vec<(String, &str)> = files.iter().map(|(file, dir)| ((*file).to_owned(), *dir)).collect();
     while let Some((file, dir)) = needed.pop() {
         let copy = shell.create_dir(tree.join(dir))?.join(&file);

@@ -132,7 +132,7 @@ impl NodeChange {
 
     /// The metric that has moved farthest beyond its noise, if that is far enough to matter, or else the cost itself.
     pub(super) fn what_moved(&self, cost: &str, run: &Run) -> Option<Arc<str>> {
-        let clocks = [NANOSECONDS, "ticks", "cycles", "cpu-cycles", "cpu_cycles", "task-clock"]
+        let clocks = [NANOSECONDS, "ticks", "cycles", "cpu-cycles", "cpu_cycles", "task-clock", "cpu-clock"]
             .map(|event| run.whole.per.metric(event));
         let is_share = |name: &str| {
             let keys = run.snapshot.rows.first().map_or(&[][..], |row| row.metrics.keys());

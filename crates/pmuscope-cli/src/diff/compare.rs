@@ -11,7 +11,7 @@ use super::noise::{self, MetricKind, NoiseBasis, Spread};
 use super::side::{self, NAMES};
 use super::sizes::{self, BurstSizes};
 use super::values::{PART, SideValues};
-use super::{caveats, doubt, functions, merge, verdict, witnesses, work};
+use super::{caveats, doubt, functions, merge, samples, verdict, witnesses, work};
 use crate::stored::{CAPACITY, EntryNodes, LOAD, Per, Period, Run, flaws, typical};
 
 struct Comparison<'a> {
@@ -89,7 +89,13 @@ pub(super) fn compare(
 
 fn check_kinds(sides: &[Vec<Run>; 2]) -> Result<(), Problem> {
     let kind = |run: &Run| {
-        if run.whole.is_stat() { format!("a `stat` per {}", run.whole.per) } else { "a session's nodes".to_owned() }
+        if run.whole.is_stat() {
+            format!("a `stat` per {}", run.whole.per)
+        } else if run.snapshot.xdp.is_some() {
+            "the kernel's receive path".to_owned()
+        } else {
+            "a session's nodes".to_owned()
+        }
     };
     let first = kind(&sides[0][0]);
     match sides.iter().flatten().map(kind).find(|other| *other != first) {
@@ -167,6 +173,9 @@ fn compare_costs(
         witnesses::hold_against_the_others(&mut nodes, &mut total, basis, &cost, run);
     } else if side::are_apart(sides) {
         witnesses::allow_for_drift(&mut nodes, &mut total, &cost, run);
+    }
+    if basis == NoiseBasis::OtherNodes {
+        samples::allow_for_chance(&mut nodes, &mut total, sides, &cost);
     }
     doubt::add(&mut nodes, &mut total, sides, &cost);
     sizes::allow_for(sizes, &mut nodes, &mut total, &cost, run);

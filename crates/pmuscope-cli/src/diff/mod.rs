@@ -9,6 +9,7 @@ mod gate;
 mod merge;
 mod noise;
 mod print;
+mod samples;
 mod side;
 mod sizes;
 mod values;

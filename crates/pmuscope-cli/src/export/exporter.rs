@@ -1,6 +1,7 @@
 //! What all of the exporter's connections share.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 use std::time::Duration;
 
 use pmuscope_events::Problem;
@@ -9,15 +10,17 @@ use super::access::{Policy, Viewer};
 use super::loads::Loads;
 use super::log::Log;
 use super::pages::Pages;
-use super::sessions;
 use super::system::System;
 use super::text::Page;
+use super::{receive_path, sessions};
+use crate::xdp::PathTotals;
 
 pub(super) struct Exporter {
     pub(super) policy: Policy,
     pub(super) write_timeout: Duration,
     pub(super) per_thread: bool,
     pub(super) systems: RefCell<Vec<System>>,
+    pub(super) receive_path: Option<RefCell<PathTotals>>,
     pub(super) loads: RefCell<Loads>,
     pub(super) pages: Pages,
     pub(super) log: RefCell<Log>,
@@ -33,6 +36,19 @@ impl Exporter {
                 Viewer::User(user) => log.warn(&user.refusal("system bundles")),
             }
         }
+        match (&self.receive_path, viewer) {
+            (Some(path), Viewer::Trusted) => receive_path::add_to(&mut page, &mut path.borrow_mut(), self.per_thread),
+            (Some(_), Viewer::User(user)) => log.warn(&user.refusal("the receive path")),
+            (None, _) => {}
+        }
         Ok(page)
+    }
+
+    /// Keeps reading the receive path's samples, whose rings would fill between two scrapes.
+    pub(super) async fn read_samples(self: Rc<Self>) {
+        while let Some(path) = &self.receive_path {
+            let pause = path.borrow_mut().poll();
+            tokio::time::sleep(pause).await;
+        }
     }
 }

@@ -7,6 +7,7 @@ mod loads;
 mod log;
 mod pages;
 mod peer;
+mod receive_path;
 mod reply;
 mod rows;
 mod server;
@@ -30,6 +31,7 @@ use self::log::Log;
 use self::pages::Pages;
 use self::system::System;
 use crate::options::{BadUsage, EventsDirFlag, seconds};
+use crate::xdp::XdpFlags;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -48,6 +50,8 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "NAME|FILE")]
     bundle: Vec<String>,
     #[command(flatten)]
+    xdp: XdpFlags,
+    #[command(flatten)]
     events_dir: EventsDirFlag,
 }
 
@@ -61,13 +65,14 @@ pub(crate) fn run(host: Host, args: &Args) -> Result<()> {
         }
         systems.push(system);
     }
+    let receive_path = args.xdp.start(&host)?;
     let listener = runtime.block_on(TcpListener::bind(args.listen));
     let listener = listener.with_context(|| format!("cannot listen on {}", args.listen))?;
     let _ = writeln!(io::stderr(), "serving http://{}/metrics", listener.local_addr()?);
     for system in &systems {
         system.warn_of_interrupts();
     }
-    let exporter = Exporter {
+    let exporter = Rc::new(Exporter {
         policy: args.policy.clone(),
         write_timeout: args.write_timeout,
         per_thread: args.per_thread,
@@ -75,8 +80,11 @@ pub(crate) fn run(host: Host, args: &Args) -> Result<()> {
         loads: Default::default(),
         pages: Pages::default(),
         log: Log::new().into(),
-    };
-    LocalSet::new().block_on(&runtime, server::accept(listener, Rc::new(exporter)))
+        receive_path: receive_path.map(Into::into),
+    });
+    let tasks = LocalSet::new();
+    tasks.spawn_local(Rc::clone(&exporter).read_samples());
+    tasks.block_on(&runtime, server::accept(listener, exporter))
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {

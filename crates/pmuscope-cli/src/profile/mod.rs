@@ -17,7 +17,7 @@ use pmuscope_output::OutputKind;
 use pmuscope_profile::ProfileOptions;
 use pmuscope_snapshot::Snapshot;
 
-pub(crate) use self::print::function_table;
+pub(crate) use self::print::{MAX_FUNCTIONS, function_table, sampling_title};
 use self::process::ProcessProfile;
 pub(crate) use self::session::SessionProfile;
 pub(crate) use self::stacks::{Profiled, profiles};
@@ -25,9 +25,6 @@ use crate::find::find;
 use crate::options::{BadUsage, EventsDirFlag, seconds};
 use crate::print::Format;
 use crate::{interrupt, output};
-
-/// How often the rings are read at the default frequency. A higher one has them read more often.
-const POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -105,7 +102,7 @@ fn measure(args: &Args, is_interrupted: &AtomicBool) -> Result<Snapshot> {
         has_lines: args.lines,
         debug_dirs: args.debug_dir.clone(),
     };
-    let pause = POLL.mul_f64((ProfileOptions::default().frequency as f64 / args.frequency as f64).min(1.0));
+    let pause = sampling.poll_interval();
     // This goes on for as long as `poll` says that there is something to sample.
     let sample = |poll: &mut dyn FnMut() -> bool| {
         let start = Instant::now();

@@ -11,7 +11,7 @@ use crate::csv::{number, text};
 use crate::print::{self, Format, titled};
 
 /// A table has at most so many functions, and under each so many inlined functions and so many lines.
-const MAX_FUNCTIONS: usize = 12;
+pub(crate) const MAX_FUNCTIONS: usize = 12;
 const MAX_PARTS: usize = 3;
 /// Anything with less than this share is left out of a table.
 const LEAST_SHARE: f64 = 0.01;
@@ -29,7 +29,7 @@ pub(super) fn print(snapshot: &Snapshot, format: &Format, has_every_node: bool) 
         return print::remarks(notes);
     }
     let Some(profiling) = &snapshot.profiling else { return Ok(()) };
-    let mut paragraphs = vec![title(snapshot, profiling)];
+    let mut paragraphs = vec![sampling_title(snapshot, profiling, "thread")];
     let rows = with_queues_grouped(snapshot, &snapshot.rows);
     for mut of_thread in
         profiles(&rows).chunk_by(|a, b| a.row.subject.thread() == b.row.subject.thread()).map(Vec::from_iter)
@@ -56,13 +56,14 @@ fn records(snapshot: &Snapshot) -> Vec<Vec<String>> {
     records
 }
 
-fn title(snapshot: &Snapshot, profiling: &Profiling) -> String {
+/// How the samples were taken. Each came from one `source`, which is a thread or a CPU.
+pub(crate) fn sampling_title(snapshot: &Snapshot, profiling: &Profiling, source: &str) -> String {
     let Profiling { event, samples, frequency, lost, throttled, .. } = profiling;
     let mut title =
         format!("{}: {samples} samples of {event} in {:.2} s, at {frequency} Hz", snapshot.app, snapshot.seconds);
     title += &format!(", {lost} lost and {throttled} throttled.");
     if let (Some(nanoseconds), Some(overhead)) = (profiling.sample_ns, profiling.overhead_percent) {
-        title += &format!(" A sample cost ~{:.1} us, or ~{overhead:.2}% of a thread's time.", nanoseconds / 1e3);
+        title += &format!(" A sample cost ~{:.1} us, or ~{overhead:.2}% of a {source}'s time.", nanoseconds / 1e3);
     }
     printable(&title)
 }

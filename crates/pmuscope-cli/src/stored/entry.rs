@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 use pmuscope_events::Problem;
-use pmuscope_snapshot::{Row, Snapshot, UNATTRIBUTED};
+use pmuscope_snapshot::{DRIVER, Row, Snapshot, UNATTRIBUTED};
 
 use super::period::Period;
 use super::run::Run;
@@ -52,6 +52,9 @@ impl EntryNodes {
         }
         if !named.is_empty() {
             return Ok(Self { nodes: named.iter().map(|name| name.as_str().into()).collect() });
+        }
+        if sides.iter().flatten().all(|run| run.snapshot.xdp.is_some()) {
+            return Ok(Self { nodes: [DRIVER.into()].into() });
         }
         let made = made_by_senders(sides.iter().flatten().map(|run| &run.snapshot), &nodes);
         let mut entry = if made.is_empty() { infer(&nodes, sides.iter().map(Vec::len).sum()) } else { made };

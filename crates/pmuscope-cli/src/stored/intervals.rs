@@ -32,7 +32,7 @@ impl Intervals {
             return;
         }
         for row in period.rows.values_mut() {
-            row.histogram = None;
+            (row.histogram, row.sampled, row.counts.profile) = (None, None, None);
         }
         if self.room == 0 && self.weight > self.max_weight && self.periods.len() >= MIN_INTERVALS {
             // The last of an odd number has no partner, and takes in the intervals that follow instead.

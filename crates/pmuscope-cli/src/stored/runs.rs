@@ -1,6 +1,6 @@
 //! Gathering a file's snapshots into runs, in memory that does not grow with the length of a recording.
 
-use pmuscope_analysis::{headroom_between, interval};
+use pmuscope_analysis::{headroom_between, interval, join_intervals};
 use pmuscope_events::Problem;
 use pmuscope_snapshot::Snapshot;
 
@@ -29,7 +29,7 @@ pub(super) struct Runs {
 /// A run whose snapshots are still being read.
 struct Open {
     first: Snapshot,
-    /// The latest snapshot, unless the first is the only one.
+    /// The latest snapshot, unless the first is the only one. For the receive path, it is the sum of all so far.
     last: Option<Snapshot>,
     intervals: Intervals,
 }
@@ -94,7 +94,7 @@ impl Runs {
 impl Open {
     fn new(first: Snapshot, max_values: usize) -> Self {
         let mut intervals = Intervals::new(max_values);
-        if let Some(end) = elapsed(&first) {
+        if let Some(end) = first.elapsed() {
             intervals.push(Period::of(&first, end));
         }
         Self { first, last: None, intervals }
@@ -106,20 +106,20 @@ impl Open {
 
     fn goes_on_in(&self, next: &Snapshot) -> bool {
         let last = self.last();
-        match next.stat {
-            Some(_) => elapsed(last).is_some() && elapsed(next) > elapsed(last),
-            // Once counting has stopped, only the time of day moves on.
-            None => {
-                (&next.session, next.pid, next.epoch) == (&last.session, last.pid, last.epoch)
-                    && (next.seconds > last.seconds || (!next.counting && next.time > last.time))
-            }
+        if next.stat.is_some() || next.xdp.is_some() {
+            return next.stat.is_some() == last.stat.is_some()
+                && last.elapsed().is_some()
+                && next.elapsed() > last.elapsed();
         }
+        // Once counting has stopped, only the time of day moves on.
+        (&next.session, next.pid, next.epoch) == (&last.session, last.pid, last.epoch)
+            && (next.seconds > last.seconds || (!next.counting && next.time > last.time))
     }
 
     fn add(&mut self, next: Snapshot) {
-        let end = elapsed(&next).unwrap_or(next.seconds - self.first.seconds);
+        let end = next.elapsed().unwrap_or(next.seconds - self.first.seconds);
         self.intervals.push(Period::of(&interval(self.last(), &next), end));
-        self.last = Some(next);
+        self.last = Some(if next.xdp.is_some() { join_intervals(self.last(), &next) } else { next });
     }
 
     fn finish(self) -> Run {
@@ -144,9 +144,4 @@ fn with_epochs_load(mut snapshot: Snapshot) -> Snapshot {
         snapshot.rows[index].headroom = headroom.map(Box::new);
     }
     snapshot
-}
-
-/// When an interval of `stat` ended.
-fn elapsed(snapshot: &Snapshot) -> Option<f64> {
-    snapshot.stat.as_ref()?.elapsed
 }

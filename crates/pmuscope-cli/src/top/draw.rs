@@ -21,7 +21,7 @@ const GAP: u16 = 2;
 
 impl Top {
     pub(super) fn draw(&self, frame: &mut Frame<'_>) {
-        let Some(interval) = self.watch.as_ref().map(|watch| &watch.interval) else {
+        let Some(interval) = self.interval() else {
             let dir = print::shown(segment_dir());
             let waiting = format!("waiting for an application in {dir}; q quits");
             let text = self.message().unwrap_or(&waiting);
@@ -84,6 +84,11 @@ impl Top {
             0 => String::new(),
             count => format!("  lacks {count} threads"),
         };
+        if let Some(path) = &interval.xdp {
+            let interfaces = Vec::from_iter(path.interfaces.iter().map(|own| own.interface.as_str())).join(", ");
+            let view = if self.sheet.per_thread { "each CPU's part" } else { "summed" };
+            return Line::from_iter(["xdp".bold(), format!(" on {}  {span}  {view}", printable(&interfaces)).into()]);
+        }
         let what = interval.bundle.as_deref().unwrap_or("events");
         let view = if self.sheet.per_thread { "per thread" } else { "summed" };
         let rest = format!("  {}  epoch {}  {span}  {view}{sampling}", printable(what), interval.epoch);

@@ -54,9 +54,12 @@ impl Top {
             KeyCode::Char(key @ ('t' | 'u')) => {
                 let view = if key == 't' { &mut self.sheet.per_thread } else { &mut self.sheet.per_queue };
                 *view = !*view;
-                if let Some(watch) = &self.watch {
-                    self.sheet.show(&watch.interval);
+                if let Some(interval) = self.interval().cloned() {
+                    self.sheet.show(&interval);
                 }
+            }
+            KeyCode::Char('a' | 'b' | 'e' | 's' | 'r') | KeyCode::Tab if self.receive_path.is_some() => {
+                self.say("that key is for applications; --xdp-event chooses the receive path's event");
             }
             KeyCode::Char('a') | KeyCode::Tab => match FollowedApp::after(self.watch.as_ref()) {
                 Ok(Some(next)) => (self.watch, self.due, self.functions) = (Some(next), None, None),

@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use pmuscope_events::Problem;
+use pmuscope_events::{Host, Problem};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event};
 
@@ -24,6 +24,7 @@ use self::watch::FollowedApp;
 use crate::find::find;
 use crate::interrupt;
 use crate::options::milliseconds;
+use crate::xdp::XdpFlags;
 
 /// How soon a signal is noticed, and how long the first interval is.
 const GLANCE: Duration = Duration::from_millis(200);
@@ -31,6 +32,7 @@ const GLANCE: Duration = Duration::from_millis(200);
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The application's name, pid or session [default: the first that is running].
+    #[arg(conflicts_with = "xdp")]
     app: Option<String>,
     /// The time from one update to the next.
     #[arg(short = 'I', long, value_name = "MS", default_value = "1000", value_parser = milliseconds)]
@@ -38,6 +40,8 @@ pub(crate) struct Args {
     /// Start with a line for each node of each thread, instead of their sums.
     #[arg(long)]
     per_thread: bool,
+    #[command(flatten)]
+    xdp: XdpFlags,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
@@ -49,7 +53,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     if !io::stdout().is_terminal() {
         return Err(Problem::new("top needs a terminal").fix("use `pmuscope show` or `pmuscope record`").into());
     }
-    let mut top = Top { watch, sheet: Sheet::new(args.per_thread), ..Top::default() };
+    let receive_path = args.xdp.start(&Host::live())?;
+    let mut top = Top { watch, receive_path, sheet: Sheet::new(args.per_thread), ..Top::default() };
     let result = top.run(&mut ratatui::try_init()?, args.interval);
     let _ = ratatui::try_restore();
     result
@@ -59,7 +64,7 @@ impl Top {
     fn run(&mut self, terminal: &mut DefaultTerminal, interval: Duration) -> Result<()> {
         let is_interrupted = interrupt::flag()?;
         while !is_interrupted.load(Relaxed) {
-            self.poll_functions();
+            self.poll_samples();
             if self.due.is_none_or(|due| due <= Instant::now()) {
                 let is_first = self.due.is_none();
                 self.update();

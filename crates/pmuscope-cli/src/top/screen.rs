@@ -2,9 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use pmuscope_snapshot::Snapshot;
+
 use super::functions::NodeFunctions;
 use super::sheet::Sheet;
 use super::watch::FollowedApp;
+use crate::xdp::PathTotals;
 
 const MESSAGE_TIME: Duration = Duration::from_secs(8);
 
@@ -12,6 +15,8 @@ const MESSAGE_TIME: Duration = Duration::from_secs(8);
 pub(super) struct Top {
     /// The application, once there is one.
     pub(super) watch: Option<FollowedApp>,
+    /// What is shown in place of any application, under `--xdp`.
+    pub(super) receive_path: Option<PathTotals>,
     pub(super) sheet: Sheet,
     pub(super) prompt: Option<Prompt>,
     /// Bundles that have been typed and taken, to offer again.
@@ -34,7 +39,28 @@ pub(super) struct Prompt {
 }
 
 impl Top {
+    /// The interval on the screen.
+    pub(super) fn interval(&self) -> Option<&Snapshot> {
+        match &self.receive_path {
+            Some(path) => Some(&path.interval),
+            None => self.watch.as_ref().map(|watch| &watch.interval),
+        }
+    }
+
     pub(super) fn update(&mut self) {
+        match &mut self.receive_path {
+            Some(path) => {
+                path.update();
+                self.sheet.advance(&path.interval);
+            }
+            None => self.update_app(),
+        }
+        if let Some(functions) = &mut self.functions {
+            functions.update(self.receive_path.as_ref().map(|path| &path.total));
+        }
+    }
+
+    fn update_app(&mut self) {
         match self.watch.as_mut().map(FollowedApp::update) {
             Some(Ok(None)) => {}
             Some(Ok(Some(message))) => self.say(message),
@@ -49,22 +75,22 @@ impl Top {
             Some(watch) => self.sheet.show(&watch.interval),
             None => {}
         }
-        if let Some(functions) = &mut self.functions {
-            functions.update();
-        }
     }
 
     /// Starts a profile of the selected node.
     pub(super) fn show_functions(&mut self) {
-        let (Some(watch), Some((probe, node))) = (&self.watch, self.sheet.selected_node()) else { return };
-        match NodeFunctions::start(&watch.app, probe, node) {
+        let Some((probe, node)) = self.sheet.selected_node() else { return };
+        match NodeFunctions::start(self.watch.as_ref().map(|watch| &watch.app), probe, node) {
             Ok(functions) => (self.functions, self.due) = (Some(functions), None),
             Err(problem) => self.say(problem),
         }
     }
 
     /// Reads the samples' rings, which may fill in less than an interval.
-    pub(super) fn poll_functions(&mut self) {
+    pub(super) fn poll_samples(&mut self) {
+        if let Some(path) = &mut self.receive_path {
+            path.poll();
+        }
         if let (Some(functions), Some(watch)) = (&mut self.functions, &self.watch)
             && let Err(problem) = functions.poll(&watch.app)
         {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use pmuscope_analysis::{node_sums, with_queues_grouped};
+use pmuscope_analysis::{node_sums, rows_by_cpu, with_queues_grouped};
 use pmuscope_events::printable;
 use pmuscope_snapshot::{Cell, Column, Row, Snapshot, Tally, WAIT_OR_WORK};
 
@@ -60,32 +60,42 @@ impl Sheet {
 
     /// Shows an interval, which may be the same one in another way.
     pub(super) fn show(&mut self, interval: &Snapshot) {
-        let sums = if self.per_thread { Vec::new() } else { node_sums(interval) };
-        let mut rows: Vec<&Row> = if self.per_thread { interval.nodes().collect() } else { sums.iter().collect() };
+        let derived = match (self.per_thread, &interval.xdp) {
+            (false, _) => Some(node_sums(interval)),
+            (true, Some(_)) => Some(rows_by_cpu(interval)),
+            (true, None) => None,
+        };
+        let mut rows: Vec<&Row> = derived.as_ref().map_or_else(|| interval.nodes().collect(), Vec::from_iter);
         let grouped;
         if !self.per_queue {
             grouped = with_queues_grouped(interval, rows);
             rows = grouped.iter().collect();
         }
+        // The receive path has the event that it is sampled on in place of the clock.
+        let sampled = interval.profiling.as_ref().map(|profiling| &profiling.event);
+        let clock = interval.clock.as_ref().or(sampled).map_or("", |clock| clock);
         let mut ticks_by_probe: HashMap<Option<u32>, f64> = HashMap::new();
         for row in &rows {
-            let ticks = row.all_counts().filter_map(|counts| interval.ticks(counts));
+            let ticks = row.all_counts().filter_map(|counts| counts.event(clock));
             *ticks_by_probe.entry(row.probe()).or_default() += ticks.map(|ticks| ticks as f64).sum::<f64>();
         }
 
         let mut columns = vec![Column::Total(Tally::Packets)];
         columns.extend(Column::of_plugins(&rows));
-        columns.extend([Column::Total(Tally::Calls), Column::PacketsPerCall]);
+        if interval.xdp.is_none() {
+            columns.extend([Column::Total(Tally::Calls), Column::PacketsPerCall]);
+        }
         columns.extend(Column::of_plan(interval));
         for column in &mut columns {
             if let Column::Total(tally) = column {
                 *column = Column::Rate(tally.clone(), seconds(interval));
             }
         }
-        self.titles = ["time%".to_owned()].into_iter().chain(columns.iter().map(Column::title)).collect();
+        let share = if interval.xdp.is_some() { "share" } else { "time%" };
+        self.titles = [share.to_owned()].into_iter().chain(columns.iter().map(Column::title)).collect();
         self.lines.clear();
         for (order, row) in rows.into_iter().enumerate() {
-            let time = Column::Share(interval.clock.as_deref().unwrap_or_default(), ticks_by_probe[&row.probe()]);
+            let time = Column::Share(clock, ticks_by_probe[&row.probe()]);
             let counts = match &row.idle {
                 Some(idle) if row.node() == WAIT_OR_WORK => idle,
                 _ => &row.counts,

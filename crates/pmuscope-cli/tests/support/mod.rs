@@ -2,6 +2,8 @@
 
 #![allow(dead_code)]
 
+pub(crate) mod terminal;
+
 use std::fs::Permissions;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;

@@ -1,0 +1,52 @@
+//! The receive path for `top` and `export`, which follow it for as long as they run.
+
+use std::time::Duration;
+
+use pmuscope_analysis::join_intervals;
+use pmuscope_events::{Host, Problem};
+use pmuscope_profile::ProfileOptions;
+use pmuscope_snapshot::Snapshot;
+use pmuscope_xdp::{PathMonitor, PathOptions};
+
+#[derive(clap::Args)]
+pub(crate) struct XdpFlags {
+    /// Sample the kernel's receive path, as `pmuscope xdp` does [default: on all interfaces that have a program].
+    #[arg(long, value_name = "IFACE", num_args = 0..)]
+    xdp: Option<Vec<String>>,
+    /// The event to sample it on [default: cycles where they count, and else cpu-clock].
+    #[arg(long, value_name = "EVENT", requires = "xdp")]
+    xdp_event: Option<String>,
+}
+
+pub(crate) struct PathTotals {
+    monitor: PathMonitor,
+    /// The latest interval, and all of them together.
+    pub(crate) interval: Snapshot,
+    pub(crate) total: Snapshot,
+}
+
+impl XdpFlags {
+    /// Starts to sample, if the flags ask for that.
+    pub(crate) fn start(&self, host: &Host) -> Result<Option<PathTotals>, Problem> {
+        let Some(interfaces) = self.xdp.clone() else { return Ok(None) };
+        let sampling = ProfileOptions { event: self.xdp_event.clone(), ..ProfileOptions::default() };
+        let mut monitor =
+            PathMonitor::start(host.clone(), PathOptions { interfaces, sampling, ..PathOptions::default() })?;
+        let interval = monitor.take_interval();
+        Ok(Some(PathTotals { monitor, total: interval.clone(), interval }))
+    }
+}
+
+impl PathTotals {
+    /// Reads the samples' rings, and says how long they may go unread.
+    pub(crate) fn poll(&mut self) -> Duration {
+        self.monitor.poll();
+        self.monitor.poll_interval()
+    }
+
+    /// Ends an interval.
+    pub(crate) fn update(&mut self) {
+        self.interval = self.monitor.take_interval();
+        self.total = join_intervals(&self.total, &self.interval);
+    }
+}
