@@ -49,8 +49,15 @@ impl PathNode {
         own.error = own.error.hypot(cost.error);
     }
 
+    /// An interval whose packets are unknown, as they are when a counter is reset, is left out of a sum that has some.
     fn add_row(&mut self, row: &Row) {
         let unknown = row.metrics.values().iter().find_map(Value::problem).filter(|why| **why != *NO_PACKETS);
+        if unknown.is_some() && self.packets.get() > Some(0) {
+            return;
+        }
+        if self.packets.problem().is_some() && row.counts.packets > 0 {
+            *self = Self::default();
+        }
         self.packets = self.packets.plus(&unknown.map_or(Value::Exact(row.counts.packets), Value::absent));
         for cost in row.sampled.iter().flat_map(|sampled| &sampled.by_cpu) {
             self.add_cost(*cost);
@@ -134,6 +141,8 @@ pub fn join_intervals(earlier: &Snapshot, later: &Snapshot) -> Snapshot {
     let (Some(path), Some(before)) = (&mut sum.xdp, &earlier.xdp) else { return sum };
     for packets in &before.interfaces {
         match path.interfaces.iter_mut().find(|own| own.interface == packets.interface) {
+            Some(own) if own.count.problem().is_some() => own.count = packets.count.clone(),
+            Some(_) if packets.count.problem().is_some() => {}
             Some(own) => own.count = own.count.plus(&packets.count),
             None => path.interfaces.push(packets.clone()),
         }

@@ -221,6 +221,13 @@ fn the_sample_of_a_stat_run_opens_whole() {
 }
 
 #[test]
+fn the_sample_of_an_xdp_run_opens_whole() {
+    let stored = include_str!("samples/snapshot-1-xdp.json");
+    let written = Snapshot::from_json(stored).unwrap().to_json();
+    assert_eq!(serde_json::from_str::<Json>(&written).unwrap(), serde_json::from_str::<Json>(stored).unwrap());
+}
+
+#[test]
 fn a_row_of_an_unknown_level_is_skipped_whatever_its_fields_are() {
     let mut stored: Json = serde_json::from_str(SNAPSHOT).unwrap();
     let expected = Snapshot::from_json(&stored.to_string()).unwrap();

@@ -135,7 +135,7 @@ struct LoadRequest {
 /// `request` is the start of the command's member of `union bpf_attr`. Each address in it is of as much memory as the
 /// command reads or writes there.
 unsafe fn bpf<T>(command: u32, request: &mut T) -> io::Result<i32> {
-    // SAFETY: the caller has vouched for the request.
+    // SAFETY: the kernel touches only the request's own bytes and the memory that they point to, which is large enough.
     let result = unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut *request, size_of::<T>()) };
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as i32) }
 }

@@ -21,9 +21,9 @@ pub(crate) enum Part {
 /// What a function says about the samples that are taken in it and in what it calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Marker {
-    /// They are on the receive path, in this part.
+    /// The samples are on the receive path, in this part.
     Receiving(Part),
-    /// They are in this part if they are on the receive path at all.
+    /// The samples are in this part if they are on the receive path at all.
     Within(Part),
     /// The function calls a driver's poll function.
     Polling,
@@ -88,7 +88,7 @@ impl Marker {
     }
 }
 
-/// Places a chain that starts with the running function. It gives `None` for one that is not on the path.
+/// Places a chain that starts with the running function. A chain that is not on the path has no place.
 pub(crate) fn place(mut functions: Vec<Rc<KernelFunction>>) -> Option<Placed> {
     // Each part that the chain goes through, after the position of its marker.
     let mut parts = Vec::new();
@@ -100,7 +100,10 @@ pub(crate) fn place(mut functions: Vec<Rc<KernelFunction>>) -> Option<Placed> {
                 break;
             }
             Some(Marker::Polling) => {
-                poll = position.checked_sub(1).map(|inner| Arc::clone(&functions[inner].name));
+                // A poll that has used up its budget is followed by a flush of GRO, which does not show whose it is.
+                if position > 0 && parts.last() != Some(&(position - 1, Part::Stack)) {
+                    poll = Some(Arc::clone(&functions[position - 1].name));
+                }
                 is_receiving = true;
                 parts.push((position, Part::Driver));
             }

@@ -18,7 +18,7 @@ const TAG_DIGITS: usize = 16;
 /// The values of `enum bpf_prog_type` for tc's classifiers and actions, for XDP, and for an extension.
 const PACKET_PROGRAMS: [u32; 4] = [3, 4, 6, EXTENSION];
 pub(crate) const EXTENSION: u32 = 28;
-/// Those for kprobes, tracepoints, raw tracepoints and fentry.
+/// The values for kprobes, tracepoints, raw tracepoints and fentry.
 const PROBES: [u32; 4] = [2, 5, 17, 26];
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -30,13 +30,15 @@ pub(crate) struct KernelFunction {
 
 pub(crate) struct KernelCode {
     symbols: KernelSymbols,
+    /// The modules that were loaded when `symbols` was read.
+    modules: Vec<String>,
     /// The functions of `symbols` that samples have come to, by name.
     seen: HashMap<String, Rc<KernelFunction>>,
     /// The functions that the kernel has made while it runs, by their start, each with its length.
-    made: BTreeMap<u64, (u64, Rc<KernelFunction>)>,
+    generated: BTreeMap<u64, (u64, Rc<KernelFunction>)>,
     /// Each program, under the whole name of its main function.
     programs: HashMap<u32, ProgramInfo>,
-    /// Those of the programs that have no symbols.
+    /// The ids of the programs that have no symbols.
     unnamed: HashSet<u32>,
 }
 
@@ -46,13 +48,21 @@ impl KernelCode {
             Problem::new(format!("cannot list the BPF programs: {error}"))
                 .fix("run as root or with CAP_SYS_ADMIN, as CAP_BPF is not enough for other users' programs")
         })?;
-        let symbols = KernelSymbols::read();
+        let (modules, symbols) = (loaded_modules(), KernelSymbols::read());
         if let Some(problem) = symbols.why_hidden() {
             return Err(problem);
         }
         let compiled = symbols.iter().filter(|(_, symbol)| name_in_program(symbol).is_some());
-        let made = compiled.map(|(start, symbol)| (start, (0, Rc::new(KernelFunction::made(symbol))))).collect();
-        let mut code = Self { symbols, seen: HashMap::new(), made, programs: HashMap::new(), unnamed: HashSet::new() };
+        let generated =
+            compiled.map(|(start, symbol)| (start, (0, Rc::new(KernelFunction::generated(symbol))))).collect();
+        let mut code = Self {
+            symbols,
+            modules,
+            seen: HashMap::new(),
+            generated,
+            programs: HashMap::new(),
+            unnamed: HashSet::new(),
+        };
         for id in ids {
             code.program(id);
         }
@@ -60,11 +70,11 @@ impl KernelCode {
     }
 
     pub(crate) fn add(&mut self, start: u64, length: u64, symbol: &str) {
-        self.made.insert(start, (length, Rc::new(KernelFunction::made(symbol))));
+        self.generated.insert(start, (length, Rc::new(KernelFunction::generated(symbol))));
     }
 
     pub(crate) fn remove(&mut self, start: u64) {
-        self.made.remove(&start);
+        self.generated.remove(&start);
     }
 
     /// A program that is known or still loaded.
@@ -88,11 +98,11 @@ impl KernelCode {
         if program.name.is_empty() {
             program.name = format!("{:016x}", program.tag);
         }
-        if !program.functions.iter().all(|(start, _)| self.made.contains_key(start)) {
+        if !program.functions.iter().all(|(start, _)| self.generated.contains_key(start)) {
             self.unnamed.insert(id);
         }
         for (position, &(start, length)) in program.functions.iter().enumerate() {
-            let name: Arc<str> = match self.made.get(&start).map(|(_, known)| &known.name) {
+            let name: Arc<str> = match self.generated.get(&start).map(|(_, known)| &known.name) {
                 // Without BTF, a subprogram is called `F`.
                 Some(name) if !["", "F"].contains(&&**name) => Arc::clone(name),
                 _ if position == 0 => program.name.as_str().into(),
@@ -101,7 +111,7 @@ impl KernelCode {
             if position == 0 {
                 program.name = name.to_string();
             }
-            self.made.insert(start, (length, Rc::new(KernelFunction { name, object: BPF, marker })));
+            self.generated.insert(start, (length, Rc::new(KernelFunction { name, object: BPF, marker })));
         }
         self.programs.insert(id, program);
     }
@@ -118,6 +128,14 @@ impl KernelCode {
             return Some(problem.fix("sudo sysctl net.core.bpf_jit_harden=0 net.core.bpf_jit_kallsyms=1"));
         }
         None
+    }
+
+    /// Reads the symbols again if a module has been loaded or removed, as a driver's is when it is upgraded.
+    pub(crate) fn follow_modules(&mut self) {
+        let modules = loaded_modules();
+        if modules != self.modules {
+            (self.modules, self.symbols) = (modules, KernelSymbols::read());
+        }
     }
 
     /// Forgets the programs that have been unloaded, so that a long run does not grow.
@@ -143,7 +161,7 @@ impl KernelCode {
     }
 
     fn function_at(&mut self, address: u64) -> Rc<KernelFunction> {
-        if let Some((start, (length, function))) = self.made.range(..=address).next_back()
+        if let Some((start, (length, function))) = self.generated.range(..=address).next_back()
             && address - start < *length
         {
             return Rc::clone(function);
@@ -162,12 +180,18 @@ impl KernelCode {
 
 impl KernelFunction {
     /// A function of a program that is not known yet, or a trampoline.
-    fn made(symbol: &str) -> Self {
+    fn generated(symbol: &str) -> Self {
         match name_in_program(symbol) {
             Some(name) => Self { name: name.into(), object: BPF, marker: None },
             None => Self { name: symbol.into(), object: KERNEL, marker: Marker::of(symbol) },
         }
     }
+}
+
+/// The name and the address of each module.
+fn loaded_modules() -> Vec<String> {
+    let text = std::fs::read_to_string("/proc/modules").unwrap_or_default();
+    text.lines().map(|line| line.split(' ').step_by(5).collect()).collect()
 }
 
 /// The function's own name, if this is the symbol of a function of a BPF program.

@@ -2,7 +2,8 @@
 //!
 //! A [`PathMonitor`] samples some `cpus`. The kernel's `code` gives each sample's functions, from which `classify` finds its
 //! part of the path, and the `tally` keeps it. The `hooks` of each interface, as `netlink` and `bpf` give them, say which
-//! programs are the user's. Their `packets` come from the interfaces' counters. `rows` makes a snapshot of all that.
+//! programs are the user's. Their `packets` come from the interfaces' counters. `softnet` shows
+//! whether other packets are among the samples. `rows` makes a snapshot of all that.
 //!
 //! Only `verdicts` attaches anything.
 
@@ -15,8 +16,9 @@ mod monitor;
 mod netlink;
 mod packets;
 mod rows;
+mod softnet;
 mod tally;
 mod verdicts;
 
 pub use monitor::{PathMonitor, PathOptions};
-pub use rows::is_program;
+pub use rows::{TRACING, is_program};

@@ -14,10 +14,11 @@ use pmuscope_snapshot::{Note, Packets, Snapshot, Value};
 use crate::classify::{Part, place};
 use crate::code::KernelCode;
 use crate::cpus::CpuChoice;
-use crate::hooks::{Hook, Successors, attached};
+use crate::hooks::{Hook, Successors, attached, check_programs, offloaded};
 use crate::netlink::{Link, links};
 use crate::packets::PacketCounter;
 use crate::rows::{Interval, NodeNames};
+use crate::softnet::Softnet;
 use crate::verdicts::VerdictProbe;
 
 /// How often the hooks and the counters are read. A sample in a program that is new has them read at once.
@@ -41,13 +42,18 @@ pub struct PathMonitor {
     cpus: CpuChoice,
     code: KernelCode,
     ports: IndexMap<String, Port>,
-    /// The packets that each of the other interfaces had received at the last refresh.
-    others: HashMap<String, u64>,
+    successors: Successors,
+    /// The packets that each interface that is not measured had received at the last refresh.
+    unmeasured: HashMap<String, u64>,
+    /// The kernel's counts at the start of the interval.
+    softnet: Softnet,
     /// The probes of `--verdicts`, by the id of the program that each is on.
     probes: IndexMap<u32, VerdictProbe>,
     names: NodeNames,
     /// The time from each program's first sample to its last.
     sampled: HashMap<u32, Range<Duration>>,
+    /// Whether a program has had its first sample since the last refresh.
+    has_new_program: bool,
     started: Duration,
     refreshed: Duration,
     interval_started: Duration,
@@ -77,12 +83,10 @@ impl PathMonitor {
             sampler.add(cpu).map_err(|why| why.context("cannot sample the kernel"))?;
         }
         let code = KernelCode::read()?;
-        check_programs(
-            &links().map_err(|error| Problem::of_io(&error).context("cannot list the interfaces"))?,
-            &options,
-        )?;
+        let links = links().map_err(|error| Problem::of_io(&error).context("cannot list the interfaces"))?;
+        check_programs(&links, &options.interfaces)?;
 
-        let ((others, probes, names, sampled, interval), now) = (Default::default(), monotonic_time());
+        let now = monotonic_time();
         let mut monitor = Self {
             host,
             options,
@@ -90,17 +94,20 @@ impl PathMonitor {
             cpus,
             code,
             ports,
-            others,
-            probes,
-            names,
-            sampled,
+            successors: Successors::default(),
+            unmeasured: HashMap::new(),
+            softnet: Softnet::default(),
+            probes: IndexMap::new(),
+            names: NodeNames::default(),
+            sampled: HashMap::new(),
+            has_new_program: false,
             started: now,
             refreshed: now,
             interval_started: now,
-            interval,
+            interval: Interval::default(),
         };
-        // The first of these attaches any probes, and neither has the whole of its interval measured.
-        monitor.take_interval();
+        // A refresh finds the programs and attaches any probes. Those have missed packets by then, so the first interval is dropped.
+        monitor.refresh();
         monitor.take_interval();
         monitor.started = monitor.interval_started;
         Ok(monitor)
@@ -117,7 +124,8 @@ impl PathMonitor {
     }
 
     pub fn poll(&mut self) {
-        if self.take_samples() || monotonic_time() - self.refreshed >= REFRESH {
+        self.take_samples();
+        if self.has_new_program || monotonic_time() - self.refreshed >= REFRESH {
             self.refresh();
         }
     }
@@ -127,6 +135,8 @@ impl PathMonitor {
         self.take_samples();
         self.refresh();
         let seconds = (self.refreshed - std::mem::replace(&mut self.interval_started, self.refreshed)).as_secs_f64();
+        let before = std::mem::replace(&mut self.softnet, Softnet::read(&self.host));
+        self.interval.softnet = self.softnet.since(before);
         let (interval, span) = (std::mem::take(&mut self.interval), self.sampler.end_span(seconds));
         let snapshot = interval.into_snapshot(&self.host, &mut self.names, span, seconds);
         self.code.forget_unloaded();
@@ -136,8 +146,8 @@ impl PathMonitor {
         snapshot
     }
 
-    /// Reads the rings, and says whether a program has had its first sample.
-    fn take_samples(&mut self) -> bool {
+    /// Reads the rings.
+    fn take_samples(&mut self) {
         let programs_before = self.sampled.len();
         for (time, record) in self.sampler.take() {
             match record {
@@ -153,7 +163,7 @@ impl PathMonitor {
                 }
             }
         }
-        self.sampled.len() > programs_before
+        self.has_new_program |= self.sampled.len() > programs_before;
     }
 
     /// Reads the counters and the hooks, and gives the packets since the last refresh to the programs that have seen them.
@@ -167,24 +177,48 @@ impl PathMonitor {
             add_verdicts(&mut self.interval.verdicts, probe.take());
         }
 
-        let (links, mut successors) = (links().unwrap_or_default(), Successors::new());
+        let links = links().unwrap_or_default();
+        self.code.follow_modules();
+        self.successors.refresh(std::mem::take(&mut self.has_new_program));
+        // The interfaces whose packets are those of a measured one, as a bond's and its ports' are.
+        let mut stacked = HashSet::new();
+        for upper in &links {
+            for lower in upper.lowers(&links) {
+                match [upper, lower].map(|link| self.ports.contains_key(&link.name)) {
+                    [true, true] => _ = self.interval.counted_below.insert(upper.name.clone()),
+                    [true, false] => _ = stacked.insert(lower.index),
+                    [false, true] => _ = stacked.insert(upper.index),
+                    [false, false] => {}
+                }
+            }
+        }
         for (position, packets) in packets.into_iter().enumerate() {
             let Some((name, _)) = self.ports.get_index(position) else { continue };
             let roots = links.iter().find(|link| link.name == *name).map(attached).unwrap_or_default();
-            let programs = successors.reached_from(&roots, &mut self.code);
+            let programs = self.successors.reached_from(&roots, &mut self.code);
             self.add_packets(position, programs, packets, &since);
         }
+        self.ports.retain(|name, port| !port.received.is_gone() || self.options.interfaces.contains(name));
         for link in &links {
-            self.follow_link(link, &mut successors);
+            if !self.ports.contains_key(&link.name) && !stacked.contains(&link.index) {
+                let before = self.unmeasured.insert(link.name.clone(), link.received).unwrap_or(link.received);
+                *self.interval.unmeasured.entry(link.name.clone()).or_default() += link.received.saturating_sub(before);
+            }
+            self.follow_link(link);
         }
-        self.others.retain(|name, _| links.iter().any(|link| link.name == *name));
+        self.unmeasured.retain(|name, _| links.iter().any(|link| link.name == *name));
         if self.options.counts_verdicts {
             self.follow_with_probes(&links);
         }
         for cpu in self.cpus.newly_chosen(&self.host) {
-            if let Err(why) = self.sampler.add(cpu) {
-                self.note(why.context(format!("CPU {cpu} is not sampled")));
-            }
+            let problem = match self.sampler.add(cpu) {
+                Ok(()) => {
+                    Problem::new(format!("CPU {cpu} is sampled from now on, and up to a second of its work is missing"))
+                        .fix("start the traffic first")
+                }
+                Err(why) => why.context(format!("CPU {cpu} is not sampled")),
+            };
+            self.note(problem);
         }
     }
 
@@ -215,6 +249,13 @@ impl PathMonitor {
             let packets = if hook == Hook::TcEgress { &sent } else { &received };
             self.interval.add_to_program(node, hook, packets.map(|all| (all as f64 * share.min(1.0)).round() as u64));
         }
+        if received.get() > Some(0) && port.programs.iter().all(|(hook, _)| *hook == Hook::TcEgress) {
+            self.interval.has_unknown_poll = true;
+        }
+        if port.received.is_gone() {
+            let problem = Problem::new(format!("{} has gone, with the count of its last packets", printable(name)));
+            Note::add(&mut self.interval.notes, &problem, None);
+        }
         let (counter, doubt) = (port.received.interface.counters.join("+"), port.received.interface.doubt.clone());
         self.interval.add_to_interface(Packets { interface: name.clone(), counter, count: received });
         let hidden = port.programs.iter().filter_map(|(_, id)| self.code.why_hidden(*id));
@@ -223,26 +264,22 @@ impl PathMonitor {
         }
     }
 
-    /// Notes what an interface has that no row will show. Unless interfaces were named, one that gets a program is measured too.
-    fn follow_link(&mut self, link: &Link, successors: &mut Successors) {
-        let is_measured = self.ports.contains_key(&link.name);
-        if link.has_offloaded_program && (is_measured || self.options.interfaces.is_empty()) {
+    /// Starts to measure an interface that has a program, unless others were named. The samples of a program do not show which
+    /// interface it ran for, so an interface that shares one with a measured interface is always measured too.
+    fn follow_link(&mut self, link: &Link) {
+        let (is_measured, wants_all) = (self.ports.contains_key(&link.name), self.options.interfaces.is_empty());
+        if link.has_offloaded_program && (is_measured || wants_all) {
             self.note(offloaded(link));
         }
         if is_measured {
             return;
         }
-        let before = self.others.insert(link.name.clone(), link.received).unwrap_or(link.received);
-        *self.interval.elsewhere.entry(link.name.clone()).or_default() += link.received.saturating_sub(before);
-        let roots = if self.options.interfaces.is_empty() { attached(link) } else { Vec::new() };
-        if roots.is_empty() {
+        let programs = self.successors.reached_from(&attached(link), &mut self.code);
+        if !programs.iter().any(|(_, id)| wants_all || self.names.has_node(*id)) {
             return;
         }
         match Port::open(&link.name, &self.options) {
-            Ok(port) => {
-                let programs = successors.reached_from(&roots, &mut self.code);
-                self.ports.insert(link.name.clone(), Port { programs, ..port });
-            }
+            Ok(port) => _ = self.ports.insert(link.name.clone(), Port { programs, ..port }),
             Err(why) => self.note(why),
         }
     }
@@ -272,39 +309,4 @@ impl Port {
         let received = PacketCounter::open(name, options.packet_counter.as_deref())?;
         Ok(Self { received, sent: PacketCounter::open(name, Some("tx_packets"))?, programs: IndexSet::new() })
     }
-}
-
-/// Fails unless one of the interfaces that are asked for has a program that runs on a CPU.
-fn check_programs(links: &[Link], options: &PathOptions) -> Result<(), Problem> {
-    let named = &options.interfaces;
-    let wanted = || links.iter().filter(|link| named.is_empty() || named.contains(&link.name));
-    if wanted().any(|link| !attached(link).is_empty()) {
-        return Ok(());
-    }
-    if let Some(link) = wanted().find(|link| link.has_offloaded_program) {
-        return Err(offloaded(link));
-    }
-    let which = if named.is_empty() {
-        "any interface of this network namespace".to_owned()
-    } else {
-        printable(&named.join(" or "))
-    };
-    Err(Problem::new(format!("no XDP or tc program is attached to {which}")).fix(
-        "load one, or see `bpftool net`; `pmuscope stat -a --per-packet IFACE` measures an interface that has none",
-    ))
-}
-
-fn offloaded(link: &Link) -> Problem {
-    Problem::new(format!(
-        "the XDP program of {} is offloaded, so it runs on the NIC and on no CPU",
-        printable(&link.name)
-    ))
-    .fix("load it in native mode to measure it")
-}
-
-#[test]
-fn an_interface_whose_only_program_is_offloaded_is_refused() {
-    let link = Link { index: u32::MAX, name: "nf0".to_owned(), has_offloaded_program: true, ..Link::default() };
-    let problem = check_programs(&[link], &PathOptions::default()).unwrap_err().to_string();
-    assert!(problem.contains("nf0 is offloaded") && problem.contains("native mode"), "{problem}");
 }

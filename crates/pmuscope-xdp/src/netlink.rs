@@ -16,7 +16,7 @@ const IFLA_XDP_DRV_PROG_ID: u16 = 5;
 const IFLA_XDP_SKB_PROG_ID: u16 = 6;
 const IFLA_XDP_HW_PROG_ID: u16 = 7;
 const TCA_BPF_ID: u16 = 11;
-/// The parents of a clsact qdisc's filters. The first serves for an ingress qdisc too.
+/// The parents of a clsact qdisc's filters. An ingress qdisc gives its filters under either.
 pub(crate) const TC_INGRESS: u32 = 0xffff_fff2;
 pub(crate) const TC_EGRESS: u32 = 0xffff_fff3;
 
@@ -25,6 +25,10 @@ pub(crate) struct Link {
     pub(crate) index: u32,
     pub(crate) name: String,
     pub(crate) received: u64,
+    /// The index of the bridge or the bond that has this interface as a port.
+    pub(crate) master: Option<u32>,
+    /// The index of the interface under a VLAN or a macvlan, or of a veth's peer, if that is in this namespace.
+    pub(crate) parent: Option<u32>,
     /// The XDP programs that run on a CPU: in the driver, or as generic XDP.
     pub(crate) xdp: Vec<u32>,
     pub(crate) has_offloaded_program: bool,
@@ -46,15 +50,42 @@ pub(crate) fn filter_programs(interface: u32, parent: u32) -> Vec<u32> {
     dump(libc::RTM_GETTFILTER, &[0, interface, 0, parent, 0]).unwrap_or_default().iter().filter_map(program).collect()
 }
 
+pub(crate) fn has_clsact(interface: u32) -> bool {
+    let is_its_clsact = |reply: &Vec<u8>| {
+        let kind = reply.get(FILTER_BYTES..).and_then(|attributes| attribute(attributes, libc::TCA_KIND));
+        kind == Some(b"clsact\0") && word(&reply[4..]) == Some(interface)
+    };
+    dump(libc::RTM_GETQDISC, &[0; FILTER_BYTES / 4]).unwrap_or_default().iter().any(is_its_clsact)
+}
+
 impl Link {
+    /// The interfaces whose packets this one receives again, as a bridge, a bond or a VLAN does.
+    pub(crate) fn lowers<'a>(&'a self, all: &'a [Self]) -> Vec<&'a Self> {
+        let (mut below, mut position) = (vec![self], 0);
+        while let Some(&upper) = below.get(position) {
+            position += 1;
+            for other in all {
+                // The two ends of a veth are each other's parents, and neither is above.
+                let is_parent = upper.parent == Some(other.index) && other.parent != Some(upper.index);
+                if (is_parent || other.master == Some(upper.index)) && !below.contains(&other) {
+                    below.push(other);
+                }
+            }
+        }
+        below.split_off(1)
+    }
+
     fn parse(reply: &[u8]) -> Option<Self> {
         let (index, attributes) = (word(reply.get(4..)?)?, reply.get(LINK_BYTES..)?);
         let name = String::from_utf8_lossy(attribute(attributes, libc::IFLA_IFNAME)?).trim_end_matches('\0').to_owned();
         let received = attribute(attributes, libc::IFLA_STATS64).and_then(<[u8]>::first_chunk);
         let program = |mode: u16| word(attribute(attribute(attributes, libc::IFLA_XDP)?, mode)?);
+        let has_parent_here = attribute(attributes, libc::IFLA_LINK_NETNSID).is_none();
         Some(Self {
             index,
             name,
+            master: attribute(attributes, libc::IFLA_MASTER).and_then(word),
+            parent: if has_parent_here { attribute(attributes, libc::IFLA_LINK).and_then(word) } else { None },
             received: received.map_or(0, |packets| u64::from_ne_bytes(*packets)),
             xdp: [IFLA_XDP_DRV_PROG_ID, IFLA_XDP_SKB_PROG_ID].into_iter().filter_map(program).collect(),
             has_offloaded_program: program(IFLA_XDP_HW_PROG_ID).is_some(),

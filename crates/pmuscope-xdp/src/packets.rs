@@ -17,14 +17,18 @@ impl PacketCounter {
         Ok(Self { last: Some(interface.read()?), interface })
     }
 
-    /// The packets since the last call, which was so many seconds ago. An interface has none while it is gone.
+    pub(crate) fn is_gone(&self) -> bool {
+        self.last.is_none()
+    }
+
+    /// The packets since the last call, which was so many seconds ago. An interface has none while it is gone, and one that
+    /// is made anew counts from 0.
     pub(crate) fn take(&mut self, seconds: f64) -> Value<u64> {
         let now = self.interface.read();
         let packets = match (&self.last, &now) {
             (Some(then), Ok(now)) => self.interface.between(then, now, seconds),
-            (None, Err(_)) => Value::Exact(0),
-            (Some(_), Err(problem)) => Value::Absent(problem.clone().into()),
-            (None, Ok(_)) => Value::Absent(Problem::new("an interface was made anew").fix("measure again").into()),
+            (None, Ok(now)) => self.interface.between(&vec![0; now.len()], now, seconds),
+            (_, Err(_)) => Value::Exact(0),
         };
         self.last = now.ok();
         packets

@@ -14,9 +14,9 @@ pub(crate) struct Samples {
 }
 
 #[derive(Default)]
-pub(crate) struct Tally(pub(crate) HashMap<Placed, HashMap<usize, Samples>>);
+pub(crate) struct SampleTally(pub(crate) HashMap<Placed, HashMap<usize, Samples>>);
 
-impl Tally {
+impl SampleTally {
     pub(crate) fn add(&mut self, placed: Placed, cpu: usize, period: u64) {
         let samples = self.0.entry(placed).or_default().entry(cpu).or_default();
         samples.weight.add(Weight { samples: 1, count: period });

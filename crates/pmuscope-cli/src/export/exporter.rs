@@ -37,7 +37,9 @@ impl Exporter {
             }
         }
         match (&self.receive_path, viewer) {
-            (Some(path), Viewer::Trusted) => receive_path::add_to(&mut page, &mut path.borrow_mut(), self.per_thread),
+            (Some(path), Viewer::Trusted) => {
+                receive_path::add_to(&mut page, &mut path.borrow_mut(), self.per_thread, &mut log)
+            }
             (Some(_), Viewer::User(user)) => log.warn(&user.refusal("the receive path")),
             (None, _) => {}
         }

@@ -4,14 +4,18 @@ use std::collections::HashMap;
 
 use pmuscope_analysis::{node_sums, rows_by_cpu};
 
+use super::log::Log;
 use super::rows::add_row;
 use super::text::{Family, Labels, Page, counter};
 use crate::xdp::PathTotals;
 
 const SAMPLES: Family = counter("node_samples_total", "The samples that a node's cost is estimated from.");
 
-pub(super) fn add_to(page: &mut Page, path: &mut PathTotals, per_cpu: bool) {
+pub(super) fn add_to(page: &mut Page, path: &mut PathTotals, per_cpu: bool, log: &mut Log) {
     path.update();
+    for note in &path.interval.notes {
+        log.warn(&note.problem);
+    }
     let labels = Labels::default().and("app", &path.total.app);
     let rows = if per_cpu { rows_by_cpu(&path.total) } else { node_sums(&path.total) };
     let mut samples: HashMap<&str, u64> = HashMap::new();

@@ -5,7 +5,7 @@ use std::io;
 use pmuscope_analysis::rows_by_cpu;
 use pmuscope_events::printable;
 use pmuscope_snapshot::{Column, Note, Profiling, ReceivePath, Row, Snapshot, Tally, aligned};
-use pmuscope_xdp::is_program;
+use pmuscope_xdp::{TRACING, is_program};
 
 use crate::csv::CsvColumns;
 use crate::print::{self, Format};
@@ -18,36 +18,41 @@ pub(super) struct Printer<'a> {
     /// The CSV's columns, once its header has been printed.
     columns: Option<CsvColumns>,
     /// The notes of the last snapshot, which the next does not repeat. `None` before the first.
-    said: Option<Vec<Note>>,
+    last_notes: Option<Vec<Note>>,
 }
 
 impl<'a> Printer<'a> {
     pub(super) fn new(format: &'a Format, nodes: &'a [String]) -> Self {
-        Self { format, nodes, columns: None, said: None }
+        Self { format, nodes, columns: None, last_notes: None }
     }
 
     pub(super) fn print(&mut self, snapshot: &Snapshot) -> io::Result<()> {
-        let said = self.said.replace(snapshot.notes.clone());
-        let is_new = |note: &&Note| said.as_ref().is_none_or(|said| !said.contains(note));
+        let earlier = self.last_notes.replace(snapshot.notes.clone());
+        let is_new = |note: &&Note| earlier.as_ref().is_none_or(|earlier| !earlier.contains(note));
         let notes = Vec::from_iter(snapshot.notes.iter().filter(is_new).map(Note::to_string));
         if self.format.json {
             return print::line(&snapshot.to_json());
         }
         if self.format.csv {
             let columns = self.columns.get_or_insert_with(|| CsvColumns::of(snapshot));
-            let header = if said.is_none() { Some(columns.header()) } else { None };
+            let header = if earlier.is_none() { Some(columns.header()) } else { None };
             print::csv(header.into_iter().chain(columns.records(snapshot)))?;
             return print::remarks(notes);
         }
         let (Some(path), Some(profiling)) = (&snapshot.xdp, &snapshot.profiling) else { return Ok(()) };
         let mut paragraphs = vec![title(snapshot, path, profiling)];
         paragraphs.extend(node_tables(snapshot, profiling));
+        if snapshot.elapsed().is_none() && snapshot.nodes().filter(|row| is_program(row.node())).count() > 1 {
+            paragraphs.push(
+                "A program's packets are all those of its interfaces, whether or not they get as far as it.".to_owned(),
+            );
+        }
         paragraphs.extend(verdict_table(path));
         paragraphs.extend(self.function_tables(snapshot, profiling));
         if !notes.is_empty() {
             paragraphs.push(notes.join("\n"));
         }
-        print::line(&format!("{}{}", if said.is_some() { "\n" } else { "" }, paragraphs.join("\n\n")))
+        print::line(&format!("{}{}", if earlier.is_some() { "\n" } else { "" }, paragraphs.join("\n\n")))
     }
 
     /// The functions of the nodes that are asked for. Without any, those are the programs, unless this is an interval.
@@ -92,6 +97,9 @@ fn node_tables(snapshot: &Snapshot, profiling: &Profiling) -> Vec<String> {
         let columns = [first, &Column::of_plan(snapshot), &[Column::Share(&profiling.event, total)]].concat();
         let mut lines = vec![Vec::from_iter(["node".to_owned()].into_iter().chain(columns.iter().map(Column::title)))];
         for row in rows {
+            if row.node() == TRACING && row.counts.event(&profiling.event) == Some(0) {
+                continue;
+            }
             let cells = columns.iter().map(|column| column.cell(row, &row.counts).text);
             lines.push([printable(row.node())].into_iter().chain(cells).collect());
         }

@@ -47,7 +47,7 @@ fn sampling_and_verdicts_cost_less_than_their_limits() {
         drop(watching);
         let watching = Watching::start(host, "far -I 1000 --verdicts");
         // Nearly all of it is the kernel's trampoline, which was longer in Linux 6.1.
-        let most = if shell("uname -r").starts_with("6.1.") { 260.0 } else { 215.0 };
+        let most = if shell("uname -r").starts_with("6.1.") { 240.0 } else { 215.0 };
         assert!(added("pmuscope xdp --verdicts") <= most && probes() == 1);
         // This kills the command.
         drop(watching);

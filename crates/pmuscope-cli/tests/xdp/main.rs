@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod costs;
+mod interfaces;
 mod outputs;
 mod pair;
 mod paths;

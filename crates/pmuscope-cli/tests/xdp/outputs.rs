@@ -30,7 +30,9 @@ fn under_traffic(body: impl FnOnce() + Send) {
 #[test]
 fn the_table_has_each_cpu_the_errors_and_the_programs_functions() {
     on_pair(|host| {
-        two_cpus().then_some(())?;
+        if !two_cpus() {
+            return None;
+        }
         let _attached = Code::named("fw").calling("lookup", 3000).load(Hook::NativeXdp, XDP_DROP)?.attach("far")?;
         under_traffic(|| {
             let table = host.run("xdp --seconds 0.5 -F 4999 -e cpu-clock -o run.json").success();

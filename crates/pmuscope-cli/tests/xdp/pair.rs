@@ -163,10 +163,7 @@ impl Watched {
     pub(crate) fn assert_has(&self, nodes: &[&str], packets: u64) {
         for node in nodes {
             assert!(self.samples(node) > 0, "{node} has no samples, among {:?}", self.nodes());
-            // An interval has no row for a part of the kernel in which it has had no sample.
-            if *node == "driver" || node.contains('.') {
-                assert_eq!(self.packets(node), packets, "{node}");
-            }
+            assert_eq!(self.packets(node), packets, "{node}");
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Each way through the kernel, with programs of our own.
 
 use pmuscope_lab::bpf::{Code, Hook, TC_DROP, XDP_DROP, XDP_PASS};
+use pmuscope_lab::require;
 
 use crate::pair::*;
 use crate::support::*;
@@ -75,6 +76,10 @@ fn a_filter_of_a_clsact_qdisc_has_its_node() {
         Code::named("classic").working(3000).load(Hook::TcIngress, TC_DROP)?.pin(c"/sys/fs/bpf/classic");
         shell("tc qdisc add dev far clsact && tc filter add dev far ingress bpf da pinned /sys/fs/bpf/classic");
         Watched::of(host, "", many()).assert_has(&["tc.classic", "stack"], many());
+        // An ingress qdisc has no filter for what is sent.
+        shell("tc qdisc del dev far clsact && tc qdisc add dev near ingress");
+        shell("tc filter add dev near parent ffff: bpf da pinned /sys/fs/bpf/classic");
+        assert_eq!(Watched::of(host, "", 1000).packets("tc.classic"), 0);
         Some(())
     });
 }
@@ -92,18 +97,13 @@ fn a_poll_that_has_a_thread_is_the_drivers() {
 }
 
 #[test]
-fn the_work_of_another_driver_is_kept_apart() {
+fn another_event_has_its_count_for_each_packet() {
+    require!(lab);
     on_pair(|host| {
-        let _attached = Code::named("drop").working(3000).load(Hook::NativeXdp, XDP_DROP)?.attach("far")?;
-        shell("ip link set lo up");
-        let (mut watching, socket) =
-            (Watching::start(host, "far -F 4999"), std::net::UdpSocket::bind("127.0.0.1:0").unwrap());
-        watching.during(|| send(many() / 4));
-        watching.during(|| (0..many() / 4).for_each(|_| _ = socket.send_to(&[0], socket.local_addr().unwrap())));
-        let found = watching.finish();
-        // No packet of `far` reaches the stack.
-        assert!(found.samples("other") > 10 * found.samples("stack"), "{:?}", found.nodes());
-        assert_mentions(found.notes(), &["lo received packets too"]);
+        let _attached = Code::named("drop").working(20_000).load(Hook::NativeXdp, XDP_DROP)?.attach("far")?;
+        let found = Watched::of(host, "far -e instructions", many());
+        let each = found.total("xdp.drop", "/events/instructions/value") / many();
+        assert!(each.abs_diff(20_000) < 2000, "{each}");
         Some(())
     });
 }

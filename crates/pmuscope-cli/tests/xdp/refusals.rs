@@ -31,7 +31,9 @@ fn each_missing_capability_is_named() {
         let _attached = Code::named("drop").load(Hook::NativeXdp, XDP_DROP)?.attach("far")?;
         let paranoid = pmuscope_lab::needs::in_lab().then(|| Sysctl::set("perf_event_paranoid", "2"));
         let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
-        pmuscope_lab::needs::or_skip(level.trim() == "2", "kernel.perf_event_paranoid at 2").then_some(())?;
+        if !pmuscope_lab::needs::or_skip(level.trim() == "2", "kernel.perf_event_paranoid at 2") {
+            return None;
+        }
         for (missing, parts) in [
             (CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN, ["cannot sample the kernel", "CAP_PERFMON"]),
             (CapabilitySet::SYS_ADMIN, ["cannot list the BPF programs", "CAP_SYS_ADMIN"]),
