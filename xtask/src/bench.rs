@@ -22,7 +22,7 @@ pub(crate) enum BenchPart {
     Profile,
     /// Large inputs and many readers, on this machine.
     Scale,
-    /// Instructions for C, the demo and testpmd, in the lab.
+    /// Instructions for C, the demo, testpmd and XDP, in the lab.
     Programs,
 }
 

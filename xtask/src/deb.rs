@@ -31,7 +31,8 @@ pub(crate) fn pack(shell: &Shell, prefix: &Path, dir: &Path) -> Result<Option<Pa
         let _in_prefix = shell.push_dir(prefix);
         let places = PLACES.split(' ');
         let ours = cmd!(shell, "find {places...} -mindepth 1 -maxdepth 1 -name *pmuscope*").quiet().read()?;
-        cmd!(shell, "cp -a --parents -t {usr}").args(ours.lines()).quiet().run()?;
+        let for_vpp = Some(crate::vpp::PLUGIN).filter(|plugin| shell.path_exists(plugin));
+        cmd!(shell, "cp -a --parents -t {usr}").args(ours.lines()).args(for_vpp).quiet().run()?;
     }
     let pkg_config = shell.read_file(prefix.join(PKG_CONFIG))?;
     let old_prefix =

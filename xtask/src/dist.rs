@@ -15,14 +15,27 @@ const HEADERS: [&str; 3] = ["pmuscope.h", "pmuscope/plugin.h", "pmuscope/compat/
 const SONAME: &str = "libpmuscope.so.1";
 const SYSTEM_LIBRARIES: [&str; 3] = ["-lpthread", "-ldl", "-lm"];
 
-/// Installs under `prefix`, with a plug-in for each of `pc_files`, or else for the DPDK that pkg-config finds.
-pub(crate) fn run(shell: &Shell, prefix: &Path, with_dpdk: bool, pc_files: &[PathBuf]) -> Result<()> {
+/// Installs under `prefix`, with a plug-in for each of `pc_files`, or else for the DPDK that pkg-config finds. The
+/// prefix of a `vpp` adds the plug-in for that.
+pub(crate) fn run(
+    shell: &Shell,
+    prefix: &Path,
+    with_dpdk: bool,
+    pc_files: &[PathBuf],
+    vpp: Option<&Path>,
+) -> Result<()> {
+    if let Some(vpp) = vpp {
+        crate::vpp::check(vpp)?;
+    }
     let mut platform = Platform::native(shell, with_dpdk && pc_files.is_empty(), false)?;
     for pc_file in pc_files {
         platform.dpdks.push(plugins::flags_from(shell, pc_file)?);
     }
     let built = Built::by(cmd!(shell, "cargo build --release --locked --package=pmuscope-cli --package=pmuscope-c"))?;
     assemble(shell, &platform, &built, prefix)?;
+    if let Some(vpp) = vpp {
+        crate::vpp::install(shell, &platform, vpp, prefix)?;
+    }
     add_manuals(shell, prefix)?;
     println!("installed in {}", prefix.display());
     match deb::pack(shell, prefix, &shell.current_dir().join("target/debian"))? {

@@ -19,8 +19,9 @@ mod prerequisites;
 mod releases;
 mod suite;
 mod tables;
+mod vpp;
 
-use std::path::PathBuf;
+use std::path::{PathBuf, absolute};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -63,6 +64,14 @@ enum Xtask {
         #[arg(allow_hyphen_values = true)]
         args: Vec<String>,
     },
+    /// Run the VPP plug-in's tests on a VPP that is installed already, and print what it adds to a node.
+    Vpp {
+        /// The directory that has VPP's bin, lib and include, such as /usr.
+        prefix: PathBuf,
+        /// For the tests, such as a part of a name.
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
     /// Print what reads and laps cost, beside the peers: on this machine, and in the lab.
     Bench {
         /// Run only this part.
@@ -84,7 +93,7 @@ enum Xtask {
     },
     /// Install the last commit in every way that the manual gives, and use each outside the checkout.
     Installs,
-    /// Install the command, its manuals, the C library and the DPDK plug-ins, and pack them in target/debian.
+    /// Install the command, its manuals, the C library and the plug-ins, and pack them in target/debian.
     Dist {
         /// They go to bin, lib, include and share in this directory.
         #[arg(long, value_name = "DIR", default_value = "target/dist")]
@@ -92,9 +101,12 @@ enum Xtask {
         /// Build a plug-in for the DPDK of this libdpdk.pc. Repeat it for several. [default: the one that pkg-config finds]
         #[arg(long, value_name = "PC")]
         dpdk: Vec<PathBuf>,
-        /// Build no plug-in.
+        /// Build no DPDK plug-in.
         #[arg(long, conflicts_with = "dpdk")]
         no_dpdk: bool,
+        /// Build the plug-in for the VPP whose headers are in PREFIX/include.
+        #[arg(long, value_name = "PREFIX")]
+        vpp: Option<PathBuf>,
     },
     /// Rewrite the built-in event tables, from Debian's Linux source.
     Tables,
@@ -125,7 +137,10 @@ fn run(task: Xtask) -> Result<()> {
             native::test(&shell, false, &["--test=soak".to_owned()])
         }
         Xtask::Installs => installs::run(&shell),
-        Xtask::Dist { prefix, dpdk, no_dpdk } => dist::run(&shell, &std::path::absolute(prefix)?, !no_dpdk, &dpdk),
+        Xtask::Dist { prefix, dpdk, no_dpdk, vpp } => {
+            dist::run(&shell, &absolute(prefix)?, !no_dpdk, &dpdk, vpp.map(absolute).transpose()?.as_deref())
+        }
+        Xtask::Vpp { prefix, args } => vpp::test(&shell, &absolute(prefix)?, &args),
         Xtask::Lab { no_run: true, .. } => lab::build(&shell, &lab::quick_levels()).map(drop),
         Xtask::Lab { guest, filter, .. } => lab::test(&shell, &guest, &filter),
         Xtask::Bench { only } => bench::run(&shell, only),

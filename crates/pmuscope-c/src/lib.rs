@@ -10,6 +10,7 @@ mod allocator;
 mod boundary;
 mod counters;
 mod hooks;
+mod listing;
 mod locks;
 mod plugin;
 mod pmu;

@@ -20,11 +20,12 @@ use serde::Deserialize;
 
 use crate::boundary::{Failure, Out, Text, attempt, c_string, give_text, guarded, null, place_for};
 use crate::hooks::{self, Plugin};
+use crate::listing;
 use crate::probe::{self, ProbeUser};
 use crate::session::{self, Handle};
 
 /// `PMUSCOPE_PLUGIN_VERSION`.
-const VERSION: c_uint = 7;
+const VERSION: c_uint = 8;
 
 /// The most characters that are kept of the name of a device or a resource.
 const MAX_LABEL: usize = 64;
@@ -253,6 +254,16 @@ extern "C" fn pmuscope_plugin_check(handle: Handle) -> c_int {
 #[unsafe(no_mangle)]
 extern "C" fn pmuscope_plugin_table(handle: Handle, out: Out<'_, *mut c_char>) -> c_int {
     guarded(|| give_text(place_for(out)?, session::find(handle)?.snapshot()))
+}
+
+/// Reading the bundles takes more stack than a host's command may have, so a thread of its own does that.
+#[unsafe(no_mangle)]
+extern "C" fn pmuscope_plugin_list(what: c_uint, out: Out<'_, *mut c_char>) -> c_int {
+    guarded(|| {
+        let (out, list) = (place_for(out)?, variant::<fn() -> String>(what, &[listing::bundles, listing::sources])?);
+        let text = std::thread::Builder::new().spawn(list).ok().and_then(|listing| listing.join().ok());
+        give_text(out, text.ok_or(Failure::fixed(libc::EAGAIN, c"cannot run a thread to make the list"))?)
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use pmuscope_events::{Bundle, Encoding, Event, Hint, Host, Metric, Plan, Problem, SourceKind, Unresolved};
+use pmuscope_events::{Bundle, Encoding, Event, Hint, Host, Metric, Plan, Problem, Unresolved, obstacle};
 use pmuscope_events::{printable, resolve};
 use pmuscope_snapshot::{aligned, json};
 use serde::Serialize;
@@ -98,19 +98,6 @@ pub(crate) fn run(host: Host, args: &Args) -> Result<()> {
         Vec::from_iter(explained.event.as_ref().map(|event| table(std::slice::from_ref(event), usize::MAX)));
     texts.extend(explained.bundle.as_ref().map(ExplainedBundle::text));
     Ok(print::line(&if args.json { json(&explained) } else { texts.join("\n\n") })?)
-}
-
-/// Why an event cannot be counted, as far as that can be told without opening it.
-pub(crate) fn obstacle(host: &Host, event: &Result<Event, Problem>) -> Option<Problem> {
-    let encodings = match event {
-        Ok(event) => event.encodings(),
-        Err(problem) => return Some(problem.clone()),
-    };
-    encodings.iter().find_map(|encoding| {
-        let lacks_pmu =
-            encoding.kind == SourceKind::Core && encoding.instance.is_empty() && host.unreadable().is_none();
-        encoding.obstacle().or(if lacks_pmu { Some(Host::no_pmu()) } else { None })
-    })
 }
 
 impl<'a> ExplainedEvent<'a> {

@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 mod alias;
+mod available;
 mod bundle;
 mod cpu;
 mod event;
@@ -28,6 +29,7 @@ mod table;
 mod text_file;
 
 pub use alias::ListedEvent;
+pub use available::obstacle;
 pub use bundle::{Bundle, DEFAULT_BUNDLE};
 pub use cpu::{Cpu, CpuModel};
 pub use event::{Encoding, Event, TICKS};

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::measured::Named;
 use crate::names::{family, is_handing_over, is_port_input, is_receiving, queues_of_device};
-use crate::subject::UNATTRIBUTED;
+use crate::subject::{MAIN_LOOP, UNATTRIBUTED};
 use crate::value::saturating_sum;
 
 /// A thread that receives less than this share of its lead's packets makes them itself, or takes them from elsewhere.
@@ -105,7 +105,9 @@ impl Bursts {
             nodes.iter().filter(|node| family(&node.node) == queues).cloned().collect()
         };
         let is_plugins = between.is_none() && with_packets().any(|node| queues_of_device(&node.node).is_some());
-        if with_packets().any(|node| is_port_input(&node.node)) {
+        if &*lead.node == MAIN_LOOP {
+            self.entry = vec![lead.clone()];
+        } else if with_packets().any(|node| is_port_input(&node.node)) {
             self.entry = nodes.iter().filter(|node| is_port_input(&node.node)).cloned().collect();
         } else if let Some(first) = with_packets().find(|node| is_receiving(&node.node)) {
             self.entry = family_of(first);

@@ -12,6 +12,8 @@ pub const STARTED_LATER: &str = "started later";
 pub const UNATTRIBUTED: &str = "unattributed";
 /// The node to which a plug-in gives the time that may be either. That time is kept as the node's `idle`, and so is no cost.
 pub const WAIT_OR_WORK: &str = "wait_or_work";
+/// The node with which a plug-in such as VPP's ends each burst. Its packets are those that have entered the thread.
+pub(crate) const MAIN_LOOP: &str = "main-loop";
 /// In a table, this follows a node's name on the line for its empty polls.
 pub(crate) const IDLE_SUFFIX: &str = " (idle)";
 /// In a table, this names the line for a whole worker.

@@ -85,9 +85,12 @@ __attribute__((constructor)) static void load(void)
 	const bool is_late = !is_in_front(dlsym(RTLD_DEFAULT, "rte_eal_init"));
 	const struct release_plugin *plugin;
 
-	if (!is_late && !dlsym(RTLD_DEFAULT, "rte_version_year"))
-		return;
-	plugin = release_plugin();
-	if (plugin && is_late)
-		plugin->load_late();
+	if (is_late || dlsym(RTLD_DEFAULT, "rte_version_year")) {
+		plugin = release_plugin();
+		if (plugin && is_late)
+			plugin->load_late();
+	}
+	/* The second call frees a failed lookup's message. VPP replaces malloc as it starts, and aborts if that is left to it. */
+	dlerror();
+	dlerror();
 }

@@ -28,7 +28,7 @@ const PCIE_DEVICES: [&str; 8] = [
     "virtio-net-pci,bus=right,romfile=",
 ];
 
-const NATIVE_ONLY: [&str; 20] = [
+const NATIVE_ONLY: [&str; 21] = [
     "docs",
     "deployed",
     "dpdk",
@@ -49,6 +49,7 @@ const NATIVE_ONLY: [&str; 20] = [
     "trace",
     "uncore",
     "undisturbed",
+    "vpp",
 ];
 
 /// Keeps one event open for the life of a guest whose CPUs really run at once.
@@ -111,13 +112,23 @@ impl Guest {
     /// The flags that leave out those of a file's tests which this guest is not to run.
     pub(crate) fn skips_of(&self, file: &str) -> &'static [&'static str] {
         match (file, self.kernel) {
-            // No guest has tmux or the modules for a qdisc, and Linux 6.1 has no tcx. The two share the rest, to save time.
-            ("xdp", LINUX_6_1) => {
-                &["--skip=outputs::", "--skip=clsact", "--skip=accuracy::", "--skip=_and_tc_", "--skip=refusals::"]
-            }
-            ("xdp", _) => {
-                &["--skip=outputs::", "--skip=clsact", "--skip=peers::", "--skip=is_replaced", "--skip=another_driver"]
-            }
+            // No guest has tmux or the modules for a qdisc or a bridge, and Linux 6.1 has no tcx. The two share the rest, to save time.
+            ("xdp", LINUX_6_1) => &[
+                "--skip=outputs::",
+                "--skip=interfaces::",
+                "--skip=clsact",
+                "--skip=accuracy::",
+                "--skip=_and_tc_",
+                "--skip=refusals::",
+            ],
+            ("xdp", _) => &[
+                "--skip=outputs::",
+                "--skip=interfaces::",
+                "--skip=clsact",
+                "--skip=peers::",
+                "--skip=is_replaced",
+                "--skip=another_event",
+            ],
             _ => &[],
         }
     }

@@ -19,7 +19,7 @@ extern "C" {
 #endif
 
 /* This changes whenever anything below does. A library refuses a plug-in that was built for another version. */
-#define PMUSCOPE_PLUGIN_VERSION 7
+#define PMUSCOPE_PLUGIN_VERSION 8
 
 /* A library of another version may lack a function. The plug-in must still load, so that it can be refused. */
 #define PMUSCOPE_WEAK_ __attribute__((__weak__))
@@ -72,8 +72,8 @@ PMUSCOPE_WEAK_ int pmuscope_plugin_detach(const struct pmuscope_plugin *plugin);
  * ---- Steering ----
  *
  * A start or a reset holds the session's lock for up to tens of milliseconds. So that a worker never waits for it, leave
- * these to another thread: pmuscope_plugin_is_counting, pmuscope_plugin_note, the calls that add or change a node, and
- * those under "Threads and resources".
+ * these to another thread: pmuscope_plugin_is_counting, pmuscope_plugin_note, and the calls under "Nodes" and "Threads
+ * and resources". Adding a node and renaming one wait for that lock only in a session that has traced.
  */
 
 /* Returns 1 if the session counts, and 0 if it is stopped. */
@@ -121,6 +121,12 @@ PMUSCOPE_WEAK_ int pmuscope_plugin_describe(struct pmuscope_session *session, in
  */
 #define PMUSCOPE_WAIT_OR_WORK "wait_or_work"
 
+/*
+ * The name of the node for the last lap of each burst, in a host whose inputs cannot be told by their names. That lap's
+ * packets are then the ones that have entered the thread.
+ */
+#define PMUSCOPE_MAIN_LOOP "main-loop"
+
 /* ---- Threads and resources ---- */
 
 /*
@@ -162,6 +168,11 @@ PMUSCOPE_WEAK_ int pmuscope_plugin_check(struct pmuscope_session *session);
 
 /* The table that `pmuscope show --per-queue` prints. The caller frees it with free(). */
 PMUSCOPE_WEAK_ int pmuscope_plugin_table(struct pmuscope_session *session, char **out);
+
+enum pmuscope_list { PMUSCOPE_BUNDLES, PMUSCOPE_SOURCES };
+
+/* A table of what this host can count. It needs no session. The caller frees it with free(). */
+PMUSCOPE_WEAK_ int pmuscope_plugin_list(enum pmuscope_list what, char **out);
 
 /* One number of one node on one thread. Its name is calls, packets, idle_calls, dropped, depth, or an event's. */
 struct pmuscope_count {

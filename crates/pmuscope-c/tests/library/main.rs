@@ -6,6 +6,7 @@ mod support;
 mod api;
 mod costs;
 mod daemon;
+mod graph;
 mod plugins;
 mod profile;
 mod rte_pmu;

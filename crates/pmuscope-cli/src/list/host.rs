@@ -10,7 +10,6 @@ use serde_json::{Value, json as value};
 use wildmatch::WildMatch;
 
 use crate::csv;
-use crate::explain::obstacle;
 use crate::options::EventsDirFlag;
 use crate::print::{self, Format};
 
@@ -63,12 +62,7 @@ pub(super) fn bundles(host: Host, args: &Args) -> Result<()> {
                 continue;
             }
         };
-        let is_countable = |key: &str| plan.events.get(key).is_none_or(|event| obstacle(&host, event).is_none());
-        let formulas = plan.metrics.values().filter_map(|metric| metric.formula.as_ref());
-        let (available, all) = match plan.metrics.len() {
-            0 => (plan.events.keys().filter(|key| is_countable(key)).count(), plan.events.len()),
-            all => (formulas.filter(|formula| formula.names().all(is_countable)).count(), all),
-        };
+        let (available, all) = plan.available(&host);
         let level = match available {
             0 => None,
             _ if plan.has_uncore_events() => Some("system"),

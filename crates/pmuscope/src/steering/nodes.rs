@@ -1,5 +1,7 @@
 //! A node's life: it is added, may be renamed, and gives its id back at the end of the epoch in which it is retired.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use pmuscope_events::{Problem, locked};
 use pmuscope_segment::RowId;
 
@@ -73,8 +75,17 @@ impl Workers {
         }
     }
 
+    /// Has each name that is added or changed from now on held against the trace's patterns.
+    pub(super) fn start_selecting_nodes(&self) {
+        let _names = locked(&self.retired);
+        self.has_traced.store(true, Relaxed);
+    }
+
     /// Applies the trace's patterns to a node that has a new name.
     fn select_node(&self, row: RowId, name: &str) {
+        if !self.has_traced.load(Relaxed) {
+            return;
+        }
         let mut state = self.lock();
         if let Some(selection) = &mut state.selection {
             selection.rename(row, name);

@@ -96,6 +96,7 @@ impl Workers {
         let freed_nodes = self.free_retired_nodes();
         state.selection = state.epoch.selection();
         if let Some(selection) = &mut state.selection {
+            self.start_selecting_nodes();
             selection.update(self.segment.node_names(), &state.marks);
         }
         let asleep = state.park(WAITS);

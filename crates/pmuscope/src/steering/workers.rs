@@ -1,6 +1,7 @@
 //! Which probe writes which block of the segment.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
 use pmuscope_counter::{Owner, TargetThread};
@@ -36,6 +37,9 @@ pub struct Workers {
     /// The ids of the nodes that end with this epoch. Its lock also keeps other threads from changing names, and the
     /// lock of `state` is never taken after it.
     pub(super) retired: Mutex<BTreeSet<usize>>,
+    /// Whether any epoch has traced. Until one has, a worker can add a node without waiting for the lock of `state`. This
+    /// is set under the lock of `retired`, and before the trace's patterns are first held against the names.
+    pub(super) has_traced: AtomicBool,
     /// The trace that the session is saving. Its lock is taken with or without that of `state`, and never before it.
     pub(super) drain: Mutex<Drain>,
     state: Mutex<SteeringState>,
@@ -117,7 +121,8 @@ impl Workers {
         };
         let (segment, owner) = (segment.into(), Owner::current());
         let (followers, retired, drain) = Default::default();
-        Self { segment, owner, host, first_node, followers, retired, drain, state: state.into() }
+        let has_traced = state.selection.is_some().into();
+        Self { segment, owner, host, first_node, followers, retired, has_traced, drain, state: state.into() }
     }
 
     /// Records that the control thread has started, and listens at `socket`.
