@@ -13,6 +13,7 @@
  *   hooks.c    the callbacks from VPP's main loop
  *   cli.c      the commands
  *   stats.c    the totals in VPP's stats segment
+ *   stack.c    a stack for the calls that take a snapshot
  *
  * A pass of VPP's main loop is a burst. Nodes do not nest, so each is a lap, and the dispatcher's work before a node is in
  * that node, as it is in VPP's own clocks. What lies between two passes is the node `main-loop`.
@@ -45,6 +46,8 @@ struct worker {
 	/* Whether the main loop has come round since a node last ran. */
 	bool is_between_passes;
 	bool is_hooked;
+	/* Whether the worker is only a rehearsal's, and so stays hooked. */
+	bool is_rehearsal;
 	/* Whether the session has refused the thread a probe. */
 	bool is_refused;
 	/* The session's node for what lies between two passes. */
@@ -71,8 +74,14 @@ extern const struct pmuscope_plugin plugin;
 extern struct pmuscope_session *session;
 extern char why_no_session[];
 extern bool is_counting;
-/* Opens the session with the words of a startup.conf's section, or stopped if there is none. */
-void session_open(const char *options);
+/* This grows with each command and each rename. While counting is off, the totals change at no other time. */
+extern uint32_t session_changes;
+/* Opens the session with the words of a startup.conf's section, or stopped if there is none. Returns any complaint. */
+const char *session_open(const char *options);
+/* A worker must not wait for the session's lock, so it leaves a note for the main thread to add. */
+void session_leave_note(const char *reason, const char *fix);
+/* The main thread adds the note that has been left, and follows the nodes' names. */
+void session_catch_up(void);
 void session_close(void);
 /*
  * Carries out a command, and calls `wait` for as long as that takes. It returns NULL, or why nothing has changed. The
@@ -85,6 +94,8 @@ char *session_steer(enum pmuscope_command, const char *options, void (*wait)(voi
 /* For each of VPP's indices, one more than the id of its node. It is 0 until the node has run. */
 extern uint32_t node_numbers[NODE_INDICES];
 extern uint32_t loop_node, barrier_node;
+/* VPP's index of the input node by which packets come back from asynchronous crypto. They have entered the thread already. */
+extern uint32_t returning_index;
 bool nodes_init(void);
 /* Gives a node its number. Any of VPP's threads may call these two. */
 uint32_t add_node(uint32_t index);
@@ -114,12 +125,13 @@ ALWAYS_INLINE void worker_lap(struct worker *worker, uint64_t node, uint32_t pac
 }
 
 /* A call that was given no frame is a poll, and is idle if it has found no packet. */
-ALWAYS_INLINE void worker_charge(struct worker *worker, uint64_t node, uint32_t packets, bool has_frame)
+ALWAYS_INLINE void worker_charge(struct worker *worker, uint32_t index, uint64_t node, uint32_t packets, bool has_frame)
 {
 	if (__builtin_expect(has_frame, 1)) {
 		worker_lap(worker, node, packets, false);
 	} else {
-		worker->packets += packets;
+		if (index != returning_index)
+			worker->packets += packets;
 		worker_lap(worker, node, packets, packets == 0);
 	}
 }
@@ -131,7 +143,7 @@ ALWAYS_INLINE void worker_after_node(struct worker *worker, uint32_t index, uint
 	if (RARELY(index >= NODE_INDICES || !(number = __atomic_load_n(&node_numbers[index], __ATOMIC_RELAXED))))
 		worker_after_new_node(worker, index, packets, has_frame);
 	else
-		worker_charge(worker, number - 1, packets, has_frame);
+		worker_charge(worker, index, number - 1, packets, has_frame);
 }
 
 #pragma GCC visibility pop

@@ -24,7 +24,7 @@ struct named_node {
 };
 
 uint32_t node_numbers[NODE_INDICES];
-uint32_t loop_node, barrier_node;
+uint32_t loop_node, barrier_node, returning_index = UINT32_MAX;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* By the session's id. None from `named_count` on is used. */
@@ -58,7 +58,7 @@ static void read_name(uint32_t index, char name[NAME_BYTES])
 		snprintf(name, NAME_BYTES, "%.*s#%u", NAME_BYTES - 12, whole, index);
 }
 
-/* This is also the name of a node whose own the session refuses, as it does one that is not UTF-8. */
+/* A node has this name during a rename, and for good if the session refuses VPP's name for it, such as one that is not UTF-8. */
 static void name_by_index(uint32_t index, char name[NAME_BYTES])
 {
 	snprintf(name, NAME_BYTES, "node#%u", index);
@@ -75,6 +75,7 @@ static void rename_changed(void)
 			read_name(named[id].index, name);
 		has_changed[id] = named[id].is_used && strcmp(name, named[id].name) != 0;
 		if (has_changed[id]) {
+			__atomic_add_fetch(&session_changes, 1, __ATOMIC_RELAXED);
 			strcpy(named[id].name, name);
 			name_by_index(named[id].index, name);
 			pmuscope_plugin_rename(session, id, name);
@@ -85,7 +86,7 @@ static void rename_changed(void)
 			pmuscope_plugin_rename(session, id, named[id].name);
 }
 
-/* A worker that is adding a node does not wait for this, and has done it if it needed to. */
+/* If a worker holds the lock to add a node, the renames are left for the next call. */
 void follow_renames(void)
 {
 	if (session && pthread_mutex_trylock(&lock) == 0) {
@@ -110,9 +111,8 @@ static uint32_t new_node(uint32_t index)
 		id = pmuscope_node(session, substitute);
 	}
 	if (id < 0) {
-		pmuscope_plugin_note(session, PMUSCOPE_FOR_SESSION,
-				     "more nodes have run than the limit of 1,024, and the later ones share the row `nodes past the limit`",
-				     "delete the interfaces that are not needed, and start VPP again");
+		session_leave_note("more nodes have run than the limit of 1,024, and the later ones share the row `nodes past the limit`",
+				   "delete the interfaces that are not needed, and start VPP again");
 		return other_node;
 	}
 	named[id] = (struct named_node){ .is_used = true, .index = index };

@@ -2,6 +2,7 @@
 
 /* The session, which is named `vpp` and is an ordinary one to every other command. */
 
+#include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,9 +19,22 @@ struct outcome {
 	char error[MESSAGE_BYTES];
 };
 
+struct words {
+	char *list[MAX_WORDS + 1];
+	int count;
+};
+
+/* The note that a worker has left. Its reason is empty if there is none. */
+static struct {
+	pthread_mutex_t lock;
+	char reason[MESSAGE_BYTES];
+	const char *fix;
+} left = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
 struct pmuscope_session *session;
 char why_no_session[MESSAGE_BYTES] = "VPP's main loop has not started";
 bool is_counting;
+uint32_t session_changes;
 
 static void say(const char *line)
 {
@@ -32,11 +46,12 @@ const struct pmuscope_plugin plugin = { .name = "vpp", .say = say };
 static void follow(bool counts)
 {
 	__atomic_store_n(&is_counting, counts, __ATOMIC_RELAXED);
+	__atomic_add_fetch(&session_changes, 1, __ATOMIC_RELAXED);
 }
 
 /*
- * The control thread inherits its CPUs from this one, which VPP has pinned to one core. Those of the first process are the
- * ones that are not isolated, or a container's. The library then keeps that thread off the workers'.
+ * The control thread inherits its CPUs from the main thread, which VPP has pinned to one core. So the main thread borrows the
+ * affinity of pid 1, which has the CPUs that are not isolated. The library then keeps the control thread off the workers'.
  */
 static int attach(const char *const *words)
 {
@@ -51,37 +66,72 @@ static int attach(const char *const *words)
 	return result;
 }
 
+static void add_word(void *context, const char *word)
+{
+	struct words *words = context;
+
+	if (words->count < MAX_WORDS)
+		words->list[words->count++] = strdup(word);
+}
+
 static int attach_with(const char *options)
 {
-	const char *words[MAX_WORDS + 1] = { "--name", "vpp" };
-	char *copy = strdup(options), *rest = copy, *word;
-	int count = 2, result;
+	struct words words = { .count = 0 };
+	int result;
 
-	while (copy && count < MAX_WORDS && (word = strsep(&rest, " \t\r\n")))
-		if (*word)
-			words[count++] = word;
-	result = attach(words);
-	free(copy);
+	add_word(&words, "--name=vpp");
+	/* A library that lacks this call is of another version, and says so when it is attached to. */
+	result = pmuscope_plugin_split ? pmuscope_plugin_split(options, add_word, &words) : 0;
+	if (result == 0)
+		result = attach((const char *const *)words.list);
+	while (words.count > 0)
+		free(words.list[--words.count]);
 	return result;
 }
 
-void session_open(const char *options)
+const char *session_open(const char *options)
 {
-	char refusal[MESSAGE_BYTES] = "";
+	static char refusal[MESSAGE_BYTES];
 	int result = attach_with(options ? options : "--off");
 
 	if (result < 0 && options) {
 		snprintf(refusal, sizeof(refusal), "the pmuscope section of startup.conf is ignored: %s", pmuscope_last_error());
-		say(refusal);
 		result = attach_with("--off");
 	}
 	if (result < 0 || !nodes_init() || pmuscope_plugin_follow(session, follow, 0) < 0) {
 		snprintf(why_no_session, sizeof(why_no_session), "%s", pmuscope_last_error());
-		say(why_no_session);
 		session = NULL;
-	} else if (refusal[0]) {
-		pmuscope_plugin_note(session, PMUSCOPE_FOR_SESSION, refusal, "mend the section, or use `pmuscope start`");
+		return why_no_session;
 	}
+	if (!refusal[0])
+		return NULL;
+	/* The second line of the library's message is its own fix, which lists every option. */
+	refusal[strcspn(refusal, "\n")] = 0;
+	pmuscope_plugin_note(session, PMUSCOPE_FOR_SESSION, refusal, "mend the section, or use `pmuscope start`");
+	return refusal;
+}
+
+void session_leave_note(const char *reason, const char *fix)
+{
+	pthread_mutex_lock(&left.lock);
+	snprintf(left.reason, sizeof(left.reason), "%s", reason);
+	left.fix = fix;
+	pthread_mutex_unlock(&left.lock);
+}
+
+void session_catch_up(void)
+{
+	char reason[MESSAGE_BYTES];
+	const char *fix;
+
+	pthread_mutex_lock(&left.lock);
+	strcpy(reason, left.reason);
+	fix = left.fix;
+	left.reason[0] = 0;
+	pthread_mutex_unlock(&left.lock);
+	if (reason[0])
+		pmuscope_plugin_note(session, PMUSCOPE_FOR_SESSION, reason, fix);
+	follow_renames();
 }
 
 void session_close(void)

@@ -44,7 +44,7 @@ void worker_start_pass(struct worker *worker)
 
 void worker_after_new_node(struct worker *worker, uint32_t index, uint32_t packets, bool has_frame)
 {
-	worker_charge(worker, add_node(index) - 1, packets, has_frame);
+	worker_charge(worker, index, add_node(index) - 1, packets, has_frame);
 }
 
 /* The wait is no packet's cost, so it is an idle lap in a burst of its own. */
@@ -80,7 +80,7 @@ static void rehearse_scope(void *context, int node)
 
 static void rehearse(struct pmuscope_probe *probe, int node, uint32_t rounds, int kind)
 {
-	struct worker worker = { .probe = probe, .is_hooked = true, .loop_node = node + 2 };
+	struct worker worker = { .probe = probe, .is_hooked = true, .is_rehearsal = true, .loop_node = node + 2 };
 
 	if (kind == PMUSCOPE_UNHOOKED_ROUNDS)
 		return;
@@ -108,7 +108,7 @@ static bool has_probe(struct worker *worker)
 	worker->is_refused = !worker->probe;
 	if (worker->is_refused) {
 		snprintf(reason, sizeof(reason), "%s is not counted: %s", worker->name, pmuscope_last_error());
-		pmuscope_plugin_note(session, PMUSCOPE_FOR_SESSION, reason, "see the limits in the reference");
+		session_leave_note(reason, "see the limits in the reference");
 	}
 	return worker->probe;
 }
@@ -129,8 +129,7 @@ static __attribute__((noinline)) void follow_session(struct worker *worker)
 
 void worker_at_loop_top(struct worker *worker)
 {
-	/* A rehearsal's worker has no name, and stays hooked. */
-	if (RARELY(worker->is_hooked != __atomic_load_n(&is_counting, __ATOMIC_RELAXED)) && worker->name[0])
+	if (RARELY(worker->is_hooked != __atomic_load_n(&is_counting, __ATOMIC_RELAXED)) && !worker->is_rehearsal)
 		follow_session(worker);
 	else if (!worker->is_between_passes)
 		worker->is_between_passes = true;

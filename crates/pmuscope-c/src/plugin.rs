@@ -101,6 +101,21 @@ unsafe extern "C" fn pmuscope_plugin_attach(
     })
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn pmuscope_plugin_split(
+    text: Text<'_>,
+    each: Option<extern "C" fn(Context, *const c_char)>,
+    context: Context,
+) -> c_int {
+    guarded(|| {
+        let each = each.ok_or_else(|| null("the function"))?;
+        for word in plugin::words(text.to_str("the text")?)? {
+            each(context, c_string(&word).as_ptr());
+        }
+        Ok(0)
+    })
+}
+
 /// Names a plug-in by the file that holds its static object, which is all that every version has in common.
 fn other_version(version: c_uint, plugin: *const c_void) -> Problem {
     // SAFETY: zero bytes are a valid `Dl_info`, and dladdr only compares the address. The name lasts while the file is
@@ -284,9 +299,11 @@ extern "C" fn pmuscope_plugin_counts(
             for (name, count) in plugin::plain_counts(row) {
                 give(name, count, false);
             }
-            for (event, value) in row.counts.events.iter() {
-                if let Some(count) = value.get() {
-                    give(event, count.whole(), !value.is_exact());
+            for (prefix, counts) in [("", Some(&row.counts)), ("idle_", row.idle.as_deref())] {
+                for (event, value) in counts.iter().flat_map(|counts| counts.events.iter()) {
+                    if let Some(count) = value.get() {
+                        give(&format!("{prefix}{event}"), count.whole(), !value.is_exact());
+                    }
                 }
             }
         }

@@ -85,7 +85,7 @@ impl FromStr for Options {
 }
 
 /// Splits a text into words, as a shell does.
-fn split(text: &str) -> Result<Vec<String>, Problem> {
+pub(crate) fn split(text: &str) -> Result<Vec<String>, Problem> {
     // shlex would make the CR of a Windows line part of a word, and a line's closing backslash a word of its own.
     let words = shlex::split(text.replace("\r\n", "\n").replace("\\\n", "").trim_end_matches('\r'));
     words.ok_or_else(|| Problem::new("the options end inside a quote or after a backslash"))

@@ -110,3 +110,8 @@ impl Deref for HostSession {
 pub fn trace_matches(pattern: &str, name: &str) -> bool {
     Rule::new(pattern, false, true).is_ok_and(|rule| rule.matches(name))
 }
+
+/// The words of some options, as a shell would split them.
+pub fn words(text: &str) -> Result<Vec<String>, Error> {
+    crate::grammar::split(text).map_err(Error::invalid)
+}

@@ -38,10 +38,13 @@ static u8 *rest_of_line(unformat_input_t *input)
 
 static clib_error_t *steer(__clib_unused vlib_main_t *vm, unformat_input_t *input, vlib_cli_command_t *command)
 {
-	u8 *options = rest_of_line(input);
+	/* This is how perfmon's own command names a bundle. */
+	const bool has_bundle = command->function_arg == PMUSCOPE_START && unformat(input, "bundle ");
+	u8 *line = rest_of_line(input), *options = format(0, "%s%s%c", has_bundle ? "-b " : "", line, 0);
 	char *refusal = session_steer(command->function_arg, (char *)options, wait_a_moment);
 	clib_error_t *error = refusal ? clib_error_create("%s", refusal) : NULL;
 
+	vec_free(line);
 	vec_free(options);
 	free(refusal);
 	return error;
@@ -55,6 +58,12 @@ static clib_error_t *print(vlib_main_t *vm, int result, char *text)
 	vlib_cli_output(vm, "%s", text);
 	free(text);
 	return NULL;
+}
+
+static uword make_table(uword text)
+{
+	session_catch_up();
+	return pmuscope_plugin_table(session, uword_to_pointer(text, char **));
 }
 
 static clib_error_t *show_topic(vlib_main_t *vm, unformat_input_t *topic)
@@ -71,8 +80,7 @@ static clib_error_t *show_topic(vlib_main_t *vm, unformat_input_t *topic)
 	else if (!session)
 		return clib_error_create("%s", why_no_session);
 	else {
-		follow_renames();
-		result = pmuscope_plugin_table(session, &text);
+		result = on_large_stack(make_table, &text);
 		if (pmuscope_plugin_is_counting(session) == 0)
 			vlib_cli_output(vm, "Counting is off, and `pmuscope start` turns it on.");
 	}

@@ -13,7 +13,7 @@
 
 #include "host.h"
 
-/* How often the main thread looks for nodes that have been renamed. */
+/* How often the main thread looks for nodes that have been renamed, and for a note. */
 #define RENAMES_PER_SECOND 10
 
 struct thread {
@@ -52,7 +52,7 @@ static void at_top_of_main_thread(vlib_main_t *vm, u64 now)
 {
 	if (RARELY(now >= renames_due) && threads[0].worker.is_hooked) {
 		renames_due = now + vm->clib_time.clocks_per_second / RENAMES_PER_SECOND;
-		follow_renames();
+		session_catch_up();
 	}
 	worker_at_loop_top(&threads[0].worker);
 }
@@ -144,6 +144,10 @@ static void hook_thread(struct thread *thread, vlib_main_t *vm)
 
 void hooks_init(void)
 {
+	const vlib_node_t *returning = vlib_get_node_by_name(vlib_get_main(), (u8 *)"crypto-deq");
+
+	if (returning)
+		returning_index = returning->index;
 	vec_validate_aligned(threads, vlib_get_n_threads() - 1, CLIB_CACHE_LINE_BYTES);
 	for (u32 index = 0; index < vec_len(threads); index++)
 		hook_thread(&threads[index], vlib_get_main_by_index(index));

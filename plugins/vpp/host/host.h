@@ -16,6 +16,9 @@ void hooks_init(void);
 void cli_init(vlib_main_t *);
 void stats_init(void);
 
+/* Only the main thread may call this, with a function that does not suspend. */
+uword on_large_stack(uword (*function)(uword), void *argument);
+
 /* The index of the thread that has the probe with this name, or ~0. */
 u32 thread_named(const char *name);
 

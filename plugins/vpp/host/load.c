@@ -22,7 +22,7 @@ static u8 *options;
 
 static clib_error_t *configure(__clib_unused vlib_main_t *vm, unformat_input_t *input)
 {
-	/* VPP calls this whether or not there is a section. One that is empty still has the space between its braces. */
+	/* VPP calls this whether or not there is a section, and `pmuscope {}` looks the same as none. */
 	if (vec_len(input->buffer) > 0)
 		options = format(0, "%v%c", input->buffer, 0);
 	return NULL;
@@ -30,7 +30,12 @@ static clib_error_t *configure(__clib_unused vlib_main_t *vm, unformat_input_t *
 
 static clib_error_t *enter_main_loop(vlib_main_t *vm)
 {
-	session_open((char *)options);
+	const char *complaint = session_open((char *)options);
+
+	if (complaint) {
+		plugin.say(complaint);
+		vlib_log_warn(vlib_log_register_class("pmuscope", NULL), "%s", complaint);
+	}
 	vec_free(options);
 	cli_init(vm);
 	if (session) {

@@ -29,13 +29,13 @@ struct names {
 };
 
 /* One snapshot's numbers. */
-struct reading {
+struct snapshot {
 	struct names nodes, counts;
 	struct total *totals;
 };
 
-/* The reading whose names the entries have. */
-static struct reading published;
+/* The last snapshot that was published. The entries in the stats segment are laid out by its names. */
+static struct snapshot published;
 static vlib_stats_string_vector_t node_names;
 static u32 *vectors, *symlinks;
 
@@ -73,14 +73,14 @@ static void free_names(struct names *names)
 
 static void add_count(void *context, const struct pmuscope_count *count)
 {
-	struct reading *reading = context;
+	struct snapshot *snapshot = context;
 	struct total total = { .thread = thread_named(count->thread), .value = count->value };
 
 	if (total.thread == ~0u)
 		return;
-	total.node = position_of(&reading->nodes, count->node);
-	total.count = position_of(&reading->counts, count->name);
-	vec_add1(reading->totals, total);
+	total.node = position_of(&snapshot->nodes, count->node);
+	total.count = position_of(&snapshot->counts, count->name);
+	vec_add1(snapshot->totals, total);
 }
 
 static void remove_entries(void)
@@ -97,22 +97,22 @@ static void remove_entries(void)
 }
 
 /* An entry cannot be made if another has its name, as two events may once their slashes have gone. */
-static void add_entries(const struct reading *reading)
+static void add_entries(const struct snapshot *snapshot)
 {
-	const u32 nodes = vec_len(reading->nodes.list);
+	const u32 nodes = vec_len(snapshot->nodes.list);
 
 	node_names = vlib_stats_add_string_vector("/pmuscope/node/names");
 	for (u32 node = 0; node < nodes; node++)
-		vlib_stats_set_string_vector(&node_names, node, "%s", reading->nodes.list[node]);
-	for (u32 count = 0; count < vec_len(reading->counts.list); count++) {
-		u8 *name = format(0, "%s", reading->counts.list[count]);
+		vlib_stats_set_string_vector(&node_names, node, "%s", snapshot->nodes.list[node]);
+	for (u32 count = 0; count < vec_len(snapshot->counts.list); count++) {
+		u8 *name = format(0, "%s", snapshot->counts.list[count]);
 		const u32 vector = vlib_stats_add_counter_vector("/pmuscope/node/%U", format_vlib_stats_symlink, name);
 
 		vec_add1(vectors, vector);
 		if (vector != ~0u)
 			vlib_stats_validate(vector, vlib_get_n_threads() - 1, nodes - 1);
 		for (u32 node = 0; vector != ~0u && node < nodes; node++) {
-			u8 *node_name = format(0, "%s", reading->nodes.list[node]);
+			u8 *node_name = format(0, "%s", snapshot->nodes.list[node]);
 			const u32 symlink = vlib_stats_add_symlink(vector, node, "/nodes/%U/pmuscope_%U", format_vlib_stats_symlink,
 								   node_name, format_vlib_stats_symlink, name);
 
@@ -123,41 +123,60 @@ static void add_entries(const struct reading *reading)
 	}
 }
 
-static void write_totals(const struct reading *reading)
+/* Each total is written once, so a client that reads meanwhile sees the old one or the new. */
+static void write_totals(const struct snapshot *snapshot)
 {
+	const u32 threads = vlib_get_n_threads(), nodes = vec_len(snapshot->nodes.list);
 	const struct total *total;
+	counter_t *all = NULL;
 
+	vec_validate(all, vec_len(vectors) * threads * nodes);
+	vec_foreach (total, snapshot->totals)
+		all[(total->count * threads + total->thread) * nodes + total->node] = total->value;
 	for (u32 count = 0; count < vec_len(vectors); count++) {
 		counter_t **by_thread = vectors[count] == ~0u ? NULL : vlib_stats_get_entry_data_pointer(vectors[count]);
 
-		for (u32 thread = 0; thread < vec_len(by_thread); thread++)
-			vec_zero(by_thread[thread]);
-		vec_foreach (total, reading->totals)
-			if (by_thread && total->count == count)
-				by_thread[total->thread][total->node] = total->value;
+		for (u32 thread = 0; by_thread && thread < threads; thread++)
+			for (u32 node = 0; node < nodes; node++)
+				by_thread[thread][node] = all[(count * threads + thread) * nodes + node];
 	}
+	vec_free(all);
+}
+
+static uword publish(__clib_unused uword nothing)
+{
+	struct snapshot snapshot = { .totals = NULL };
+
+	pmuscope_plugin_counts(session, add_count, &snapshot);
+	/* The lock makes every client list the segment again, so it is taken only for new names. */
+	if (are_same(&snapshot.nodes, &published.nodes) && are_same(&snapshot.counts, &published.counts)) {
+		write_totals(&snapshot);
+	} else {
+		vlib_stats_segment_lock();
+		remove_entries();
+		add_entries(&snapshot);
+		write_totals(&snapshot);
+		vlib_stats_segment_unlock();
+	}
+	vec_free(snapshot.totals);
+	free_names(&published.nodes);
+	free_names(&published.counts);
+	published = snapshot;
+	return 0;
 }
 
 static void collect(vlib_stats_collector_data_t *data)
 {
-	const u32 gauge = data->entry_index;
-	struct reading reading = { .totals = NULL };
+	static u32 published_changes;
+	const bool counts = __atomic_load_n(&is_counting, __ATOMIC_RELAXED);
+	u32 changes;
 
-	follow_renames();
-	pmuscope_plugin_counts(session, add_count, &reading);
-	/* A reader starts again if the lock was taken meanwhile, so it sees no total while that is zero. */
-	vlib_stats_segment_lock();
-	if (!are_same(&reading.nodes, &published.nodes) || !are_same(&reading.counts, &published.counts)) {
-		remove_entries();
-		add_entries(&reading);
-	}
-	write_totals(&reading);
-	vlib_stats_set_gauge(gauge, __atomic_load_n(&is_counting, __ATOMIC_RELAXED));
-	vlib_stats_segment_unlock();
-	vec_free(reading.totals);
-	free_names(&published.nodes);
-	free_names(&published.counts);
-	published = reading;
+	vlib_stats_set_gauge(data->entry_index, counts);
+	session_catch_up();
+	changes = __atomic_load_n(&session_changes, __ATOMIC_RELAXED);
+	if (counts || changes != published_changes)
+		on_large_stack(publish, NULL);
+	published_changes = changes;
 }
 
 void stats_init(void)

@@ -57,10 +57,13 @@ int pmuscope_plugin_attach(unsigned int version, const struct pmuscope_plugin *p
 			   struct pmuscope_session **out);
 
 /*
- * For a host with tracing flags of its own: whether a pattern of --trace is valid, and matches a tracepoint's name. This is
- * the one call that may come before attaching, so check that the library has it.
+ * For a host with tracing flags of its own: whether a pattern of --trace is valid, and matches a tracepoint's name. This
+ * call and the next may come before attaching, so check that the library has them.
  */
 PMUSCOPE_WEAK_ bool pmuscope_plugin_trace_matches(const char *regex, const char *name);
+
+/* For a host whose configuration has the options as one text: calls `each` for every word, as a shell would split them. */
+PMUSCOPE_WEAK_ int pmuscope_plugin_split(const char *text, void (*each)(void *context, const char *word), void *context);
 
 /*
  * The last plug-in to detach closes the session, as pmuscope_session_close would. That waits for the control thread, so
@@ -174,7 +177,10 @@ enum pmuscope_list { PMUSCOPE_BUNDLES, PMUSCOPE_SOURCES };
 /* A table of what this host can count. It needs no session. The caller frees it with free(). */
 PMUSCOPE_WEAK_ int pmuscope_plugin_list(enum pmuscope_list what, char **out);
 
-/* One number of one node on one thread. Its name is calls, packets, idle_calls, dropped, depth, or an event's. */
+/*
+ * One number of one node on one thread. Its name is calls, packets, idle_calls, dropped, depth, or an event's. An event in
+ * the node's idle polls has `idle_` before its name.
+ */
 struct pmuscope_count {
 	const char *thread, *node, *name;
 	uint64_t value;

@@ -91,7 +91,7 @@ static void show(void)
 {
 	come_round();
 	come_round();
-	follow_renames();
+	session_catch_up();
 	print_snapshot(session);
 }
 
@@ -117,6 +117,8 @@ int main(int argc, char **argv)
 			take_over(number);
 		else if (sscanf(*step, "rename %u %127s", &number, name) == 2)
 			strcpy(names[number], name);
+		else if (sscanf(*step, "returning %u", &returning_index) == 1)
+			continue;
 		else if (strcmp(*step, "barrier") == 0)
 			wait_at_barrier();
 		else if (strcmp(*step, "show") == 0)

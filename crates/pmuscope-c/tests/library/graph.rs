@@ -81,3 +81,10 @@ fn nodes_past_the_limit_share_a_row_and_say_so() {
     assert_eq!(counts(&snapshot, "nodes past the limit")[0], 1090 - (1024 - 3));
     assert_mentions(&snapshot["notes"], &["the limit of 1,024"]);
 }
+
+#[test]
+fn packets_that_come_back_from_crypto_do_not_enter_again_and_a_section_may_have_quotes() {
+    let Some([snapshot]) = run(&["-e ticks --label 'site=far edge'", "returning 0", "forward", "show"]) else { return };
+    assert_eq!([counts(&snapshot, "pg-input")[1], counts(&snapshot, "main-loop")[1]], [50_000, 0]);
+    assert_eq!(snapshot["labels"]["site"], "far edge");
+}

@@ -56,6 +56,9 @@ fn it_is_an_ordinary_session_from_outside() {
 fn vpp_forwards_on_whatever_cannot_be_counted() {
     let mut vpp = Vpp::with_section("pmuscope { --sampel 4 }");
     assert_mentions(vpp.cli("show pmuscope"), &["section of startup.conf is ignored", "--sampel"]);
+    assert_mentions(vpp.cli("show log"), &["section of startup.conf is ignored"]);
+    vpp.order("pmuscope start bundle page-faults");
+    assert_eq!(vpp.show()["bundle"], "page-faults");
     drop(vpp);
 
     let mut vpp = pmuscope_lab::kernel::on_thread(|| {

@@ -66,13 +66,7 @@ fn a_node_call_costs_no_more_than_its_limits() {
         let under = callgrind.split(' ').map(String::from).collect();
         Vpp::start(
             Host::new().unwrap(),
-            Setup {
-                sections: "statseg { update-interval 1000 }",
-                plugins,
-                under,
-                has_worker: false,
-                ..Setup::default()
-            },
+            Setup { sections: "statseg { update-interval 1000 }", plugins, under, has_worker: false },
         )
     };
     let base = per_pass(&mut start(&[]));

@@ -52,6 +52,17 @@ fn a_vpp_with_no_worker_is_counted_on_its_main_thread() {
 
 #[test]
 #[ignore = "needs cargo xtask vpp"]
+fn packets_enter_a_thread_by_a_handoff_too() {
+    let mut vpp = Vpp::with_section("pmuscope { --on }");
+    vpp.order("set interface handoff pg0 workers 0");
+    vpp.stream_to("ethernet-input", "IP4: 02:00:00:00:00:01 -> 02:00:00:00:00:03", "198.51.100.2", "limit 10000");
+    vpp.await_stream();
+    let packets = |node: &str| calls_packets_and_idle(row(&vpp.show(), WORKER, node))[1];
+    assert_eq!(["pg-input", "worker-handoff", "main-loop"].map(packets), [10_000, 10_000, 20_000]);
+}
+
+#[test]
+#[ignore = "needs cargo xtask vpp"]
 fn an_idle_worker_is_not_busy_and_has_its_time_at_the_barrier() {
     let mut vpp = Vpp::with_section("pmuscope { --label test=idle }");
     // This stream keeps the worker polling, for ten packets a second.
@@ -93,7 +104,7 @@ fn the_stats_segment_has_each_nodes_totals_beside_vpps_own() {
     );
     assert_mentions(
         stats("^/pmuscope/"),
-        &["ip4-lookup /pmuscope/node/names", "/pmuscope/node/idle_calls", "/pmuscope/counting"],
+        &["ip4-lookup /pmuscope/node/names", "/pmuscope/node/idle_ticks", "/pmuscope/counting"],
     );
 }
 

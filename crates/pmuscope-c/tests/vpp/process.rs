@@ -139,10 +139,15 @@ impl Vpp {
 
     /// Starts a stream from pg0 to an address. `options` are for the generator, such as its `limit`.
     pub(crate) fn stream(&mut self, address: &str, options: &str) {
+        self.stream_to("ip4-input", "", address, options);
+    }
+
+    /// Starts a stream into any node, with `header` in front of each packet's IP header.
+    pub(crate) fn stream_to(&mut self, node: &str, header: &str, address: &str, options: &str) {
         self.cli("packet-generator delete test");
-        let data = format!("UDP: 192.0.2.2 -> {address} UDP: 1234 -> 9 incrementing 18");
+        let data = format!("{header} UDP: 192.0.2.2 -> {address} UDP: 1234 -> 9 incrementing 18");
         self.order(&format!(
-            "packet-generator new {{ name test {options} size 60-60 interface pg0 node ip4-input data {{ {data} }} }}"
+            "packet-generator new {{ name test {options} size 60-60 interface pg0 node {node} data {{ {data} }} }}"
         ));
         self.order("packet-generator enable-stream test");
     }
