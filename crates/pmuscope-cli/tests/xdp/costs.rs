@@ -57,13 +57,14 @@ fn sampling_and_verdicts_cost_less_than_their_limits() {
         added("kernel.bpf_stats_enabled");
         drop(statistics);
         let mut bpftool = Command::new("bpftool");
-        bpftool.args(["prog", "profile", "pinned", "/sys/fs/bpf/measured", "instructions"]).stderr(Stdio::null());
+        bpftool.args(["prog", "profile", "pinned", "/sys/fs/bpf/measured", "cycles"]).stderr(Stdio::null());
         let mut bpftool = Running(bpftool.spawn().unwrap());
-        // Linux 6.12 refuses a helper that bpftool's probes call.
         let has_attached =
             || if bpftool.0.try_wait().unwrap().is_some() { Some(false) } else { (probes() == 2).then_some(true) };
         if eventually("bpftool to attach or to give up", has_attached) {
             assert!(100.0 * sampling < added("bpftool prog profile"));
+        } else {
+            say("bpftool prog profile has not run, as Debian builds bpftool without it");
         }
         Some(())
     });

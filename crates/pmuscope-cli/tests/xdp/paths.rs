@@ -101,8 +101,9 @@ fn another_event_has_its_count_for_each_packet() {
     require!(lab);
     on_pair(|host| {
         let _attached = Code::named("drop").working(20_000).load(Hook::NativeXdp, XDP_DROP)?.attach("far")?;
-        let found = Watched::of(host, "far -e instructions", many());
-        let each = found.total("xdp.drop", "/events/instructions/value") / many();
+        // QEMU interrupts in time only for its cycles, which this is Arm's own name for.
+        let found = Watched::of(host, "far -e cpu_cycles", many());
+        let each = found.total("xdp.drop", "/events/cpu_cycles/value") / many();
         assert!(each.abs_diff(20_000) < 2000, "{each}");
         Some(())
     });

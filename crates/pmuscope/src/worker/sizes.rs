@@ -251,11 +251,12 @@ impl Worker {
     }
 }
 
-/// The size from which a burst is large, beside a studied one of `size`. That is over twice as large, unless the loop has
-/// had no such burst. Its full bursts are then the large ones, and those that are sudden have to be told from the others.
+/// The size from which a burst is large, beside a studied one of `size`. That is over twice as large, unless `size` is so
+/// near to full that the loop has had no such burst. Its full bursts are then the large ones, so that those that are sudden
+/// are told from the others.
 fn least_large_size(sizes: Sizes<'_>, size: u64) -> u64 {
-    let over_twice = (2 * size + 1).next_power_of_two();
-    if sizes.has_timed(over_twice) { over_twice } else { over_twice / 2 }.max(2)
+    let over_twice = (2 * size + 1).next_power_of_two().max(2);
+    if over_twice > LEAST_FULL_BURST && !sizes.has_timed(over_twice) { over_twice / 2 } else { over_twice }
 }
 
 /// Takes the next stretch of a gap. Until the worker has a lead, it looks for one after each. A saturated loop has no time

@@ -201,6 +201,23 @@ fn the_stall_that_makes_a_burst_large_is_mostly_kept_out_of_the_capacity() {
 }
 
 #[test]
+fn sudden_full_bursts_are_set_apart_where_the_usual_ones_are_over_half_full() {
+    require!(lab);
+    let body = |looping: &mut Loop| {
+        for number in 0..20_000 {
+            looping.burst(match number % 100 {
+                0 => 32,
+                99 => 0,
+                _ => 20,
+            });
+        }
+    };
+    let thread = thread("", body);
+    let sudden = thread["bursts"]["sudden"].as_array().unwrap().iter().find(|class| class["size"] == 32);
+    assert!(sudden.is_some_and(|class| class["bursts"].as_u64() > Some(50)), "{thread}");
+}
+
+#[test]
 fn one_stall_without_a_context_switch_does_not_weigh_on_the_rare_size_that_it_fell_in() {
     require!(lab);
     let body = |looping: &mut Loop| {
