@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 use pmuscope_events::printable;
-use pmuscope_snapshot::{Row, Snapshot};
+use pmuscope_snapshot::{Row, Snapshot, Subject, Sum};
 
 /// The columns that come before the events and the metrics.
 const SESSION_FIELDS: &[&str] = &["thread", "node", "calls", "packets", "idle_calls", "coverage"];
@@ -14,6 +14,8 @@ const STAT_FIELDS: &[&str] =
 const RECEIVE_PATH_FIELDS: &[&str] = &["elapsed", "seconds", "node", "packets"];
 /// The last columns, where a plug-in has added to some node.
 const PLUGIN_FIELDS: [&str; 3] = ["dropped", "depth", "device"];
+/// The last columns, where `stat` has a row for each core, die or NUMA node.
+const PLACE_FIELDS: [&str; 3] = ["die", "core", "numa_node"];
 
 /// The columns for the rows of a snapshot, and of any later snapshots of the same run.
 pub(crate) struct CsvColumns {
@@ -37,6 +39,9 @@ impl CsvColumns {
         let mut trailing = trailing.to_vec();
         if snapshot.nodes().any(|row| row.dropped.is_some() || row.depth.is_some() || row.device.is_some()) {
             trailing.extend(PLUGIN_FIELDS);
+        }
+        if snapshot.rows.iter().any(|row| matches!(row.subject, Subject::Sum(Sum::Within(..)))) {
+            trailing.extend(PLACE_FIELDS);
         }
         let events = rows(snapshot).flat_map(|row| row.counts.events.keys()).map(|key| key.name.clone()).collect();
         let metrics = rows(snapshot).flat_map(|row| row.metrics.keys()).map(|key| key.name.clone()).collect();
@@ -72,6 +77,9 @@ fn field(name: &str, row: &Row, snapshot: &Snapshot) -> String {
         ("seconds", ..) => format!("{:.6}", snapshot.seconds),
         ("instance", ..) => text(subject.instance().unwrap_or_default()),
         ("socket", ..) => number(subject.socket()),
+        ("die", ..) => number(subject.place().die),
+        ("core", ..) => number(subject.place().core),
+        ("numa_node", ..) => number(subject.place().numa_node),
         ("cpu", ..) => number(subject.cpu()),
         ("thread", ..) => text(subject.thread_name().unwrap_or_default()),
         ("tid", ..) => number(subject.thread().map(|thread| thread.tid)),

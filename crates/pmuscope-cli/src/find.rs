@@ -6,7 +6,7 @@ use pmuscope_analysis::App;
 use pmuscope_events::Problem;
 use pmuscope_segment::{CrashedRun, segment_dir};
 
-use crate::sessionless;
+use crate::{affinity, sessionless};
 
 #[derive(clap::Args)]
 pub(crate) struct AppName {
@@ -63,7 +63,10 @@ fn find_preferring(name: &str, has_ended: bool) -> Result<App, Problem> {
         return Err(problem.fix(format!("give a pid or a session from `pmuscope list apps`: {}", rivals.join(", "))));
     }
     match (best, unreadable) {
-        (Some((_, app)), _) => Ok(app),
+        (Some((_, app)), _) => {
+            affinity::keep_off_workers(app.pid_here());
+            Ok(app)
+        }
         (None, Some(file)) => Err(file.into()),
         (None, None) => {
             if let Some(problem) = sessionless::explain(name, &dir) {

@@ -1,6 +1,7 @@
 //! The `pmuscope` command. It exits with 0 when done, 1 when it failed, and 2 on bad usage. `stat` and `run`
 //! pass on their command's status, and `diff` has statuses of its own.
 
+mod affinity;
 mod capacity;
 mod capture;
 mod client;
@@ -112,10 +113,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::try_parse().unwrap_or_else(|error| run::despite(&error));
+    let cli = Cli::try_parse().map_err(|error| stat::refusal(&error).unwrap_or_else(|| run::despite(&error)));
     // Status 1 of `diff` means that a limit is exceeded, so no error may have it.
-    let is_diff = matches!(cli.command, Command::Diff(_));
-    let error = match run(cli) {
+    let is_diff = matches!(cli, Ok(Cli { command: Command::Diff(_), .. }));
+    let error = match cli.map_err(|problem| BadUsage(problem).into()).and_then(run) {
         Ok(status) => return status,
         Err(error) => error,
     };
@@ -134,6 +135,10 @@ fn run(Cli { root, command }: Cli) -> anyhow::Result<ExitCode> {
         let problem =
             Problem::new("this command is about running applications or stored files, to which --root does not apply");
         return Err(BadUsage(problem.fix("leave it out; PMUSCOPE_DIR says where applications are")).into());
+    }
+    // What these three start would inherit their CPUs, so the demo places its own workers and the others stay as they are.
+    if !matches!(command, Stat(_) | Command::Run(_) | Command::Demo(_)) {
+        affinity::keep_off_workers([]);
     }
     let host = || match &root {
         Some(root) if ["sys", "proc"].iter().any(|dir| root.join(dir).is_dir()) => Ok(Host::at(root)),

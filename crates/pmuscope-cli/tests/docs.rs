@@ -88,8 +88,8 @@ fn the_commands_that_cannot_run_here_are_spelled_right() {
         .flat_map(|prose| prose.split('`').skip(1).step_by(2));
     let commands =
         in_blocks.chain(in_prose).filter_map(|line| line.trim_start_matches("sudo ").strip_prefix("pmuscope "));
-    // A synopsis has placeholders where numbers go.
-    let commands: Vec<&str> = commands.filter(|command| !command.contains('[')).collect();
+    // A synopsis has placeholders where numbers go, and VPP's startup.conf has a section of the same name.
+    let commands: Vec<&str> = commands.filter(|command| !command.contains('[') && !command.starts_with('{')).collect();
     for command in &commands {
         let own = command.split(" -- ").next().unwrap().split(" #").next().unwrap().trim_end_matches("...");
         assert_mentions(host.run(&format!("{own} --help")).success(), &["Usage: pmuscope"]);

@@ -184,6 +184,9 @@ pub fn user_access(host: &Host) -> Option<Problem> {
 pub(crate) fn not_offered(has_index: bool) -> Problem {
     if has_index {
         Problem::new("one of the events is not held in a plain counter").fix("count it apart from the others")
+    } else if cfg!(target_arch = "x86_64") {
+        Problem::new("the kernel does not offer user-space reads, most likely as the PMU's `rdpmc`, which only root can read, is 0")
+            .fix("echo 1 | sudo tee /sys/bus/event_source/devices/cpu*/rdpmc")
     } else {
         Problem::new("the kernel does not offer user-space reads of this PMU")
             .fix("on arm64, use Linux 5.17 or later, with sysfs mounted")

@@ -43,7 +43,7 @@ pub use outside::{Watch, WatchReading};
 pub use reader::{Reader, ReaderStatus};
 pub use seccomp::RiskyCall;
 pub use switches::{SwitchSign, SwitchWatch, TimeOff};
-pub use sys::{checked, last_errno, set_enabled};
+pub use sys::{checked, childrens_times, last_errno, set_enabled};
 pub use target::{PerfTarget, Registration, TargetThread};
 pub use thread::{LibraryThread, SignalMask, is_library_thread};
 pub use thread_exit::AtThreadExit;

@@ -1,6 +1,6 @@
 //! Groups that count other processes, CPUs and uncore instances, and are read with read(2).
 //!
-//! These groups are never pinned. A pinned CPU-wide event would evict the counters of every session on that CPU.
+//! These groups are pinned only for the modifier `D`. A pinned CPU-wide event would evict the counters of every session on that CPU.
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};

@@ -1,11 +1,12 @@
-//! The perf_event system calls.
+//! The perf_event system calls, and getrusage(2).
 
 #![allow(unsafe_code)]
 
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use perf_event_open_sys::{bindings, ioctls};
-use pmuscope_events::{Config, Encoding};
+use pmuscope_events::{Config, Encoding, Side};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::seccomp::RiskyCall;
@@ -56,26 +57,35 @@ pub(crate) fn open(
     attr.__bindgen_anon_4.config2 = config[2];
     attr.set_exclude_user((!encoding.user).into());
     attr.set_exclude_kernel((!encoding.kernel).into());
-    attr.set_exclude_hv((!(encoding.user && encoding.kernel)).into());
+    attr.set_exclude_hv(encoding.excludes_hypervisor().into());
+    attr.set_exclude_guest((encoding.side == Side::Host).into());
+    attr.set_exclude_host((encoding.side == Side::Guests).into());
     attr.set_disabled(leader.is_none().into());
-    attr.set_pinned((leader.is_none() && matches!(whose, EventScope::Pinned(_))).into());
+    attr.set_pinned((leader.is_none() && (encoding.is_pinned || matches!(whose, EventScope::Pinned(_)))).into());
     attr.set_inherit(matches!(whose, EventScope::Outside(PerfTarget::Thread(_) | PerfTarget::Command, _)).into());
     attr.set_enable_on_exec((leader.is_none() && matches!(whose, EventScope::Outside(PerfTarget::Command, _))).into());
 
+    let cgroup = match (&encoding.cgroup, whose) {
+        (Some(dir), EventScope::Outside(PerfTarget::Cpu(_), _)) => {
+            Some(rustix::fs::open(dir, OFlags::CLOEXEC, Mode::empty())?)
+        }
+        _ => None,
+    };
     let (tid, cpu) = match whose {
         EventScope::Pinned(tid) => (tid, None),
         EventScope::Outside(PerfTarget::Command, cpu) => (0, cpu),
         EventScope::Outside(PerfTarget::Thread(tid) | PerfTarget::ThreadAlone(tid), cpu) => {
             (tid.try_into().map_err(|_| Errno::SRCH)?, cpu)
         }
-        EventScope::Outside(PerfTarget::Cpu(cpu), _) => (-1, Some(cpu)),
+        EventScope::Outside(PerfTarget::Cpu(cpu), _) => (cgroup.as_ref().map_or(-1, AsRawFd::as_raw_fd), Some(cpu)),
     };
     RiskyCall::PerfEventOpen.check()?;
     // An older kernel takes a longer attribute as long as the fields that it does not know are zero.
     attr.size = size_of::<bindings::perf_event_attr>() as u32;
     let cpu = cpu.map_or(Ok(-1), i32::try_from).map_err(|_| Errno::NODEV)?;
     let leader = leader.map_or(-1, |leader| leader.as_raw_fd());
-    let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
+    let flags =
+        (bindings::PERF_FLAG_FD_CLOEXEC | if cgroup.is_some() { bindings::PERF_FLAG_PID_CGROUP } else { 0 }).into();
     // SAFETY: `attr` is initialised and states its own size.
     let fd = checked(unsafe { perf_event_open_sys::perf_event_open(&raw mut attr, tid, cpu, leader, flags) })?;
     // SAFETY: the kernel has just returned this descriptor, so nothing else owns it.
@@ -87,6 +97,17 @@ pub fn set_enabled(leader: BorrowedFd<'_>, enabled: bool) -> Result<(), Errno> {
     let ioctl = if enabled { ioctls::ENABLE } else { ioctls::DISABLE };
     // SAFETY: both requests take a plain integer, and the descriptor is open.
     checked(unsafe { ioctl(leader.as_raw_fd(), 0) }).map(drop)
+}
+
+/// The nanoseconds that the children which have been waited for have spent in user mode, and in the kernel.
+pub fn childrens_times() -> [u64; 2] {
+    // SAFETY: any bytes are a valid `rusage`, and the call writes no more than one.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &raw mut usage);
+        usage
+    };
+    [usage.ru_utime, usage.ru_stime].map(|time| time.tv_sec as u64 * 1_000_000_000 + time.tv_usec as u64 * 1000)
 }
 
 /// The result of a call that returns a negative number when it has set `errno`.

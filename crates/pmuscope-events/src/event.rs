@@ -1,5 +1,7 @@
 //! An event as a host takes it.
 
+use std::path::PathBuf;
+
 use crate::format::Config;
 use crate::generic::{self, SOFTWARE_DUMMY, TYPE_CACHE, TYPE_HARDWARE, TYPE_RAW, TYPE_SOFTWARE};
 use crate::host::Host;
@@ -15,6 +17,35 @@ pub enum Event {
     Ticks,
     /// A perf event, with an encoding for each instance that has it. There is at least one.
     Perf(Vec<Encoding>),
+    RunTime(RunTime),
+}
+
+/// A time that `stat` takes by itself, in nanoseconds, and that perf has a name for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RunTime {
+    Duration,
+    User,
+    System,
+}
+
+/// Whose work an event counts on a host that runs virtual machines.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Side {
+    Host,
+    Guests,
+    #[default]
+    Both,
+}
+
+impl RunTime {
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        match name {
+            "duration_time" => Some(Self::Duration),
+            "user_time" => Some(Self::User),
+            "system_time" => Some(Self::System),
+            _ => None,
+        }
+    }
 }
 
 /// An event as one instance takes it.
@@ -28,8 +59,14 @@ pub struct Encoding {
     pub config: Config,
     pub user: bool,
     pub kernel: bool,
-    /// Whether a modifier chose the modes.
+    /// Whether a modifier chose the modes, and whether it has named the hypervisor's.
     pub has_modifier: bool,
+    pub hypervisor: bool,
+    pub side: Side,
+    /// Whether the event keeps its counter under `stat`, while the others take turns.
+    pub is_pinned: bool,
+    /// The directory of the cgroup that the event is limited to, where it counts a CPU.
+    pub cgroup: Option<PathBuf>,
     /// The bits that ask for user-space reads, where the PMU has an `rdpmc` term.
     pub rdpmc_bits: Config,
     /// The bits that ask for a 64-bit counter, where the PMU has a `long` term.
@@ -53,7 +90,11 @@ impl Event {
 
     /// The encoding for a thread that runs on `cpu`, or `None` for the clock.
     pub fn on_cpu(&self, host: &Host, cpu: usize) -> Option<Result<&Encoding, Problem>> {
-        let Self::Perf(encodings) = self else { return None };
+        let encodings = match self {
+            Self::Perf(encodings) => encodings,
+            Self::Ticks => return None,
+            Self::RunTime(_) => return Some(Err(Problem::new("only `stat` has this time").fix("count `ticks`"))),
+        };
         let elsewhere = |e: &Encoding| host.core_pmus().any(|pmu| pmu.name == e.instance && !pmu.covers(cpu));
         let instance = &encodings[0].instance;
         Some(match encodings.iter().find(|encoding| !elsewhere(encoding)) {
@@ -96,6 +137,11 @@ impl Encoding {
     /// Whether this is the generic `cycles`, or Arm's event for it, which prefers the dedicated cycle counter.
     pub fn is_cycles(&self) -> bool {
         self.is_generic_or_arms(0, 0x11)
+    }
+
+    /// The attribute's `exclude_hv`.
+    pub fn excludes_hypervisor(&self) -> bool {
+        if self.has_modifier && self.kind == SourceKind::Core { !self.hypervisor } else { !(self.user && self.kernel) }
     }
 
     pub fn is_slots(&self) -> bool {
@@ -143,6 +189,9 @@ impl Encoding {
         // A worker's own code is user mode, and counting only that needs the least privilege. The other sources
         // have no mode filter, and refuse an attribute that sets one.
         encoding.kernel = !encoding.takes_modes();
+        if kind == SourceKind::Core {
+            encoding.side = Side::Host;
+        }
         encoding
     }
 

@@ -53,7 +53,9 @@ impl Host {
             names.sort_by_cached_key(|name| {
                 (name.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned(), name.len(), name.clone())
             });
-            names.into_iter().filter_map(|name| Source::read(dir.join(name))).collect()
+            // A hybrid CPU whose small cores are turned off still has their PMU.
+            let sources = names.into_iter().filter_map(|name| Source::read(dir.join(name)));
+            sources.filter(|source| !source.is_core_type_without_cpus()).collect()
         });
         let sources = sources.map_err(|error| {
             Problem::new(format!("cannot list {}: {error}", dir.display()))
@@ -98,9 +100,24 @@ impl Host {
         cpus_in(&self.file(&format!("sys/devices/system/cpu/{state}")).unwrap_or_default())
     }
 
+    /// The CPUs that have been set apart for workers, by `isolcpus` or `nohz_full`.
+    pub fn isolated_cpus(&self) -> Vec<usize> {
+        [self.cpus_that_are("isolated"), self.cpus_that_are("nohz_full")].concat()
+    }
+
+    /// A number from a CPU's `topology`, such as its `core_id`.
+    pub fn topology_of(&self, cpu: usize, file: &str) -> Option<u32> {
+        self.file(&format!("sys/devices/system/cpu/cpu{cpu}/topology/{file}"))?.parse().ok()
+    }
+
+    pub fn numa_node_of(&self, cpu: usize) -> Option<u32> {
+        let files = file_names(&self.root.join(format!("sys/devices/system/cpu/cpu{cpu}"))).ok()?;
+        files.iter().find_map(|file| file.strip_prefix("node")?.parse().ok())
+    }
+
     /// The socket that a CPU is in.
     pub fn socket_of(&self, cpu: usize) -> Option<u32> {
-        self.file(&format!("sys/devices/system/cpu/cpu{cpu}/topology/physical_package_id"))?.parse().ok()
+        self.topology_of(cpu, "physical_package_id")
     }
 
     /// Whether cores run two threads each.

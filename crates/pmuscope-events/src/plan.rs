@@ -12,7 +12,7 @@ use crate::metric::Metric;
 use crate::problem::Problem;
 use crate::resolve::{Unresolved, resolve};
 use crate::source::SourceKind;
-use crate::split::{EventSet, Use};
+use crate::split::{EventSet, Use, members};
 
 /// The most events in a group, besides the clock.
 pub const MAX_EVENTS: usize = 12;
@@ -30,6 +30,8 @@ pub struct Plan {
     pub written: IndexMap<String, Vec<String>>,
     /// The metrics, in the bundle's order.
     pub metrics: IndexMap<Arc<str>, Metric>,
+    /// The events in each pair of a list's braces, which are counted together if they fit.
+    groups: Vec<EventSet>,
     /// Why the bundle has none of its metrics on this host, or on one of its core types.
     pub unsupported: Option<Problem>,
 }
@@ -75,14 +77,22 @@ impl Plan {
         };
         let unsupported =
             selections.iter().position(has_nothing).map(|core_type| unsupported(bundle, &host.cpus()[core_type]));
-        Ok(Self { bundle: bundle.name.clone(), events, written, metrics, unsupported })
+        let set_of = |keys: &Vec<String>| {
+            keys.iter().filter_map(|key| events.get_index_of(key)).fold(0, |set, event| set | 1 << event)
+        };
+        let groups = bundle.groups.iter().map(set_of).collect();
+        Ok(Self { bundle: bundle.name.clone(), events, written, metrics, groups, unsupported })
     }
 
-    /// Where a core type's formulas read events, leaving out the formulas that need more than `countable`.
+    /// Where a core type's formulas and a list's groups read events, leaving out the formulas that need more than `countable`.
     pub fn uses(&self, instance: Option<&str>, countable: EventSet) -> Vec<Use> {
         let formulas = self.metrics.values().filter_map(|metric| metric.formula_on(instance));
         let uses = formulas.flat_map(|formula| Use::all_in(formula, |name| self.events.get_index_of(name)));
-        uses.filter(|place| place.scopes[0] & !countable == 0).collect()
+        let mut uses = Vec::from_iter(uses.filter(|place| place.scopes[0] & !countable == 0));
+        for group in self.groups.iter().map(|group| group & countable) {
+            uses.extend(members(group).map(|event| Use { event, scopes: vec![group, 1 << event] }));
+        }
+        uses
     }
 
     /// Whether the plan has an event that only `stat` and `export` can count.

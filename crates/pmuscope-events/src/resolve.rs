@@ -1,13 +1,18 @@
 //! From an event's name to the attribute that counts it on a host.
 
 use crate::alias::{Alias, Name};
-use crate::event::{Encoding, Event, TICKS};
+use crate::event::{Encoding, Event, RunTime, TICKS};
 use crate::format::{Config, Field, WORDS};
 use crate::generic::{self, TYPE_HARDWARE, TYPE_RAW, TYPE_SOFTWARE};
 use crate::host::Host;
 use crate::problem::Problem;
 use crate::source::{Source, SourceKind};
 use crate::syntax::{self, Term};
+use crate::tracepoint;
+
+/// An x86 counter's bits for its modes, its interrupt and its enabling. libpfm4 sets them in the raw codes that it prints,
+/// and the kernel sets them by itself.
+const X86_CONTROL_BITS: u64 = 0x53_0000;
 
 /// Why a name gave no [`Event`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,20 +40,23 @@ impl Unresolved {
 
 pub fn resolve(host: &Host, text: &str) -> Result<Event, Unresolved> {
     let spec = syntax::parse(text)?;
+    if let (None, Some(time)) = (spec.source, RunTime::named(spec.body)) {
+        return Ok(Event::RunTime(time));
+    }
     let mut encodings = match spec.source {
         Some(source) => by_terms(host, source, &spec.terms)?,
+        None if spec.is_tracepoint => vec![tracepoint::encode(host, spec.body)?],
         None if !spec.body.eq_ignore_ascii_case(TICKS) => by_name(host, spec.body)?,
-        None if spec.modes.is_none() => return Ok(Event::Ticks),
+        None if spec.modifiers.is_none() => return Ok(Event::Ticks),
         None => return Err(Problem::new("the clock runs in every mode, so it takes no modifier").into()),
     };
-    if let Some(modes) = spec.modes {
-        let (user, kernel) = (modes.contains('u'), modes.contains('k'));
-        if user != kernel && encodings.iter().any(Encoding::is_kernels_clock) {
+    if let Some(modifiers) = spec.modifiers {
+        if modifiers.has_one_mode() && encodings.iter().any(Encoding::is_kernels_clock) {
             let problem = Problem::new("the kernel ignores the modifier on this clock, and counts both modes");
             return Err(problem.fix("drop the modifier").into());
         }
         for encoding in &mut encodings {
-            (encoding.user, encoding.kernel, encoding.has_modifier) = (user, kernel, true);
+            modifiers.apply(encoding);
         }
     }
     Ok(Event::Perf(encodings))
@@ -241,6 +249,7 @@ fn check_formatted(source: &Source, config: u64) -> Result<(), Problem> {
     }
     let fields = source.terms().iter().filter_map(|term| source.field(term));
     let formatted = fields.filter(|field| field.word == 0).fold(0, |mask, field| mask | field.mask);
+    let config = if source.field("cmask").is_some() { config & !X86_CONTROL_BITS } else { config };
     if formatted != 0 && config & !formatted != 0 {
         let reason =
             format!("{config:#x} is too wide: bits {:#x} belong to no field of {}", config & !formatted, source.name);

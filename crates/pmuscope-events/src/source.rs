@@ -68,6 +68,10 @@ impl Source {
         Some(Self { name: dir.file_name()?.to_str()?.to_owned(), type_id, kind, cpus, dir, aliases, terms, fields })
     }
 
+    pub(crate) fn is_core_type_without_cpus(&self) -> bool {
+        self.kind == SourceKind::Core && self.cpus.as_ref().is_some_and(Vec::is_empty)
+    }
+
     /// Whether the source's events can run on `cpu`.
     pub fn covers(&self, cpu: usize) -> bool {
         self.cpus.as_ref().is_none_or(|cpus| cpus.iter().any(|range| range.contains(&cpu)))
@@ -134,7 +138,7 @@ impl Source {
 }
 
 /// Matches `*` and `?`. CPU ids need regular expressions anyway, so an application links no crate for globs.
-fn matches_glob(glob: &str, text: &str) -> bool {
+pub(crate) fn matches_glob(glob: &str, text: &str) -> bool {
     let pattern = regex_lite::escape(glob).replace(r"\*", ".*").replace(r"\?", ".");
     Regex::new(&format!("^{pattern}$")).is_ok_and(|pattern| pattern.is_match(text))
 }

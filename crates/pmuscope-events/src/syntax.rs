@@ -1,8 +1,12 @@
 //! perf's event syntax, before any host is consulted.
 
+use crate::generic;
+use crate::modifiers::Modifiers;
 use crate::problem::Problem;
 
 const MAX_EVENT_BYTES: usize = 255;
+/// The terms that say how often perf samples, which a count does not depend on.
+const SAMPLING_TERMS: [&str; 2] = ["period", "freq"];
 
 /// An event as written.
 #[derive(Debug, PartialEq, Eq)]
@@ -12,8 +16,11 @@ pub(crate) struct Spec<'a> {
     /// The terms between the slashes, or the bare name.
     pub(crate) body: &'a str,
     pub(crate) terms: Vec<Term<'a>>,
-    /// The modifier without its colon: `u`, `k`, or both.
-    pub(crate) modes: Option<&'a str>,
+    /// Whether `body` is a tracepoint's `SYSTEM:EVENT`, or a pattern for those.
+    pub(crate) is_tracepoint: bool,
+    /// The value of the term `name`, which is not among `terms`.
+    pub(crate) name: Option<&'a str>,
+    pub(crate) modifiers: Option<Modifiers<'a>>,
 }
 
 /// `name` or `name=value`.
@@ -24,41 +31,62 @@ pub(crate) fn parse(text: &str) -> Result<Spec<'_>, Problem> {
     if text.len() > MAX_EVENT_BYTES {
         return Err(Problem::new(format!("it is {} bytes long, and the limit is {MAX_EVENT_BYTES}", text.len())));
     }
-    if text.contains(['{', '}']) {
-        return Err(Problem::new("braces are not accepted").fix(
-            "leave them out: events are grouped to fit the counters, and a bundle's metrics say which belong together",
-        ));
+    if text.trim().starts_with('{') && text.contains('}') {
+        return Err(Problem::new("a group in braces is not one event").fix("give its events one by one"));
+    } else if text.contains(['{', '}']) {
+        return Err(unbalanced_braces());
     }
-    let (source, body, modifiers) = match text.trim().split_once('/') {
-        Some((source, rest)) => {
-            let unclosed = || Problem::new("the closing `/` is missing").fix("write it as `pmu/term=value,.../`");
-            let (body, modifiers) = rest.split_once('/').ok_or_else(unclosed)?;
-            (Some(source), body, Some(modifiers).filter(|m| !m.is_empty()).map(|m| m.strip_prefix(':').unwrap_or(m)))
-        }
-        None => match text.trim().split_once(':') {
-            Some((name, modifiers)) => (None, name, Some(modifiers)),
-            None => (None, text.trim(), None),
-        },
+    let (source, (body, modifiers)) = match text.trim().split_once('/') {
+        Some((source, rest)) => (Some(source), split_at_closing_slash(rest)?),
+        None => (None, split_at_modifiers(text.trim())),
     };
     if body.trim().is_empty() {
         return Err(Problem::new("it names no event"));
     }
-    let modes = modifiers.map(checked_modes).transpose()?;
-    let terms = if source.is_some() { users_terms(body)? } else { Vec::new() };
-    Ok(Spec { source, body, terms, modes })
+    let modifiers = modifiers.map(Modifiers::parse).transpose()?;
+    let is_tracepoint = source.is_none() && body.contains(':');
+    let mut spec = Spec { source, body, terms: Vec::new(), is_tracepoint, name: None, modifiers };
+    if source.is_some() {
+        spec.add_users_terms()?;
+    }
+    Ok(spec)
 }
 
-fn checked_modes(modifiers: &str) -> Result<&str, Problem> {
-    match modifiers {
-        "u" | "k" | "uk" | "ku" => Ok(modifiers),
-        _ => Err(Problem::new(format!("`:{modifiers}` is not a supported modifier"))
-            .fix("use `:u` for user mode, `:k` for kernel mode, or `:uk` for both; tracepoints and breakpoints cannot be counted")),
+pub(crate) fn unbalanced_braces() -> Problem {
+    Problem::new("its braces do not pair up")
+        .fix("write a group as `{cycles,instructions}`, in quotes, with no group inside it")
+}
+
+/// The terms and the modifiers of what follows `pmu/`.
+fn split_at_closing_slash(rest: &str) -> Result<(&str, Option<&str>), Problem> {
+    let Some((body, after)) = rest.split_once(outside_quotes('/')) else {
+        return Err(
+            Problem::new("the closing `/` is missing").fix("write it as `pmu/term=value,.../`, and close any quote")
+        );
+    };
+    Ok((body, if after.is_empty() { None } else { Some(after.strip_prefix(':').unwrap_or(after)) }))
+}
+
+/// A name and its modifiers. A tracepoint's name has a colon of its own, and is longer after it than a misspelt modifier.
+fn split_at_modifiers(text: &str) -> (&str, Option<&str>) {
+    let Some((name, last)) = text.rsplit_once(':') else { return (text, None) };
+    let is_event = name.contains([':', '.']) || generic::lookup(name).is_some();
+    let may_be_tracepoint = (last.len() > 2 || last.contains(['*', '?'])) && Modifiers::parse(last).is_err();
+    if may_be_tracepoint && !is_event { (text, None) } else { (name, Some(last)) }
+}
+
+/// A pattern that matches `wanted` where that is not between single quotes.
+fn outside_quotes(wanted: char) -> impl FnMut(char) -> bool {
+    let mut in_quotes = false;
+    move |letter| {
+        in_quotes ^= letter == '\'';
+        letter == wanted && !in_quotes
     }
 }
 
 pub(crate) fn terms(body: &str) -> Result<Vec<Term<'_>>, Problem> {
     let mut terms: Vec<Term<'_>> = Vec::new();
-    for term in body.split(',') {
+    for term in body.split(outside_quotes(',')) {
         let (name, value) = term.split_once('=').map_or((term, None), |(name, value)| (name, Some(value.trim())));
         let name = name.trim();
         if name.is_empty() {
@@ -67,22 +95,28 @@ pub(crate) fn terms(body: &str) -> Result<Vec<Term<'_>>, Problem> {
         if terms.iter().any(|(earlier, _)| *earlier == name) {
             return Err(Problem::new(format!("the term `{name}` is given twice")));
         }
-        terms.push((name, value));
+        terms.push((name, value.map(|value| value.trim_matches('\''))));
     }
     Ok(terms)
 }
 
-/// Terms as a user wrote them. A value that is wrong on any host is refused before a host is looked at.
-fn users_terms(body: &str) -> Result<Vec<Term<'_>>, Problem> {
-    let terms = terms(body)?;
-    if terms.iter().any(|(name, _)| *name == "name") {
-        let problem = Problem::new("perf's `name=` is not accepted");
-        return Err(problem.fix("leave it out, or name the event in a bundle file"));
+impl Spec<'_> {
+    /// Takes the terms as a user wrote them. A value that is wrong on any host is refused before a host is looked at.
+    fn add_users_terms(&mut self) -> Result<(), Problem> {
+        for (name, value) in terms(self.body)? {
+            match (name, value) {
+                ("name", None | Some("")) => return Err(Problem::new("`name` has no value").fix("write `name=NAME`")),
+                ("name", _) => self.name = value,
+                _ => {
+                    value.map(number).transpose()?;
+                    if !SAMPLING_TERMS.contains(&name) {
+                        self.terms.push((name, value));
+                    }
+                }
+            }
+        }
+        if self.terms.is_empty() { Err(Problem::new("it names no event")) } else { Ok(()) }
     }
-    for value in terms.iter().filter_map(|(_, value)| *value) {
-        number(value)?;
-    }
-    Ok(terms)
 }
 
 /// A term's value: decimal, or hexadecimal after `0x`.
@@ -106,14 +140,4 @@ fn digits(text: &str, radix: u32) -> Option<Result<u64, Problem>> {
     let too_wide = |_| Problem::new(format!("`{text}` is too wide: a value holds at most 64 bits"));
     let is_number = !text.is_empty() && text.chars().all(|c| c.is_digit(radix));
     is_number.then(|| u64::from_str_radix(text, radix).map_err(too_wide))
-}
-
-/// Splits a list of events at the commas that are not between an event's slashes.
-pub fn split_list(list: &str) -> impl Iterator<Item = &str> {
-    let mut in_terms = false;
-    list.split(move |c| {
-        in_terms ^= c == '/';
-        c == ',' && !in_terms
-    })
-    .map(str::trim)
 }

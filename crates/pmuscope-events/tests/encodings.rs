@@ -187,9 +187,13 @@ fn malformed_events_name_the_cause() {
         ("topdown-total-slots.scale", "no event has that name"),
         ("iTLB-stores", "no event has that name"),
         ("L2-loads", "second-level"),
-        ("cpu/event=1,name=x/", "bundle file"),
+        ("cpu/event=1,name=/", "name=NAME"),
+        ("cpu/name=x,period=5/", "names no event"),
+        ("cpu/event=1,name='x/", "close any quote"),
         ("cpu-clock:k", "both modes"),
-        ("cycles:pp", "`:pp`"),
+        ("cycles:uI", "`I` in `:uI`"),
+        ("cycles:xyz", "`x` in `:xyz`"),
+        ("{cycles,instructions}", "not one event"),
         ("cycles:", "modifier"),
         ("ticks:u", "no modifier"),
         ("{cycles", "braces"),
@@ -235,4 +239,27 @@ fn any_text_is_an_event_or_a_printable_refusal() {
             prop_assert!(!unresolved.into_problem().to_string().replace("\n  fix: ", "").contains(char::is_control));
         }
     });
+}
+
+#[test]
+fn a_core_type_that_has_no_cpus_is_not_there() {
+    let tree = Tree::hybrid().source("cpu_atom", &[("cpus", "")]);
+    let host = Host::at(tree.root());
+    assert!(!host.is_hybrid() && resolve(&host, "cycles").unwrap().encodings().len() == 1);
+}
+
+#[test]
+fn cobalt_100_is_the_neoverse_n2_whose_slot_events_count_too_many() {
+    let tree = Tree::machine("neoverse-n2").with_id("0x000000006d0fd490");
+    assert_eq!(Host::at(tree.root()).cpus()[0].model, Some("neoverse-n2-r0p2"));
+}
+
+#[test]
+fn the_events_in_braces_share_a_group_where_not_all_fit() {
+    let host = Host::at("/nowhere");
+    let items = Vec::from_iter(split_list("cycles,{instructions,branches},cache-misses"));
+    let plan =
+        pmuscope_events::Plan::resolve(&host, &pmuscope_events::Bundle::of_events(&host, &items).unwrap()).unwrap();
+    let groups = pmuscope_events::split(0b1111, &plan.uses(None, 0b1111), |events| events.count_ones() <= 2);
+    assert_eq!(groups, [0b0110, 0b1001]);
 }

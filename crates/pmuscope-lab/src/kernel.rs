@@ -146,6 +146,11 @@ pub fn mount_tmpfs(dir: &str, options: &str) -> bool {
     })
 }
 
+/// Shows the calling thread, and what it starts, one file in place of another. Returns false, and says so, if it may not.
+pub fn mount_over(file: &Path, hidden: &str) -> bool {
+    mount_privately(|| rustix::mount::mount_bind(file, hidden))
+}
+
 /// Gives the calling thread and its children an IPC namespace, as a container has. With PMUSCOPE_DIR set, their sessions then
 /// keep their totals in files. Returns false, and says so, if that is not permitted.
 pub fn enter_ipc_namespace() -> bool {

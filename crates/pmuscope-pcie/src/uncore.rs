@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use pmuscope_events::{Bundle, Host, Plan, Problem, Source, SourceKind};
 use pmuscope_snapshot::{Row, Snapshot, Subject, Sum};
-use pmuscope_stat::{Breakdown, Modes, Reading, StatRun, Target};
+use pmuscope_stat::{Breakdown, Grouping, Modes, Reading, StatRun, Target};
 use serde::{Deserialize, Serialize};
 
 use crate::device::Device;
@@ -130,7 +130,7 @@ impl StackLayout {
             }
             let events: Vec<_> = quantities.into_iter().filter_map(|q| Some((q, self.event(q, port)?))).collect();
             let names: Vec<&str> = events.iter().map(|(_, event)| event.as_str()).collect();
-            let started = start(host, &Bundle::of_events(&names));
+            let started = Bundle::of_events(host, &names).and_then(|bundle| start(host, &bundle));
             std::thread::sleep(time / self.turns.len() as u32);
             let (first, run) = match started {
                 Ok(started) => started,
@@ -191,8 +191,9 @@ impl Uncore {
         if by_port.is_empty() {
             std::thread::sleep(time);
         }
-        let finish =
-            |(first, run): (_, StatRun)| run.snapshot(&first, &run.read(), Breakdown { per_socket: true, each: false });
+        let finish = |(first, run): (_, StatRun)| {
+            run.snapshot(&first, &run.read(), Breakdown { sums: Some(Grouping::Socket), each: false })
+        };
         let (ddio, memory, dma) = (ddio.map(finish), memory.map(finish), dma.map(|dma| dma.map(finish)));
 
         let for_device = |device: &Device| {

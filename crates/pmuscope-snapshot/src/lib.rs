@@ -52,7 +52,9 @@ pub use receive_path::{CpuCost, DRIVER, ReceivePath, SampledCost, Verdicts};
 pub use resource::{FULL, Resource};
 pub use row::{Counts, Row};
 pub use snapshot::{BudgetUse, ControlAddress, NO_INTERFACE, NO_NODES, Note, Packets, Snapshot, Stat, State, Thread};
-pub use subject::{ResourceKind, STARTED_LATER, Subject, Sum, TOTAL, ThreadId, UNATTRIBUTED, WAIT_OR_WORK, node_label};
+pub use subject::{
+    Locality, ResourceKind, STARTED_LATER, Subject, Sum, TOTAL, ThreadId, UNATTRIBUTED, WAIT_OR_WORK, node_label,
+};
 pub use sum::{EventSum, MAY_WAIT, MetricSums, NO_CLOCK, ThreadSum};
 pub use text::{ABSENT, aligned, decimal, percent, short};
 pub use usage::Usage;

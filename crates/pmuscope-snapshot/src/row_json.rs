@@ -15,7 +15,7 @@ use crate::measured::Measured;
 use crate::profile::Profile;
 use crate::receive_path::{CpuCost, SampledCost};
 use crate::row::{Counts, Row};
-use crate::subject::{ResourceKind, STARTED_LATER, Subject, Sum, TOTAL, ThreadId};
+use crate::subject::{Locality, ResourceKind, STARTED_LATER, Subject, Sum, TOTAL, ThreadId};
 use crate::value::{Value, Values};
 
 #[derive(Deserialize)]
@@ -27,6 +27,9 @@ enum StoredRow {
         instance: Arc<str>,
         cpu: Option<usize>,
         socket: Option<u32>,
+        die: Option<u32>,
+        core: Option<u32>,
+        numa_node: Option<u32>,
         packets: Option<u64>,
         events: Values<Count>,
         metrics: Values<f64>,
@@ -122,11 +125,12 @@ impl StoredRow {
                 let StoredThread { busy, on_cpu, headroom, unhooked: is_unhooked, packets, .. } = stored;
                 Some(Row { busy: Some(busy), on_cpu, headroom, is_unhooked, interface_packets: packets, ..row })
             }
-            Self::System { instance, cpu, socket, packets, events, metrics } => {
+            Self::System { instance, cpu, socket, die, core, numa_node, packets, events, metrics } => {
+                let core_type = if &*instance == TOTAL { None } else { Some(Arc::clone(&instance)) };
                 let subject = match cpu {
                     Some(cpu) => Subject::Pmu { instance, cpu, socket },
-                    None if &*instance == TOTAL => Subject::Sum(Sum::Pmus(None, socket)),
-                    None => Subject::Sum(Sum::Pmus(Some(instance), socket)),
+                    None if die.or(core).or(numa_node).is_none() => Subject::Sum(Sum::Pmus(core_type, socket)),
+                    None => Subject::Sum(Sum::Within(core_type, Locality { socket, die, core, numa_node })),
                 };
                 let counts = Counts { events, ..Counts::default() };
                 Some(Row { interface_packets: packets, ..Row::new(subject, counts, metrics) })
@@ -152,7 +156,7 @@ impl Serialize for Row {
         let level = match subject {
             Subject::Node(..) | Subject::Sum(Sum::Node(_)) => "node",
             Subject::Thread(_) | Subject::Sum(Sum::Threads(_) | Sum::LaterThreads(_)) => "thread",
-            Subject::Pmu { .. } | Subject::Sum(Sum::Pmus(..)) => "system",
+            Subject::Pmu { .. } | Subject::Sum(Sum::Pmus(..) | Sum::Within(..)) => "system",
             Subject::Resource(kind, _) => kind.name(),
         };
         let mut map = serializer.serialize_map(None)?;
@@ -173,7 +177,10 @@ impl Serialize for Row {
         write_if_some(&mut map, "device", self.device.as_ref())?;
         write_if_some(&mut map, "instance", subject.instance())?;
         write_if_some(&mut map, "cpu", subject.cpu())?;
-        write_if_some(&mut map, "socket", subject.socket())?;
+        let Locality { socket, die, core, numa_node } = subject.place();
+        for (key, number) in [("socket", socket), ("die", die), ("core", core), ("numa_node", numa_node)] {
+            write_if_some(&mut map, key, number)?;
+        }
         if let Some(node) = subject.node() {
             map.serialize_entry("node", node)?;
             map.serialize_entry("calls", &counts.calls)?;

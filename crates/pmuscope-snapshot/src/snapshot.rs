@@ -105,6 +105,9 @@ pub struct Stat {
     /// For an interval, the seconds from the start of the run to its end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub elapsed: Option<f64>,
+    /// The command's exit status as a shell gives it, once the command has ended by itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_status: Option<u8>,
     /// The packets of the interface that `--per-packet` names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub packets: Option<Packets>,

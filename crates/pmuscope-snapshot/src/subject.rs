@@ -81,6 +81,17 @@ pub enum Sum {
     LaterThreads(Option<Arc<str>>),
     /// The CPUs of this core type and the uncore instances, on this socket or on all.
     Pmus(Option<Arc<str>>, Option<u32>),
+    /// The same, in one core, die or NUMA node.
+    Within(Option<Arc<str>>, Locality),
+}
+
+/// A core, a die or a NUMA node. The numbers of the first two start again in each socket.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Locality {
+    pub socket: Option<u32>,
+    pub die: Option<u32>,
+    pub core: Option<u32>,
+    pub numa_node: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -128,7 +139,9 @@ impl Subject {
             Self::Pmu { instance, .. } => Some(instance),
             Self::Sum(Sum::Node(_)) | Self::Resource(..) => None,
             Self::Sum(Sum::Threads(core_type) | Sum::LaterThreads(core_type)) => core_type.as_deref(),
-            Self::Sum(Sum::Pmus(core_type, _)) => Some(core_type.as_deref().unwrap_or(TOTAL)),
+            Self::Sum(Sum::Pmus(core_type, _) | Sum::Within(core_type, _)) => {
+                Some(core_type.as_deref().unwrap_or(TOTAL))
+            }
         }
     }
 
@@ -139,7 +152,21 @@ impl Subject {
 
     /// The socket, if the subject is known to lie within one.
     pub fn socket(&self) -> Option<u32> {
-        if let Self::Pmu { socket, .. } | Self::Sum(Sum::Pmus(_, socket)) = self { *socket } else { None }
+        self.place().socket
+    }
+
+    /// Where the subject is known to lie.
+    pub fn place(&self) -> Locality {
+        match *self {
+            Self::Pmu { socket, .. } | Self::Sum(Sum::Pmus(_, socket)) => Locality { socket, ..Locality::default() },
+            Self::Sum(Sum::Within(_, place)) => place,
+            _ => Locality::default(),
+        }
+    }
+
+    /// Whether the subject is a CPU, an uncore instance or a sum of those.
+    pub fn is_of_system(&self) -> bool {
+        matches!(self, Self::Pmu { .. } | Self::Sum(Sum::Pmus(..) | Sum::Within(..)))
     }
 
     /// Whether the subject sums the other rows of a `stat`, over all sockets.
@@ -160,6 +187,11 @@ impl Subject {
             Self::Sum(Sum::Threads(_)) => format!("{TOTAL}{on_core_type}"),
             Self::Sum(Sum::LaterThreads(_)) => format!("{STARTED_LATER}{on_core_type}"),
             Self::Sum(Sum::Pmus(..)) => format!("{socket}{instance}"),
+            Self::Sum(Sum::Within(_, place)) => {
+                let parts = [('S', place.socket), ('D', place.die), ('C', place.core), ('N', place.numa_node)];
+                let known = parts.into_iter().filter_map(|(letter, number)| Some(format!("{letter}{}", number?)));
+                format!("{} {instance}", Vec::from_iter(known).join("-"))
+            }
             Self::Resource(kind, name) => format!("{} {name}", kind.name()),
         }
     }

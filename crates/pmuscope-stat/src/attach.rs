@@ -48,7 +48,8 @@ impl Attached {
                 attached.tracker.get_mut().follow(PerfTarget::Command);
             }
         }
-        attached.units.extend(opener.uncore_units()?);
+        let named = if let Target::Cpus(cpus) = target { cpus.as_slice() } else { &[] };
+        attached.units.extend(opener.uncore_units(named)?);
         Ok(attached)
     }
 

@@ -67,12 +67,12 @@ pub(crate) fn that_can_run_tasks() -> Vec<usize> {
 }
 
 /// Runs a trial on the core type that `instance` names, if any, as a trial of another type's events says nothing.
-/// The caller's affinity is restored afterwards.
+/// It goes to no isolated CPU, and the caller's affinity is restored afterwards.
 pub(crate) fn on_core_type<T>(host: &Host, instance: &str, trial: impl FnOnce() -> T) -> T {
     let elsewhere = host.core_pmus().find(|pmu| pmu.name == instance && !pmu.covers(sched_getcpu()));
     let (Some(pmu), Ok(before)) = (elsewhere, sched_getaffinity(None)) else { return trial() };
-    let mut there = CpuSet::new();
-    for cpu in pmu.cpus().filter(|cpu| *cpu < CpuSet::MAX_CPU) {
+    let (mut there, isolated) = (CpuSet::new(), host.isolated_cpus());
+    for cpu in pmu.cpus().filter(|cpu| *cpu < CpuSet::MAX_CPU && !isolated.contains(cpu)) {
         there.set(cpu);
     }
     let _ = sched_setaffinity(None, &there);

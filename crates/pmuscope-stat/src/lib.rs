@@ -8,11 +8,13 @@
 //! it stopped counting, `cpus` the CPUs that it never counted, and `silent` the events that do not count at all.
 
 mod attach;
+mod cgroup;
 mod cpus;
 mod descriptors;
 mod encodings;
 mod estimate;
 mod ethtool;
+mod grouping;
 mod idle;
 mod interface;
 mod later;
@@ -29,9 +31,11 @@ mod totals;
 mod tracker;
 mod unit;
 
+pub use cgroup::find_cgroup;
 pub use descriptors::check_descriptors;
 pub use encodings::Modes;
 pub use ethtool::statistics as ethtool_statistics;
+pub use grouping::Grouping;
 pub use interface::Interface;
 pub use reading::Reading;
 pub use rows::Breakdown;

@@ -1,6 +1,7 @@
 //! From a plan and its subjects to open groups.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -79,8 +80,10 @@ impl<'a> UnitOpener<'a> {
         units
     }
 
-    pub(crate) fn uncore_units(&mut self) -> Result<Vec<Unit>, Problem> {
-        let mut units = Vec::new();
+    /// An uncore event's timers and reads run on a CPU that the kernel has chosen. An isolated one is left alone, unless it is
+    /// among those that the user has `named`.
+    pub(crate) fn uncore_units(&mut self, named: &[usize]) -> Result<Vec<Unit>, Problem> {
+        let (mut units, isolated) = (Vec::new(), self.host.isolated_cpus());
         for source in self.host.sources().iter().filter(|source| source.kind == SourceKind::Uncore) {
             let request = self.having(|encoding| encoding.instance == source.name);
             if request.is_empty() {
@@ -90,7 +93,17 @@ impl<'a> UnitOpener<'a> {
                 let mut unit = self.unit(PerfTarget::Cpu(cpu), None, &request);
                 unit.uncore = Some(Arc::from(&*source.name));
                 unit.family = source.family().to_owned();
-                units.extend(self.opened(unit, &request)?);
+                if isolated.contains(&cpu) && !named.contains(&cpu) {
+                    let problem = Problem::new(format!("counting it would interrupt CPU {cpu}, which is isolated"));
+                    let fix = format!(
+                        "accept that with `pmuscope stat -C {cpu}`, or leave each socket's first CPU to the kernel"
+                    );
+                    let problem = Arc::new(problem.fix(fix));
+                    unit.absent.extend(members(unit.events).map(|event| (event, Arc::clone(&problem))));
+                    units.push(unit);
+                } else {
+                    units.extend(self.opened(unit, &request)?);
+                }
             }
         }
         Ok(units)
@@ -179,14 +192,18 @@ impl<'a> UnitOpener<'a> {
 
     /// Opens a unit's groups. This fails only if the subject has gone, or there are no descriptors left.
     fn open(&mut self, unit: &mut Unit, request: &EventList<'_>) -> Result<(), Errno> {
-        let mut by_source: IndexMap<&str, EventList<'_>> = IndexMap::new();
+        // The events of a group share a source and a cgroup, and the kernel pins only a whole group.
+        let mut by_source: IndexMap<(&str, Option<&Path>, bool), EventList<'_>> = IndexMap::new();
         for &(event, encoding) in request {
             match encoding.obstacle() {
                 Some(problem) => drop(unit.absent.insert(event, problem.into())),
-                None => by_source.entry(&encoding.instance).or_default().push((event, encoding)),
+                None => {
+                    let kind = (&*encoding.instance, encoding.cgroup.as_deref(), encoding.is_pinned);
+                    by_source.entry(kind).or_default().push((event, encoding));
+                }
             }
         }
-        for (instance, request) in by_source {
+        for ((instance, ..), request) in by_source {
             let source = self.host.sources().iter().find(|source| source.name == instance);
             let key = (source.map_or(instance, |source| source.family()).to_owned(), set_of(&request));
             let division = self.division(key, unit, &request)?;
@@ -222,7 +239,8 @@ impl<'a> UnitOpener<'a> {
     /// Divides a source's events into groups, in a way that is known already if that holds for this unit too.
     fn division(&mut self, key: (String, EventSet), unit: &Unit, request: &EventList<'_>) -> Result<Division, Errno> {
         let (subject, is_of_cores) = (unit.subject, request[0].1.kind == SourceKind::Core);
-        let is_on_cpu = matches!(subject, PerfTarget::Cpu(_));
+        // A cgroup may not be running on a CPU, so a trial there would show nothing.
+        let is_on_cpu = matches!(subject, PerfTarget::Cpu(_)) && request[0].1.cgroup.is_none();
         let runs_there = |some: EventList<'_>| {
             let tally = Watch::open(subject, some).and_then(|watch| watch.start().and_then(|()| watch.read()));
             tally.is_ok_and(|tally| tally.running > 0)
@@ -269,7 +287,13 @@ impl<'a> UnitOpener<'a> {
                 Err(problem) => refused.push((event, problem)),
             }
         }
-        let fits = |events: EventSet| events.count_ones() as usize <= MAX_EVENTS && runs(subset(request, events));
+        // A pinned event keeps its counter, so each other group has to fit beside it.
+        let mut pinned = self.having(|other| other.is_pinned && other.instance == request[0].1.instance);
+        pinned.retain(|(event, _)| set_of(request) >> event & 1 == 0);
+        let fits = |events: EventSet| {
+            let together = [pinned.clone(), subset(request, events)].concat();
+            together.len() <= MAX_EVENTS && runs(together)
+        };
         let uses = self.plan.uses(unit.core_type.as_deref(), countable | !set_of(request));
         Ok(Division { groups: split(countable, &uses, fits), refused })
     }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use pmuscope_counter::{PerfTarget, WatchReading};
-use pmuscope_events::Problem;
+use pmuscope_counter::{PerfTarget, WatchReading, childrens_times};
+use pmuscope_events::{Problem, members};
 use rustix::io::Errno;
 
 use crate::interface::Interface;
@@ -26,6 +26,10 @@ pub struct Reading {
     pub(crate) packets: Option<Result<Vec<u64>, Problem>>,
     /// The nanoseconds for which each CPU has been idle, if the run has `ticks` of CPUs.
     pub(crate) idle: HashMap<usize, u64>,
+    /// The times of the commands that have ended, in user mode and in the kernel.
+    pub(crate) children: [u64; 2],
+    /// Whether this is the reading that [`StatRun::start`] took.
+    pub(crate) is_first: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -48,7 +52,7 @@ impl StatRun {
             unit.start();
         }
         self.started = Some(Instant::now());
-        self.read()
+        Reading { is_first: true, ..self.read() }
     }
 
     pub fn read(&self) -> Reading {
@@ -68,7 +72,7 @@ impl StatRun {
                 reading.tallies = Err(problem.fix("start again, or name the CPUs with -C").into());
             }
         }
-        Reading { time, units, packets, idle }
+        Reading { time, units, packets, idle, children: childrens_times(), is_first: false }
     }
 
     fn read_unit(&self, unit: &Unit) -> UnitReading {
@@ -91,8 +95,9 @@ impl StatRun {
         for group in &unit.groups {
             let tally = group.watch.read().map_err(cannot_read)?;
             // A CPU's events are enabled all the time until it goes offline. The kernel's clock for them may lag ours, so
-            // a second read shows whether theirs has really stopped.
+            // a second read shows whether theirs has really stopped. A cgroup's runs only while the cgroup does.
             if matches!(unit.subject, PerfTarget::Cpu(_))
+                && !members(group.events).any(|event| self.has_cgroup(event))
                 && tally.enabled < elapsed
                 && group.watch.read().map_err(cannot_read)?.enabled == tally.enabled
             {

@@ -1,15 +1,18 @@
 //! From what each unit has counted between two readings to rows.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use indexmap::IndexMap;
 use pmuscope_counter::PerfTarget;
-use pmuscope_events::{EventSet, Problem, Use, members};
+use pmuscope_events::{Event, EventSet, Problem, RunTime, Use, members};
 use pmuscope_snapshot::{
-    Bound, Count, Counts, Formulas, Key, NO_INTERFACE, NO_NODES, Packets, Row, Subject, Sum, ThreadId, Value, Values,
+    Bound, Count, Counts, Formulas, Key, Locality, NO_INTERFACE, NO_NODES, Packets, Row, Subject, Sum, ThreadId, Value,
+    Values,
 };
 
 use crate::estimate::{UnitInterval, sum};
+use crate::grouping::Grouping;
 use crate::idle::busy_part;
 use crate::later::started_later;
 use crate::run::StatRun;
@@ -21,7 +24,7 @@ pub(crate) static NO_PACKETS: LazyLock<Arc<Problem>> =
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Breakdown {
     pub each: bool,
-    pub per_socket: bool,
+    pub sums: Option<Grouping>,
 }
 
 /// How much of its units' counts a row has.
@@ -41,6 +44,9 @@ pub(crate) struct RowMaker<'a> {
     formulas: Formulas,
     ticks_per_second: f64,
     packets: Value<u64>,
+    seconds: f64,
+    /// The command's nanoseconds in user mode and in the kernel, if it has begun and ended between the two readings.
+    pub(crate) command_times: Option<[u64; 2]>,
     /// The events that no unit counts.
     uncounted: EventSet,
 }
@@ -54,6 +60,8 @@ impl<'a> RowMaker<'a> {
             formulas: Formulas::new(&keys, &run.plan.metrics, ticks_per_second, seconds),
             ticks_per_second,
             packets: packets.map_or_else(|| Value::absent(&NO_INTERFACE), |packets| packets.count.clone()),
+            seconds,
+            command_times: None,
             uncounted: ((1 << keys.len()) - 1) & !counted,
         }
     }
@@ -105,7 +113,12 @@ impl<'a> RowMaker<'a> {
                 rows.extend(row_of_one(unit, RowScope::Part));
             }
         }
-        if !sockets.contains_key(&None) && (wanted.per_socket || has_uncore && sockets.len() > 1) {
+        if let Some(grouping) = wanted.sums.filter(|grouping| *grouping != Grouping::Socket) {
+            for (place, units) in self.by_place(&units, grouping) {
+                rows.push(self.row(Subject::Sum(Sum::Within(core_type.clone(), place)), &units, RowScope::Part));
+            }
+        }
+        if !sockets.contains_key(&None) && (wanted.sums == Some(Grouping::Socket) || has_uncore && sockets.len() > 1) {
             sockets.sort_keys();
             for (socket, units) in sockets {
                 rows.push(self.row(Subject::Sum(Sum::Pmus(core_type.clone(), socket)), &units, RowScope::Whole));
@@ -113,6 +126,24 @@ impl<'a> RowMaker<'a> {
         }
         rows.push(self.row(Subject::Sum(Sum::Pmus(core_type, None)), &units, RowScope::Whole));
         rows
+    }
+
+    /// An uncore instance belongs to no core, though it is reached through one.
+    fn by_place<'u>(
+        &self,
+        units: &[&'u UnitInterval<'u>],
+        grouping: Grouping,
+    ) -> BTreeMap<Locality, Vec<&'u UnitInterval<'u>>> {
+        let mut places: BTreeMap<Locality, Vec<_>> = BTreeMap::new();
+        for &unit in units {
+            if let PerfTarget::Cpu(cpu) = unit.unit.subject
+                && (grouping != Grouping::Core || unit.unit.uncore.is_none())
+                && let Some(place) = grouping.place_of(&self.run.host, cpu)
+            {
+                places.entry(place).or_default().push(unit);
+            }
+        }
+        places
     }
 
     fn thread_rows(
@@ -162,6 +193,7 @@ impl<'a> RowMaker<'a> {
         }
         let count = |place: &Use| match &self.run.plan.events[place.event] {
             Err(problem) => Value::Absent(problem.clone().into()),
+            Ok(Event::RunTime(time)) => self.run_time(*time),
             Ok(_) if self.uncounted >> place.event & 1 == 1 => {
                 let problem = Problem::new("none of these CPUs has it, or its source lists no CPU to reach it through");
                 Value::Absent(problem.into())
@@ -204,6 +236,19 @@ impl<'a> RowMaker<'a> {
             }
         }
         (events, Values::from_iter(metrics))
+    }
+
+    fn run_time(&self, time: RunTime) -> Value<f64> {
+        match (time, self.command_times) {
+            (RunTime::Duration, _) => Value::Exact((self.seconds * 1e9).round()),
+            (RunTime::User, Some([nanoseconds, _])) | (RunTime::System, Some([_, nanoseconds])) => {
+                Value::Exact(nanoseconds as f64)
+            }
+            (_, None) => {
+                let problem = Problem::new("the kernel gives that time only for the whole of a command that has ended");
+                Value::Absent(problem.fix("count `task-clock`, or `cycles:u` and `cycles:k`").into())
+            }
+        }
     }
 
     fn count(&self, units: &[&UnitInterval<'_>], place: &Use, scope: RowScope) -> Value<f64> {

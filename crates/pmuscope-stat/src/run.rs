@@ -137,6 +137,9 @@ impl StatRun {
     }
 
     pub(crate) fn unit_of(&self, event: usize) -> Option<&str> {
+        if matches!(self.plan.events[event], Ok(Event::RunTime(_))) {
+            return Some("ns");
+        }
         let first = self.encodings[event].first()?;
         if self.is_ticks(event) {
             None
@@ -156,6 +159,10 @@ impl StatRun {
         let grows =
             |encoding: &Encoding| encoding.is_kernels_clock() || encoding.kind == SourceKind::Core && encoding.kernel;
         self.encodings[event].iter().any(grows)
+    }
+
+    pub(crate) fn has_cgroup(&self, event: usize) -> bool {
+        self.encodings[event].iter().any(|encoding| encoding.cgroup.is_some())
     }
 
     pub(crate) fn is_gauge(&self, event: usize) -> bool {

@@ -20,7 +20,10 @@ impl StatRun {
         // A row that goes by a thread's id must not have the counts of other threads.
         let is_of_threads = matches!(&self.target, Target::Tasks(tasks) if !tasks.are_processes);
         let has_others = is_of_threads && later.units.iter().any(|unit| unit.history.has_descendants);
-        let maker = RowMaker::new(self, seconds, ticks_per_second, packets.as_ref());
+        let mut maker = RowMaker::new(self, seconds, ticks_per_second, packets.as_ref());
+        if matches!(self.target, Target::Command(_)) && earlier.is_first && later.children != earlier.children {
+            maker.command_times = Some([0, 1].map(|mode| later.children[mode] - earlier.children[mode]));
+        }
         let measured = self.measured(earlier, later);
         let rows = maker.rows(&measured, breakdown, if has_others { None } else { self.identity.as_ref() });
         let mut notes = self.notes(&rows, packets.as_ref(), later);
@@ -50,7 +53,12 @@ impl StatRun {
             clock: clock.map(|(key, _)| key.as_str().into()),
             missing_threads: self.missing_threads(later),
             notes,
-            stat: Some(Stat { target: self.title.clone(), modes: modes.map(str::to_owned), elapsed: None, packets }),
+            stat: Some(Stat {
+                target: self.title.clone(),
+                modes: modes.map(str::to_owned),
+                packets,
+                ..Stat::default()
+            }),
             rows,
             ..Snapshot::of_metrics(&self.plan.metrics)
         };

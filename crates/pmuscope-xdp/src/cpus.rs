@@ -24,7 +24,7 @@ struct KernelWork {
 
 impl CpuChoice {
     pub(crate) fn new(host: &Host) -> Self {
-        let isolated = [host.cpus_that_are("isolated"), host.cpus_that_are("nohz_full")].concat();
+        let isolated = host.isolated_cpus();
         Self { work: kernel_work(host, &isolated), isolated, chosen: Vec::new() }
     }
 

@@ -1,9 +1,9 @@
-//! Keeping the control thread off the workers' CPUs.
+//! Keeping the control thread off the workers' CPUs, and off those that are isolated for workers.
 
 use std::collections::BTreeSet;
 
 use pmuscope_counter::RiskyCall;
-use pmuscope_events::Problem;
+use pmuscope_events::{Host, Problem};
 use rustix::process::getpid;
 use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 
@@ -20,11 +20,14 @@ pub(crate) struct Placement {
 
 impl Placement {
     /// Places a thread that the caller has started. A problem is returned if the kernel refuses the `chosen` CPUs.
-    pub(crate) fn new(tid: Pid, chosen: Option<&[usize]>) -> (Self, Option<Problem>) {
+    pub(crate) fn new(host: &Host, tid: Pid, chosen: Option<&[usize]>) -> (Self, Option<Problem>) {
         // Either the caller or the main thread may have pinned itself by now.
         let process: Cpus = &affinity(None) | &affinity(Some(getpid()));
         let mut placement = Self { tid, allowed: process.clone(), process };
-        let Some(chosen) = chosen else { return (placement, None) };
+        let Some(chosen) = chosen else {
+            placement.leave_isolated_cpus(host);
+            return (placement, None);
+        };
         let chosen: Cpus = chosen.iter().copied().collect();
         if !set_affinity(tid, &chosen) {
             let reason = format!("--control-cpus {} is ignored: the process may use none of them", list(&chosen));
@@ -35,6 +38,16 @@ impl Placement {
         }
         placement.allowed = affinity(Some(tid));
         (placement, None)
+    }
+
+    /// A process that has only isolated CPUs may still be permitted the others, as under `taskset`.
+    fn leave_isolated_cpus(&mut self, host: &Host) {
+        let isolated = Cpus::from_iter(host.isolated_cpus());
+        if !self.allowed.is_subset(&isolated) {
+            self.allowed = &self.allowed - &isolated;
+        } else if set_affinity(self.tid, &(&Cpus::from_iter(host.cpus_that_are("online")) - &isolated)) {
+            self.allowed = affinity(Some(self.tid));
+        }
     }
 
     /// Moves the thread away from these workers. Returns its CPUs, and a problem if it shares them with a worker.
@@ -83,7 +96,7 @@ fn affinity(tid: Option<Pid>) -> Cpus {
 
 fn set_affinity(tid: Pid, cpus: &Cpus) -> bool {
     let mut set = CpuSet::new();
-    for cpu in cpus {
+    for cpu in cpus.range(..CpuSet::MAX_CPU) {
         set.set(*cpu);
     }
     RiskyCall::SetAffinity.check().and_then(|()| sched_setaffinity(Some(tid), &set)).is_ok()

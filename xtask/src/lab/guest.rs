@@ -129,6 +129,8 @@ impl Guest {
                 "--skip=is_replaced",
                 "--skip=another_event",
             ],
+            // These need no PMU, and most need two CPUs or the host's programs.
+            ("stat", _) => &["--skip=perfs_lines::", "--skip=isolated::"],
             _ => &[],
         }
     }

@@ -18,11 +18,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use pmuscope::Session;
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use self::pipeline::Pipeline;
 use self::routes::Routes;
 use self::traffic::Replay;
+use pmuscope_events::{cpus_in, read_trimmed};
+
+use crate::affinity;
 use crate::interrupt;
 use crate::options::{SessionFlags, seconds};
 use crate::print::{self, Format};
@@ -152,13 +154,17 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     Ok(closed.map(drop)?)
 }
 
-/// Gives each worker a CPU, from the last one down. If that fails the worker floats, which pmuscope allows too.
+/// The CPUs for the workers, from the last one down. A hybrid Intel's last ones are its small cores, so those come after the others.
+fn workers_cpus() -> Vec<usize> {
+    let small = read_trimmed("/sys/bus/event_source/devices/cpu_atom/cpus".as_ref()).unwrap_or_default();
+    let (mut cpus, small) = (affinity::usable_cpus().to_vec(), cpus_in(&small));
+    cpus.sort_by_key(|cpu| (small.contains(cpu), std::cmp::Reverse(*cpu)));
+    cpus
+}
+
+/// If pinning fails the worker floats, which pmuscope allows too.
 fn pin(worker: usize) {
-    let allowed = sched_getaffinity(None).unwrap_or_default();
-    let cpus: Vec<usize> = (0..CpuSet::MAX_CPU).rev().filter(|cpu| allowed.is_set(*cpu)).collect();
-    if let Some(cpu) = cpus.iter().cycle().nth(worker) {
-        let mut only = CpuSet::new();
-        only.set(*cpu);
-        let _ = sched_setaffinity(None, &only);
+    if let Some(cpu) = workers_cpus().into_iter().cycle().nth(worker) {
+        affinity::move_to(&[cpu]);
     }
 }

@@ -73,7 +73,9 @@ pub(super) fn add_row(page: &mut Page, labels: &Labels, row: &Row, estimated_clo
             add_load(page, &labels, row);
             add_usage(page, &labels, &row.counts);
         }
-        Subject::Pmu { .. } | Subject::Sum(Sum::Pmus(..)) => add_metrics(page, &SYSTEM_METRIC, &labels, row),
+        Subject::Pmu { .. } | Subject::Sum(Sum::Pmus(..) | Sum::Within(..)) => {
+            add_metrics(page, &SYSTEM_METRIC, &labels, row)
+        }
     }
 }
 
@@ -85,7 +87,7 @@ pub(super) fn add_total(page: &mut Page, labels: &Labels, total: &Total<'_>) {
 }
 
 fn with_subject(labels: &Labels, subject: &Subject) -> Labels {
-    if let Subject::Pmu { .. } | Subject::Sum(Sum::Pmus(..)) = subject {
+    if subject.is_of_system() {
         // The label is `pmu`, because `instance` is Prometheus's own.
         let labels = labels.and("pmu", subject.instance().unwrap_or_default());
         return labels.and("socket", &number(subject.socket())).and("cpu", &number(subject.cpu()));

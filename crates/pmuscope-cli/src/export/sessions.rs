@@ -60,7 +60,9 @@ pub(super) fn read(viewer: &Viewer, per_thread: bool, loads: &RefCell<Loads>, lo
         sessions.log.warn(&user.refusal(&format!("the sessions in {}, which it may not list", dir.display())));
         return Ok(sessions.into_page());
     }
+    let mut processes = Vec::new();
     for app in App::all(&dir)? {
+        processes.extend(app.as_ref().ok().and_then(App::pid_here));
         match (app, viewer) {
             (Ok(app), Viewer::User(user)) if !user.may_read(&app) => {
                 sessions.unreadable += 1;
@@ -70,6 +72,7 @@ pub(super) fn read(viewer: &Viewer, per_thread: bool, loads: &RefCell<Loads>, lo
             (Err(file), _) => sessions.leave_out(&file.path, file.problem),
         }
     }
+    crate::affinity::keep_off_workers(processes);
     Ok(sessions.into_page())
 }
 

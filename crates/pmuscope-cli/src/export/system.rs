@@ -52,7 +52,7 @@ impl System {
         }
         let is_long_enough = now.time - self.earlier.time >= SHORTEST;
         if is_long_enough || self.last.as_ref().is_none_or(|last| last.seconds < SHORTEST.as_secs_f64()) {
-            let snapshot = self.run.snapshot(&self.earlier, &now, Breakdown { each: true, per_socket: false });
+            let snapshot = self.run.snapshot(&self.earlier, &now, Breakdown { each: true, sums: None });
             for note in &snapshot.notes {
                 if !self.said.contains(note) {
                     let _ = writeln!(io::stderr(), "warning: {}: {note}", printable(&self.name));

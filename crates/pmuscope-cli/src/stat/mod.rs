@@ -1,34 +1,33 @@
 //! `pmuscope stat`: counting from outside. Its flags are some of perf stat's.
 
+mod events;
 mod file;
 mod output;
+mod perf_flags;
+mod repeats;
 mod wait;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use pmuscope_events::{Bundle, DEFAULT_BUNDLE, Host, MAX_CPUS, Plan, Problem, ranges, split_list};
-use pmuscope_stat::{Breakdown, Interface, Modes, StatRun, Target};
+use pmuscope_events::{Host, MAX_CPUS, Plan, Problem, ranges};
+use pmuscope_snapshot::Snapshot;
+use pmuscope_stat::{Breakdown, Grouping, Interface, Modes, Reading, StatRun, Target};
 
+use self::events::EventFlags;
 use self::output::StatOutput;
+pub(crate) use self::perf_flags::refusal;
 use self::wait::{Ended, Waiter};
 use crate::options::{BadUsage, EventsDirFlag, milliseconds};
 use crate::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// What to count [default: inst-and-clock].
-    #[arg(short, long, value_name = "NAME|FILE", conflicts_with = "events")]
-    bundle: Option<String>,
-    /// The same as `-b topdown`.
-    #[arg(long, conflicts_with_all = ["events", "bundle"])]
-    topdown: bool,
-    /// Count these events instead, in perf's syntax. Repeatable.
-    #[arg(short, long, alias = "event", value_name = "LIST")]
-    events: Vec<String>,
+    #[command(flatten)]
+    events: EventFlags,
     #[command(flatten)]
     events_dir: EventsDirFlag,
     /// Count user mode only [default: kernel mode too, where that is permitted].
@@ -66,6 +65,12 @@ pub(crate) struct Args {
     /// End after this long.
     #[arg(long, value_name = "MS", value_parser = milliseconds, help_heading = TIME)]
     timeout: Option<Duration>,
+    /// Count nothing for this long at first.
+    #[arg(short = 'D', long, value_name = "MS", value_parser = milliseconds, help_heading = TIME)]
+    delay: Option<Duration>,
+    /// Run the command so many times, and print the means. With --json, each run has a line, which is what `diff` takes.
+    #[arg(short, long, value_name = "N", default_value_t = 1, requires = "command", conflicts_with = "interval_print", value_parser = clap::value_parser!(u64).range(1..=MAX_REPEATS), help_heading = TIME)]
+    repeat: u64,
 
     /// Give each CPU a row.
     #[arg(short = 'A', long, help_heading = output::HEADING)]
@@ -74,8 +79,17 @@ pub(crate) struct Args {
     #[arg(long, requires = "tasks", help_heading = output::HEADING)]
     per_thread: bool,
     /// Give each socket a row.
-    #[arg(long, conflicts_with = "tasks", help_heading = output::HEADING)]
+    #[arg(long, group = "sums", conflicts_with = "tasks", help_heading = output::HEADING)]
     per_socket: bool,
+    /// Give each die a row.
+    #[arg(long, group = "sums", conflicts_with = "tasks", help_heading = output::HEADING)]
+    per_die: bool,
+    /// Give each core a row, with all of its threads.
+    #[arg(long, group = "sums", conflicts_with = "tasks", help_heading = output::HEADING)]
+    per_core: bool,
+    /// Give each NUMA node a row.
+    #[arg(long, group = "sums", conflicts_with = "tasks", help_heading = output::HEADING)]
+    per_node: bool,
     #[command(flatten)]
     output: output::OutputFlags,
 
@@ -87,82 +101,129 @@ pub(crate) struct Args {
 const TARGET: &str = "Whose events (default: the command's, or else every CPU's)";
 const TIME: &str = "For how long (default: until the command or the processes end, or Ctrl-C)";
 
+const MAX_REPEATS: u64 = 1000;
+
 pub(crate) fn run(host: Host, args: &Args) -> Result<ExitCode> {
     let host = args.events_dir.apply(host)?;
-    let plan = Plan::resolve(&host, &args.bundle()?).map_err(BadUsage)?;
-    let interface = args.per_packet.as_ref().map(|name| Interface::open(name, args.packet_counter.as_deref()));
+    let plan = args.events.plan(&host).map_err(BadUsage)?;
     let target = args.target()?;
-    let mut run = StatRun::open(host, plan, target.clone(), args.modes(), interface.transpose()?)?;
-    run.doubt_silent_uncore();
-    // A command is run whatever can be counted, as a script may depend on it.
-    if args.command.is_empty()
-        && let Some(problem) = run.why_nothing()
-    {
-        return Err(problem.into());
+    if args.events.has_cgroups() && !matches!(target, Target::Cpus(_) | Target::System) {
+        return Err(BadUsage(
+            Problem::new("-G counts a cgroup on some CPUs").fix("add -a or -C, and leave out -p and -t"),
+        )
+        .into());
     }
-    let mut waiter = Waiter::new(target)?;
+    let mut run = args.open(&host, &plan, &target)?;
+    let mut waiter = Waiter::new(target.clone())?;
     let mut output = StatOutput::open(&args.output, args.inputs(), args.interval_print.is_some())?;
 
-    let mut earlier = run.start();
-    let start = earlier.time;
-    if let Some((program, rest)) = args.command.split_first() {
-        match waiter.spawn(program, rest) {
-            Ok(pid) => run.set_pid(pid),
-            Err(error) => {
-                if let Some(file) = output.file {
-                    file.abandon();
+    let (mut runs, prints_each) = (Vec::new(), args.repeat == 1 || args.output.json);
+    let mut status = 0;
+    for repeats_left in (0..args.repeat).rev() {
+        let first = run.start();
+        if let Some((program, rest)) = args.command.split_first() {
+            match waiter.spawn(program, rest) {
+                Ok(pid) => run.set_pid(pid),
+                Err(error) => {
+                    if let Some(file) = output.file {
+                        file.abandon();
+                    }
+                    return Err(error).context(format!("cannot run {}", print::shown(program)));
                 }
-                return Err(error).context(format!("cannot run {}", print::shown(program)));
             }
         }
+        let ended = args.follow(&run, first, &mut waiter, |snapshot| {
+            if prints_each {
+                return output.print(&snapshot);
+            }
+            runs.push(snapshot);
+            Ok(())
+        })?;
+        let own_status = waiter.finish()?;
+        // The first failure is the one that a script needs to hear of. A command that we have ended has not failed.
+        if status == 0 && ended.is_some() {
+            status = own_status;
+        }
+        if repeats_left == 0 || matches!(ended, Some(Ended::Interrupted)) {
+            break;
+        }
+        drop(run);
+        run = args.open(&host, &plan, &target)?;
     }
-    let rows = Breakdown { each: args.has_row_each(), per_socket: args.per_socket };
-    let mut number = 0;
-    let ended = loop {
-        number += 1;
-        // Intervals keep to the grid. One that is overdue is made longer, and not made up for in a rush.
-        let next =
-            args.interval_print.map(|length| length * ((start.elapsed().as_nanos() / length.as_nanos()) as u32 + 1));
-        let due = next.into_iter().chain(args.timeout).min();
-        let ended = waiter.wait(&run, due.map(|due| start + due))?;
-        let later = run.read();
-        let mut snapshot = run.snapshot(&earlier, &later, rows);
-        snapshot.epoch = number;
-        if let (Some(stat), Some(_)) = (&mut snapshot.stat, args.interval_print) {
-            stat.elapsed = Some((later.time - start).as_secs_f64());
-        }
-        output.print(&snapshot)?;
-        if ended.is_some() || due == args.timeout || Some(number) == args.interval_count {
-            break ended;
-        }
-        earlier = later;
-    };
+    if let Some(mean) = repeats::mean_of(&runs) {
+        output.print(&mean)?;
+    }
     if let Some(file) = output.file {
         file.finish()?;
     }
-    match ended {
-        Some(Ended::Interrupted) => Ok(waiter.finish()?),
-        Some(Ended::ByItself(status)) => Ok(status),
-        None => Ok(ExitCode::SUCCESS),
-    }
+    Ok(status.into())
 }
 
 impl Args {
-    fn bundle(&self) -> Result<Bundle, BadUsage> {
-        let events: Vec<&str> = self.events.iter().flat_map(|list| split_list(list)).collect();
-        match &self.bundle {
-            Some(name) => Bundle::load(name),
-            None if self.topdown => Bundle::load("topdown"),
-            None if events.is_empty() => Bundle::built_in(DEFAULT_BUNDLE),
-            None => Ok(Bundle::of_events(&events)),
+    fn open(&self, host: &Host, plan: &Plan, target: &Target) -> Result<StatRun, Problem> {
+        let interface = self.per_packet.as_ref().map(|name| Interface::open(name, self.packet_counter.as_deref()));
+        let mut run = StatRun::open(host.clone(), plan.clone(), target.clone(), self.modes(), interface.transpose()?)?;
+        run.doubt_silent_uncore();
+        // A command is run whatever can be counted, as a script may depend on it.
+        match run.why_nothing() {
+            Some(problem) if self.command.is_empty() => Err(problem),
+            _ => Ok(run),
         }
-        .map_err(BadUsage)
+    }
+
+    /// Gives `take` a snapshot for each interval, or one for the whole. The result is `None` if the time was up first.
+    fn follow(
+        &self,
+        run: &StatRun,
+        mut earlier: Reading,
+        waiter: &mut Waiter,
+        mut take: impl FnMut(Snapshot) -> Result<()>,
+    ) -> Result<Option<Ended>> {
+        if let Some(delay) = self.delay {
+            waiter.wait(run, Some(Instant::now() + delay))?;
+            earlier = run.read();
+        }
+        let (start, rows) = (earlier.time, Breakdown { each: self.has_row_each(), sums: self.grouping() });
+        let mut number = 0;
+        loop {
+            number += 1;
+            // Intervals keep to the grid. One that is overdue is made longer, and not made up for in a rush.
+            let next = self
+                .interval_print
+                .map(|length| length * ((start.elapsed().as_nanos() / length.as_nanos()) as u32 + 1));
+            let due = next.into_iter().chain(self.timeout).min();
+            let ended = waiter.wait(run, due.map(|due| start + due))?;
+            let later = run.read();
+            let mut snapshot = run.snapshot(&earlier, &later, rows);
+            snapshot.epoch = number;
+            if let Some(stat) = &mut snapshot.stat {
+                stat.elapsed = self.interval_print.map(|_| (later.time - start).as_secs_f64());
+                if let Some(Ended::ByItself(status)) = ended {
+                    stat.exit_status = status;
+                }
+            }
+            take(snapshot)?;
+            if ended.is_some() || due == self.timeout || Some(number) == self.interval_count {
+                return Ok(ended);
+            }
+            earlier = later;
+        }
+    }
+
+    fn grouping(&self) -> Option<Grouping> {
+        let flags = [
+            (self.per_socket, Grouping::Socket),
+            (self.per_die, Grouping::Die),
+            (self.per_core, Grouping::Core),
+            (self.per_node, Grouping::NumaNode),
+        ];
+        flags.into_iter().find(|(is_given, _)| *is_given).map(|(_, grouping)| grouping)
     }
 
     /// The files that this run may read: the bundle, and the command's arguments.
     fn inputs(&self) -> Vec<PathBuf> {
         let mut inputs = Vec::from_iter(self.command.iter().skip(1).map(PathBuf::from));
-        inputs.extend(self.bundle.as_ref().map(PathBuf::from));
+        inputs.extend(self.events.bundle.as_ref().map(PathBuf::from));
         inputs
     }
 

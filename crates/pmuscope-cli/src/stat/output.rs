@@ -17,7 +17,7 @@ pub(super) const HEADING: &str = "Output";
 pub(super) struct OutputFlags {
     /// Print a snapshot as one line of JSON, for each interval.
     #[arg(short, long, group = "format")]
-    json: bool,
+    pub(super) json: bool,
     /// Print the rows as CSV, with a header. An absent value is empty, and the notes go to standard error.
     #[arg(long, group = "format")]
     csv: bool,

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -21,7 +21,8 @@ use crate::interrupt;
 const LOOK: Duration = Duration::from_millis(20);
 
 pub(super) enum Ended {
-    ByItself(ExitCode),
+    /// The command has ended with this status, or the processes that were named have.
+    ByItself(Option<u8>),
     Interrupted,
 }
 
@@ -58,13 +59,13 @@ impl Waiter {
                 if status.signal().is_some() {
                     let _ = writeln!(io::stderr(), "the command ended with {status}");
                 }
-                return Ok(Some(Ended::ByItself(exit_code(status))));
+                return Ok(Some(Ended::ByItself(Some(exit_code(status)))));
             }
             if self.is_interrupted.load(SeqCst) {
                 return Ok(Some(Ended::Interrupted));
             }
             if self.target.has_ended() {
-                return Ok(Some(Ended::ByItself(ExitCode::SUCCESS)));
+                return Ok(Some(Ended::ByItself(None)));
             }
             let left = until.map(|until| until.saturating_duration_since(Instant::now()));
             if left == Some(Duration::ZERO) {
@@ -75,8 +76,8 @@ impl Waiter {
     }
 
     /// Ends the command, as perf does, and returns its status.
-    pub(super) fn finish(&mut self) -> io::Result<ExitCode> {
-        let Some(mut child) = self.child.take() else { return Ok(ExitCode::SUCCESS) };
+    pub(super) fn finish(&mut self) -> io::Result<u8> {
+        let Some(mut child) = self.child.take() else { return Ok(0) };
         // Once it has been waited for, its pid may be another's.
         if child.try_wait()?.is_none() {
             kill_process(Pid::from_child(&child), Signal::TERM)?;
@@ -92,6 +93,6 @@ impl Drop for Waiter {
 }
 
 /// The status as a shell gives it.
-fn exit_code(status: ExitStatus) -> ExitCode {
-    ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+fn exit_code(status: ExitStatus) -> u8 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
 }

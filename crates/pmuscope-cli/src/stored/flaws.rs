@@ -19,6 +19,11 @@ impl Run {
         self.snapshot.missing_threads > 0 || self.snapshot.notes.iter().any(|note| says_so(&note.problem.to_string()))
     }
 
+    /// Whether the command of a `stat` has ended with a status other than 0.
+    fn has_failed(&self) -> bool {
+        self.snapshot.stat.as_ref().and_then(|stat| stat.exit_status) > Some(0)
+    }
+
     /// Whether a thread blocked, and the time for which it slept is in its nodes' ticks.
     pub(crate) fn includes_sleep(&self) -> bool {
         self.threads_on_wall_time().any(|thread| match times_blocked(thread) {
@@ -89,9 +94,10 @@ fn times_blocked(thread: &Row) -> Option<u64> {
 /// A sentence for each flaw that any of a side's runs has.
 pub(crate) fn flaws(side: &str, runs: &[&Run]) -> Vec<String> {
     type Flaw = (fn(&Run) -> bool, &'static str);
-    let flaws: [Flaw; 6] = [
+    let flaws: [Flaw; 7] = [
         (Run::lacks_threads, "threads are missing, so every sum lacks their packets and their cost"),
         (|run| run.snapshot.state == Some(State::Crashed), "the application had crashed"),
+        (Run::has_failed, "the command failed or was killed, so it may not have done all of its work"),
         (Run::includes_sleep, "the time includes sleep, as a thread blocked and its time off the CPU was not measured"),
         (
             |run| !run.includes_sleep() && run.preempted_share() > 0.0,

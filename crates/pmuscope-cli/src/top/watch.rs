@@ -17,6 +17,7 @@ pub(super) struct FollowedApp {
 impl FollowedApp {
     /// Starts to follow an application. One that was chosen by its name is followed into its next run.
     pub(super) fn new(is_by_name: bool, app: App) -> Result<Self, Problem> {
+        crate::affinity::keep_off_workers(app.pid_here());
         let last = app.snapshot()?;
         let siblings =
             if is_by_name { Some(namesakes(&last).map(|app| app.description.session).collect()) } else { None };

@@ -2,6 +2,8 @@
 
 mod cpus;
 mod hosts;
+mod isolated;
+mod perfs_lines;
 mod privileges;
 mod silent;
 #[path = "../support/mod.rs"]

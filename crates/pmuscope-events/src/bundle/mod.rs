@@ -9,7 +9,9 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 
 pub(crate) use self::select::SelectedBundle;
+use crate::event_list::{ListEntry, expand_list};
 use crate::formula::Formula;
+use crate::host::Host;
 use crate::metric::Metric;
 use crate::problem::Problem;
 use crate::source::file_names;
@@ -31,6 +33,8 @@ pub struct Bundle {
     pub(crate) metrics: IndexMap<String, Metric>,
     /// The sections, in order. What a later one defines replaces what an earlier one does.
     sections: Vec<Section>,
+    /// The keys of the events in each pair of a list's braces.
+    pub(crate) groups: Vec<Vec<String>>,
 }
 
 /// Definitions for the hosts that meet some conditions.
@@ -104,11 +108,28 @@ impl Bundle {
         Self::parse(name, text)
     }
 
-    /// A bundle with no metrics, whose events are keyed as they were written.
-    pub fn of_events<S: AsRef<str>>(events: &[S]) -> Self {
-        let definition = |event: &S| (event.as_ref().to_owned(), Definition::Event(event.as_ref().to_owned()));
-        let definitions = events.iter().map(definition).collect();
-        Self { sections: vec![Section { is_kept_whole: true, definitions, ..Section::default() }], ..Self::default() }
+    /// A bundle with no metrics, of the items of a list. An event's key is its `name=`, or else the event as it was written.
+    pub fn of_events<S: AsRef<str>>(host: &Host, items: &[S]) -> Result<Self, Problem> {
+        Self::of_entries(expand_list(host, items)?)
+    }
+
+    pub fn of_entries(entries: Vec<ListEntry>) -> Result<Self, Problem> {
+        let (mut definitions, mut groups) = (IndexMap::new(), IndexMap::<usize, Vec<String>>::new());
+        for ListEntry { key, text, group } in entries {
+            let event = Definition::Event(text);
+            if *definitions.entry(key.clone()).or_insert_with(|| event.clone()) != event {
+                return Err(Problem::new(format!("two events have the name `{key}`")).fix("give each its own `name=`"));
+            }
+            if let Some(group) = group {
+                groups.entry(group).or_default().push(key);
+            }
+        }
+        let sections = vec![Section { is_kept_whole: true, definitions, ..Section::default() }];
+        Ok(Self { sections, groups: groups.into_values().collect(), ..Self::default() })
+    }
+
+    pub fn has_metric(&self, name: &str) -> bool {
+        self.metrics.contains_key(name)
     }
 
     /// The CPUs that the bundle has sections for, and the events that its other sections depend on.

@@ -57,7 +57,7 @@ impl Control {
         // `/var/run` is a link, which would lead out of a container when followed from outside it.
         let socket = listener.path.canonicalize()?.to_string_lossy().into_owned();
         let control = Self::spawn(Arc::clone(workers), listener, close)?;
-        let (placement, problem) = Placement::new(control.tid, cpus);
+        let (placement, problem) = Placement::new(&workers.host, control.tid, cpus);
         if let Some(problem) = problem {
             workers.add_note(Lasts::Session, problem);
         }

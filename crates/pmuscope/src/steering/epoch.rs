@@ -228,12 +228,12 @@ fn bundle(host: &Host, settings: &Counting) -> Result<Bundle, Problem> {
     }
     let with = |events: &[String], others: Vec<String>| {
         let others = others.into_iter().filter(|other| !events.contains(other));
-        Bundle::of_events(&events.iter().cloned().chain(others).collect::<Vec<_>>())
+        Bundle::of_events(host, &events.iter().cloned().chain(others).collect::<Vec<_>>())
     };
     match (&settings.what, traced) {
-        (Some(What::Events(events)), traced) => Ok(with(events, traced)),
+        (Some(What::Events(events)), traced) => with(events, traced),
         (Some(What::Bundle(name)), _) => Bundle::load(name),
         (None, traced) if traced.is_empty() => Bundle::built_in(DEFAULT_BUNDLE),
-        (None, traced) => Ok(with(&traced, vec![TICKS.into()])),
+        (None, traced) => with(&traced, vec![TICKS.into()]),
     }
 }

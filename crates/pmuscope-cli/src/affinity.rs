@@ -1,0 +1,59 @@
+//! Keeping a command off the CPUs that workers have, or that are isolated for them.
+
+use std::sync::LazyLock;
+
+use pmuscope_events::{cpus_in, read_trimmed};
+use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
+
+/// The CPUs that the command was started with, less those that are isolated unless it has no others.
+static USABLE: LazyLock<Vec<usize>> = LazyLock::new(|| {
+    let list =
+        |name: &str| cpus_in(&read_trimmed(format!("/sys/devices/system/cpu/{name}").as_ref()).unwrap_or_default());
+    let (given, isolated) = (cpus_of(None), [list("isolated"), list("nohz_full")].concat());
+    without(&given, &isolated)
+});
+
+/// The CPUs for a command's own threads, in ascending order.
+pub(crate) fn usable_cpus() -> &'static [usize] {
+    &USABLE
+}
+
+/// Moves the calling thread off the CPUs that any thread of these processes is pinned to, if that leaves it one.
+pub(crate) fn keep_off_workers(processes: impl IntoIterator<Item = u32>) {
+    let mut taken = Vec::new();
+    for pid in processes {
+        for task in std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten() {
+            let tid = task.file_name().to_string_lossy().parse().ok().and_then(Pid::from_raw);
+            // A session's control thread may be pinned too, to a CPU that has no worker.
+            if let (Some(_), [cpu]) = (tid, &cpus_of(tid)[..])
+                && read_trimmed(&task.path().join("comm")).is_some_and(|name| name != "pmuscope")
+            {
+                taken.push(*cpu);
+            }
+        }
+    }
+    let free = without(&USABLE, &taken);
+    if free != cpus_of(None) {
+        move_to(&free);
+    }
+}
+
+/// A thread that may not be moved stays where it is.
+pub(crate) fn move_to(cpus: &[usize]) {
+    let mut set = CpuSet::new();
+    for cpu in cpus {
+        set.set(*cpu);
+    }
+    let _ = sched_setaffinity(None, &set);
+}
+
+fn cpus_of(tid: Option<Pid>) -> Vec<usize> {
+    let set = sched_getaffinity(tid).unwrap_or_default();
+    (0..CpuSet::MAX_CPU).filter(|cpu| set.is_set(*cpu)).take(set.count() as usize).collect()
+}
+
+/// `cpus` without the `unwanted`, or all of them if none would be left.
+fn without(cpus: &[usize], unwanted: &[usize]) -> Vec<usize> {
+    let rest = Vec::from_iter(cpus.iter().copied().filter(|cpu| !unwanted.contains(cpu)));
+    if rest.is_empty() { cpus.to_vec() } else { rest }
+}
