@@ -74,7 +74,7 @@ fn a_capture_answers_as_its_host_does() {
 
 #[test]
 fn doctor_reads_a_captures_settings_and_gives_commands() {
-    let (host, tree) = (Host::new(), Tree::intel().with_id("GenuineIntel-6-3F-2").source("cpu", &[("rdpmc", "0")]));
+    let (host, tree) = (Host::new(), Tree::intel().with_id("GenuineIntel-6-3E-4").source("cpu", &[("rdpmc", "0")]));
     tree.write("proc/sys/kernel/perf_event_paranoid", "2");
     tree.write("proc/sys/kernel/nmi_watchdog", "1");
     let checks = &host.json(&format!("--root {} doctor", tree.root().display()))["checks"];

@@ -9,6 +9,8 @@ use serde::Deserialize;
 use crate::source::Source;
 
 const VENDORS: [(&str, &str); 2] = [("GenuineIntel-", "intel"), ("AuthenticAMD-", "amd")];
+/// The name of an Intel CPU that is not in `cpus.toml`.
+const OTHER_INTEL: &str = "other-intel";
 /// The names of any PMUv3, and of one that states its width.
 const ARM: [&str; 2] = ["arm", "arm-slots"];
 
@@ -25,6 +27,8 @@ pub struct CpuModel {
     pmu: Option<String>,
     /// The model's directory under perf's `pmu-events/arch`. The built-in table has that directory's name.
     pub table: String,
+    /// The release of Linux that has that directory, unless it is the usual one.
+    pub linux: Option<String>,
     #[serde(default)]
     is: Vec<String>,
     width: Option<u32>,
@@ -67,6 +71,9 @@ impl Cpu {
 
         let mut names: Vec<&str> = model.iter().flat_map(|(name, model)| names_of(name, model)).collect();
         names.extend(VENDORS.iter().filter(|(prefix, _)| id.starts_with(prefix)).map(|(_, vendor)| *vendor));
+        if model.is_none() && names.contains(&"intel") {
+            names.push(OTHER_INTEL);
+        }
         // Linux's driver names every PMUv3 for the architecture's version, whoever made the core.
         let is_pmuv3 = pmu.is_some_and(|pmu| ["armv8", "armv9"].iter().any(|version| pmu.name.starts_with(version)));
         if is_pmuv3 || model.is_some_and(|(_, model)| model.table.starts_with("arm64/")) {
@@ -92,7 +99,7 @@ impl Cpu {
 
     /// Every name that any CPU goes by, with repeats.
     pub(crate) fn all_names() -> impl Iterator<Item = &'static str> {
-        let vendors = VENDORS.map(|(_, vendor)| vendor).into_iter().chain(ARM);
+        let vendors = VENDORS.map(|(_, vendor)| vendor).into_iter().chain(ARM).chain([OTHER_INTEL]);
         vendors.chain(CpuModel::all().flat_map(|(name, model)| names_of(name, model)))
     }
 }

@@ -51,12 +51,13 @@ fn a_cpu_is_known_by_its_exact_model_and_never_guessed() {
         ("GenuineIntel-6-55-5", Some("cascadelakex")),
         ("GenuineIntel-6-8-F", None),
         ("GenuineIntel-19-1-0", None),
-        ("AuthenticAMD-23-1-2", None),
+        ("AuthenticAMD-23-1-2", Some("zen1")),
         ("AuthenticAMD-25-21-0", Some("zen3")),
         ("AuthenticAMD-25-A0-1", Some("zen4")),
         ("AuthenticAMD-26-11-0", Some("zen5")),
         ("AuthenticAMD-26-50-0", None),
-        ("HygonGenuine-24-1-1", None),
+        ("HygonGenuine-24-1-1", Some("hygon")),
+        ("HygonGenuine-24-4-1", None),
     ] {
         let tree = Tree::intel().with_id(id);
         let host = Host::at(tree.root());
@@ -182,4 +183,12 @@ fn a_directory_that_is_wrong_or_ambiguous_names_the_cause() {
     }
     let host = Host::at(one.root()).with_events_dir(dir(&[("a.json", PERFS), ("b.json", INTELS)]).path()).unwrap();
     assert!(resolve(&host, "a.b").unwrap_err().into_problem().reason.contains("both as"));
+}
+
+#[test]
+fn arms_telemetry_file_gives_its_events_names() {
+    let files =
+        dir(&[("core.json", r#"{"events": {"MADE_UP_STALL": {"code": "0x8123", "title": "x"}}, "metrics": {}}"#)]);
+    let tree = Tree::machine("cortex-a72");
+    assert_eq!(config(&Host::at(tree.root()).with_events_dir(files.path()).unwrap(), "made_up_stall"), 0x8123);
 }

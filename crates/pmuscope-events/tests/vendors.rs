@@ -27,14 +27,18 @@ fn plan(host: &Host, bundle: &str) -> Plan {
     Plan::resolve(host, &Bundle::built_in(bundle).unwrap()).unwrap()
 }
 
+fn has_four_counters_a_thread(machine: &str) -> bool {
+    ["haswell", "broadwell", "skylake", "cascadelake"].iter().any(|family| machine.starts_with(family))
+}
+
 /// The general-purpose counters of a source, from the vendors' manuals.
 fn counters(machine: &str, smt: bool, encoding: &Encoding) -> u32 {
     match (machine, encoding.instance.as_str(), encoding.kind) {
         (_, "amd_l3", _) => 6,
         ("zen4" | "zen5", "amd_df", _) => 16,
         (.., SourceKind::Uncore) => 4,
-        ("skylakex" | "cascadelakex", ..) if smt => 4,
-        ("snowridgex", ..) => 4,
+        _ if smt && has_four_counters_a_thread(machine) => 4,
+        ("snowridgex" | "elkhartlake" | "goldmont", ..) => 4,
         ("alderlaken", ..) | (_, "cpu_atom", _) | (_, "armv8_pmuv3_0", _) => 6,
         _ if machine.starts_with("zen") => 6,
         _ => 8,
@@ -53,10 +57,8 @@ fn allowed(machine: &str, smt: bool, encoding: &Encoding) -> u64 {
         Some("fixed0") => general | 1 << 32,
         Some("fixed1") => general | 1 << 33,
         Some("fixed3") => 1 << 35,
-        // Skylake's table is for a core with two threads.
-        Some("0,1,2,3") if machine.ends_with("lakex") && machine != "icelakex" && encoding.config[0] & 0xf0 != 0xd0 => {
-            general
-        }
+        // These tables are for a core with two threads.
+        Some("0,1,2,3") if has_four_counters_a_thread(machine) && encoding.config[0] & 0xf0 != 0xd0 => general,
         Some(list) => list.split(',').fold(0, |mask, counter| mask | 1 << counter.parse::<u32>().unwrap()),
     }
 }
@@ -119,10 +121,21 @@ fn every_bundle_resolves_and_fits_on_every_cpu_that_it_claims() {
     }
     println!("{checked} pairs of a bundle and a CPU resolve and fit");
     // These have a metric that needs more counters or filters than there are. docs/bundles.md lists them.
-    let on_skylake = ["ddio", "td-backend-core", "topdown", "topdown-level1"]
-        .map(|name| ["cascadelakex", "skylakex"].map(|machine| format!("{name} on {machine}")));
-    let on_zen = ["zen2", "zen3"].map(|machine| format!("memory-bandwidth on {machine}"));
-    assert_eq!(not_whole, on_skylake.into_iter().flatten().chain(on_zen).collect());
+    let mut expected = BTreeSet::new();
+    for (bundles, machines) in [
+        (
+            "topdown topdown-level1",
+            "haswell haswellx broadwell broadwellde broadwellx skylake-client skylakex cascadelakex",
+        ),
+        ("td-backend-core", "skylake-client skylakex cascadelakex"),
+        ("ddio", "skylakex cascadelakex"),
+        ("memory-bandwidth", "zen2 zen3"),
+    ] {
+        for name in bundles.split(' ') {
+            expected.extend(machines.split(' ').map(|machine| format!("{name} on {machine}")));
+        }
+    }
+    assert_eq!(not_whole, expected);
 }
 
 #[test]
@@ -375,5 +388,72 @@ fn topdown_on_arm_is_arms_and_amperes() {
     }
     for machine in ["ampereone", "ampereonex"] {
         assert(&Tree::machine(machine), &first_level([0.1, 0.05, 0.475, 0.375]));
+    }
+}
+
+#[test]
+fn topdown_on_broadwell_and_goldmont_has_the_kernels_first_level() {
+    // The events are those of the aliases `topdown-fetch-bubbles`, `-slots-retired`, `-slots-issued` and `-recovery-bubbles`.
+    let shares = |slots: f64, recovering: f64| {
+        let [frontend, speculation, retiring] =
+            [410.0, 1390.0 - 1300.0 + recovering, 1300.0].map(|count| count / slots);
+        first_level([frontend, speculation, 1.0 - frontend - speculation - retiring, retiring])
+    };
+    let counts = [(0x3c, 1000.0), (0x19c, 410.0), (0x2c2, 1300.0), (0x10e, 1390.0), (0x100_030d, 11.0)];
+    for machine in ["haswellx", "broadwellde"] {
+        assert_shares(&tree(machine, false), "cpu", &counts, &shares(4000.0, 44.0));
+    }
+    let counts = [(0x3c, 1000.0), (0x9c, 410.0), (0xc2, 1300.0), (0x0e, 1390.0), (0x2ca, 33.0)];
+    assert_shares(&Tree::machine("goldmont"), "cpu", &counts, &shares(3000.0, 33.0));
+}
+
+#[test]
+fn topdown_on_the_latest_cores_and_on_unknown_ones_has_the_architectural_events() {
+    let (counts, expected) = ([(0x19c, 800.0), (0x2a4, 3200.0), (0x2c2, 2400.0)], first_level([0.1, 0.2, 0.4, 0.3]));
+    let unknown = || Tree::machine("icelakex").with_id("GenuineIntel-19-1-0");
+    for (tree, pmu, slots) in [
+        (Tree::machine("lunarlake"), "cpu_core", (0x400, 8000.0)),
+        (Tree::machine("lunarlake"), "cpu_atom", (0x3c, 1000.0)),
+        (Tree::machine("clearwaterforest"), "cpu", (0x3c, 1000.0)),
+        (unknown(), "cpu", (0x400, 8000.0)),
+    ] {
+        assert_shares(&tree, pmu, &[&counts[..], &[slots]].concat(), &expected);
+    }
+    let aliases = [("fe-bound", "0x71"), ("be-bound", "0x74"), ("retiring", "0x72"), ("bad-spec", "0x73")];
+    let mut small = Tree::machine("snowridgex").with_id("GenuineIntel-19-1-0");
+    for (alias, event) in aliases {
+        small = small.source("cpu", &[(&format!("events/topdown-{alias}"), &format!("event={event}"))]);
+    }
+    assert_shares(&small, "cpu", &[(0x71, 10.0), (0x73, 20.0), (0x74, 40.0), (0x72, 30.0)], &expected);
+}
+
+#[test]
+fn topdown_in_a_guest_does_without_the_slots_counter_and_the_other_thread() {
+    for (machine, missing, key, event) in [
+        ("icelakex", "events/slots", "slots", "topdown.slots_p"),
+        ("skylakex", "format/any", "recovery", "int_misc.recovery_cycles"),
+    ] {
+        let tree = tree(machine, true);
+        std::fs::remove_file(tree.root().join("sys/bus/event_source/devices/cpu").join(missing)).unwrap();
+        let plan = plan(&Host::at(tree.root()), "topdown");
+        assert!(plan.events.values().all(Result::is_ok) && plan.written[key] == [event], "{plan:?}");
+    }
+}
+
+#[test]
+fn topdown_on_neoverse_n3_and_v3_moves_the_flushes_to_bad_speculation() {
+    let counts = [
+        (0x11, 1000.0),
+        (0x3f, 3300.0),
+        (0x3e, 1400.0),
+        (0x3d, 1900.0),
+        (0x3a, 1500.0),
+        (0x3b, 1700.0),
+        (0x8162, 30.0),
+    ];
+    for (machine, slots) in [("neoverse-n3", 5000.0), ("neoverse-v3", 10_000.0)] {
+        let (used, kept) = (1.0 - 3300.0 / slots, 1500.0 / 1700.0);
+        let expected = first_level([1400.0 / slots - 0.03, used * (1.0 - kept) + 0.03, 1900.0 / slots, used * kept]);
+        assert_shares(&Tree::machine(machine), "armv8_pmuv3_0", &counts, &expected);
     }
 }

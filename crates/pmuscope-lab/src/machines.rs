@@ -3,7 +3,7 @@
 use crate::sysfs::{ARM_FORMATS, Tree, X86_FORMATS};
 
 /// Each CPU's name, and an id of it as perf writes one.
-pub const MACHINES: [(&str, &str); 22] = [
+pub const MACHINES: [(&str, &str); 43] = [
     ("skylakex", "GenuineIntel-6-55-4"),
     ("cascadelakex", "GenuineIntel-6-55-7"),
     ("icelakex", "GenuineIntel-6-6A-6"),
@@ -26,7 +26,30 @@ pub const MACHINES: [(&str, &str); 22] = [
     ("thunderx2", "0x00000000431f0af1"),
     ("ampereone", "0x00000000c00fac30"),
     ("ampereonex", "0x00000000c00fac40"),
+    ("haswell", "GenuineIntel-6-3C-3"),
+    ("haswellx", "GenuineIntel-6-3F-2"),
+    ("broadwell", "GenuineIntel-6-3D-4"),
+    ("broadwellde", "GenuineIntel-6-56-3"),
+    ("broadwellx", "GenuineIntel-6-4F-1"),
+    ("goldmont", "GenuineIntel-6-5F-1"),
+    ("skylake-client", "GenuineIntel-6-5E-3"),
+    ("tigerlake", "GenuineIntel-6-8C-1"),
+    ("elkhartlake", "GenuineIntel-6-96-1"),
+    ("grandridge", "GenuineIntel-6-B6-4"),
+    ("meteorlake", "GenuineIntel-6-AA-4"),
+    ("arrowlake", "GenuineIntel-6-C5-2"),
+    ("lunarlake", "GenuineIntel-6-BD-1"),
+    ("pantherlake", "GenuineIntel-6-CC-2"),
+    ("clearwaterforest", "GenuineIntel-6-DD-1"),
+    ("zen1", "AuthenticAMD-23-1-2"),
+    ("hygon", "HygonGenuine-24-0-1"),
+    ("cortex-a53", "0x00000000410fd034"),
+    ("cortex-a72", "0x00000000410fd083"),
+    ("neoverse-n3", "0x00000000410fd8e0"),
+    ("neoverse-v3", "0x00000000410fd830"),
 ];
+
+const SLOTS: (&str, &str) = ("events/slots", "event=0x00,umask=0x4");
 
 /// A source's name, how many instances it has, and its terms with their formats.
 type UncoreFamily = (&'static str, usize, &'static str);
@@ -76,17 +99,31 @@ impl Tree {
         let (_, id) = MACHINES.iter().find(|(known, _)| *known == name).expect("a machine's name");
         let tree = Self::without_pmu().with_id(id);
         let mut tree = match name {
-            "alderlake" => tree
-                .intel_core("cpu_core", &[("type", "4"), ("cpus", "0")])
+            "alderlake" | "meteorlake" | "arrowlake" | "lunarlake" | "pantherlake" => tree
+                .intel_core("cpu_core", &[("type", "4"), ("cpus", "0"), SLOTS])
                 .intel_core("cpu_atom", &[("type", "10"), ("cpus", "1")]),
-            "skylakex" | "cascadelakex" => tree.intel_core("cpu", &[("type", "4")]).formats("cpu", "any config:21"),
+            "icelakex" | "tigerlake" | "sapphirerapids" | "emeraldrapids" | "graniterapids" => {
+                tree.intel_core("cpu", &[("type", "4"), SLOTS])
+            }
+            _ if ["haswell", "broadwell", "skylake", "cascadelake"].iter().any(|family| name.starts_with(family)) => {
+                tree.intel_core("cpu", &[("type", "4")]).formats("cpu", "any config:21")
+            }
             _ if id.starts_with("GenuineIntel") => tree.intel_core("cpu", &[("type", "4")]),
-            _ if id.starts_with("AuthenticAMD") => tree
+            _ if !id.starts_with("0x") => tree
                 .source("cpu", &[("type", "4")])
                 .formats("cpu", X86_FORMATS)
                 .formats("cpu", "event config:0-7,32-35"),
             _ => tree.source("armv8_pmuv3_0", &[("type", "8"), ("cpus", "0-1")]).formats("armv8_pmuv3_0", ARM_FORMATS),
         };
+        if name == "arrowlake" {
+            tree = tree.intel_core("cpu_lowpower", &[("type", "11"), ("cpus", "2")]);
+        }
+        // These CPUs have a second byte for the umask.
+        if ["arrowlake", "lunarlake", "pantherlake", "clearwaterforest"].contains(&name) {
+            for pmu in if name == "clearwaterforest" { &["cpu"][..] } else { &["cpu_core", "cpu_atom"] } {
+                tree = tree.formats(pmu, "umask config:8-15,40-47");
+            }
+        }
         if name == "thunderx2" {
             let dmc = [("events/read_txns", "event=0xf"), ("events/write_txns", "event=0xb")];
             let l3c = [("events/read_request", "event=0xd"), ("events/read_hit", "event=0x17")];

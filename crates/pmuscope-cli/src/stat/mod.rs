@@ -139,11 +139,12 @@ pub(crate) fn run(host: Host, args: &Args) -> Result<ExitCode> {
             runs.push(snapshot);
             Ok(())
         })?;
-        let own_status = waiter.finish()?;
-        // The first failure is the one that a script needs to hear of. A command that we have ended has not failed.
-        if status == 0 && ended.is_some() {
-            status = own_status;
-        }
+        let last_status = waiter.finish()?;
+        // The first failure is the one that a script needs to hear of. A command that only set the time has not failed.
+        status = match ended {
+            Some(Ended::ByItself(Some(_)) | Ended::Interrupted) if status == 0 => last_status,
+            _ => status,
+        };
         if repeats_left == 0 || matches!(ended, Some(Ended::Interrupted)) {
             break;
         }

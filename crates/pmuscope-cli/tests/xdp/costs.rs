@@ -10,7 +10,9 @@ use pmuscope_lab::require;
 use crate::pair::*;
 use crate::support::*;
 
-const FRAMES: u32 = 200_000;
+const FRAMES: u32 = 30_000;
+/// The kernel's own path is 20 instructions longer in some runs, so each figure is the least of so many.
+const TRIES: usize = 8;
 
 /// How many of the loaded programs are probes.
 fn probes() -> usize {
@@ -25,12 +27,12 @@ fn sampling_and_verdicts_cost_less_than_their_limits() {
         let (_attached, source) = (program.attach("far")?, Code::named("source").load(Hook::NativeXdp, XDP_TX)?);
         program.pin(c"/sys/fs/bpf/measured");
         // An instruction takes a nanosecond, and unlike the counters, the clock runs on while a sample is taken.
-        let per_packet = || {
+        let one_try = |_| {
             let (before, start) = (received(), cpu_nanoseconds());
             source.run_live("near", FRAMES);
             (cpu_nanoseconds() - start) / (received() - before) as f64
         };
-        per_packet();
+        let per_packet = || (0..TRIES).map(one_try).fold(f64::MAX, f64::min);
         let alone = per_packet();
         let added = |name: &str| {
             let added = per_packet() - alone;

@@ -1,4 +1,4 @@
-//! One JSON file of events: an array as perf has them, or Intel's `{"Header", "Events"}`.
+//! One JSON file of events: an array as perf has them, Intel's `{"Header", "Events"}`, or Arm's telemetry file.
 
 use std::path::Path;
 
@@ -58,6 +58,17 @@ pub fn read_json(path: &Path, standard: &dyn Fn(&str) -> Option<TableEntry>) -> 
         serde_json::from_str(&text).map_err(|error| Problem::new(error.to_string()).context(path.display()))?;
     let objects = json.get("Events").unwrap_or(&json).as_array().into_iter().flatten().filter_map(Value::as_object);
     let mut entries = Vec::new();
+    for (name, event) in json.get("events").and_then(Value::as_object).into_iter().flatten() {
+        let Some(fields) = event.as_object().filter(|fields| fields.contains_key("code")) else { continue };
+        let code = Fields(fields).number("code").map_err(|p| p.context(format!("{}: event {name}", path.display())))?;
+        let terms = format!("event={code:#x}");
+        entries.push(TableEntry {
+            name: name.to_lowercase(),
+            source: ANY_CORE.to_owned(),
+            terms,
+            counters: String::new(),
+        });
+    }
     for fields in objects.filter(|object| !object.contains_key("MetricExpr")).map(Fields) {
         if let Some(name) = fields.text("EventName") {
             let in_event = |problem: Problem| problem.context(format!("{}: event {name}", path.display()));
