@@ -39,7 +39,7 @@ static u8 *rest_of_line(unformat_input_t *input)
 static clib_error_t *steer(__clib_unused vlib_main_t *vm, unformat_input_t *input, vlib_cli_command_t *command)
 {
 	/* This is how perfmon's own command names a bundle. */
-	const bool has_bundle = command->function_arg == PMUSCOPE_START && unformat(input, "bundle ");
+	const bool has_bundle = command->function_arg == PMUSCOPE_START && unformat(input, "bundle");
 	u8 *line = rest_of_line(input), *options = format(0, "%s%s%c", has_bundle ? "-b " : "", line, 0);
 	char *refusal = session_steer(command->function_arg, (char *)options, wait_a_moment);
 	clib_error_t *error = refusal ? clib_error_create("%s", refusal) : NULL;
