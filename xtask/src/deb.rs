@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
+use crate::vpp_plugin::PLUGIN;
+
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const PKG_CONFIG: &str = "lib/pkgconfig/pmuscope.pc";
 /// The directories of a prefix in which we have files.
@@ -31,7 +33,7 @@ pub(crate) fn pack(shell: &Shell, prefix: &Path, dir: &Path) -> Result<Option<Pa
         let _in_prefix = shell.push_dir(prefix);
         let places = PLACES.split(' ');
         let ours = cmd!(shell, "find {places...} -mindepth 1 -maxdepth 1 -name *pmuscope*").quiet().read()?;
-        let for_vpp = Some(crate::vpp::PLUGIN).filter(|plugin| shell.path_exists(plugin));
+        let for_vpp = if shell.path_exists(PLUGIN) { Some(PLUGIN) } else { None };
         cmd!(shell, "cp -a --parents -t {usr}").args(ours.lines()).args(for_vpp).quiet().run()?;
     }
     let pkg_config = shell.read_file(prefix.join(PKG_CONFIG))?;

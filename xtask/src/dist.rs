@@ -25,7 +25,7 @@ pub(crate) fn run(
     vpp: Option<&Path>,
 ) -> Result<()> {
     if let Some(vpp) = vpp {
-        crate::vpp::check(vpp)?;
+        crate::vpp_plugin::check(vpp)?;
     }
     let mut platform = Platform::native(shell, with_dpdk && pc_files.is_empty(), false)?;
     for pc_file in pc_files {
@@ -34,7 +34,7 @@ pub(crate) fn run(
     let built = Built::by(cmd!(shell, "cargo build --release --locked --package=pmuscope-cli --package=pmuscope-c"))?;
     assemble(shell, &platform, &built, prefix)?;
     if let Some(vpp) = vpp {
-        crate::vpp::install(shell, &platform, vpp, prefix)?;
+        crate::vpp_plugin::install(shell, &platform, vpp, prefix)?;
     }
     add_manuals(shell, prefix)?;
     println!("installed in {}", prefix.display());

@@ -20,6 +20,7 @@ mod releases;
 mod suite;
 mod tables;
 mod vpp;
+mod vpp_plugin;
 
 use std::path::{PathBuf, absolute};
 use std::process::ExitCode;

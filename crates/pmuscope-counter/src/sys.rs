@@ -5,7 +5,7 @@
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use perf_event_open_sys::{bindings, ioctls};
-use pmuscope_events::{Config, Encoding, Side};
+use pmuscope_events::{Config, Encoding, HostOrGuests};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
@@ -58,8 +58,8 @@ pub(crate) fn open(
     attr.set_exclude_user((!encoding.user).into());
     attr.set_exclude_kernel((!encoding.kernel).into());
     attr.set_exclude_hv(encoding.excludes_hypervisor().into());
-    attr.set_exclude_guest((encoding.side == Side::Host).into());
-    attr.set_exclude_host((encoding.side == Side::Guests).into());
+    attr.set_exclude_guest((encoding.side == HostOrGuests::Host).into());
+    attr.set_exclude_host((encoding.side == HostOrGuests::Guests).into());
     attr.set_disabled(leader.is_none().into());
     attr.set_pinned((leader.is_none() && (encoding.is_pinned || matches!(whose, EventScope::Pinned(_)))).into());
     attr.set_inherit(matches!(whose, EventScope::Outside(PerfTarget::Thread(_) | PerfTarget::Command, _)).into());

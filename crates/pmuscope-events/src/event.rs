@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use crate::format::Config;
 use crate::generic::{self, SOFTWARE_DUMMY, TYPE_CACHE, TYPE_HARDWARE, TYPE_RAW, TYPE_SOFTWARE};
 use crate::host::Host;
+use crate::modifiers::Modifiers;
 use crate::problem::Problem;
 use crate::source::{Source, SourceKind};
 
@@ -30,7 +31,7 @@ pub enum RunTime {
 
 /// Whose work an event counts on a host that runs virtual machines.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Side {
+pub enum HostOrGuests {
     Host,
     Guests,
     #[default]
@@ -62,7 +63,7 @@ pub struct Encoding {
     /// Whether a modifier chose the modes, and whether it has named the hypervisor's.
     pub has_modifier: bool,
     pub hypervisor: bool,
-    pub side: Side,
+    pub side: HostOrGuests,
     /// Whether the event keeps its counter under `stat`, while the others take turns.
     pub is_pinned: bool,
     /// The directory of the cgroup that the event is limited to, where it counts a CPU.
@@ -190,9 +191,25 @@ impl Encoding {
         // have no mode filter, and refuse an attribute that sets one.
         encoding.kernel = !encoding.takes_modes();
         if kind == SourceKind::Core {
-            encoding.side = Side::Host;
+            encoding.side = HostOrGuests::Host;
         }
         encoding
+    }
+
+    pub(crate) fn modify(&mut self, modifiers: Modifiers<'_>) {
+        let has = |letter: char| modifiers.has(letter);
+        if has('u') || has('k') || has('h') {
+            (self.user, self.kernel, self.hypervisor) = (has('u'), has('k'), has('h'));
+            self.has_modifier = true;
+        }
+        self.is_pinned = has('D');
+        self.side = match (has('G'), has('H')) {
+            (true, false) => HostOrGuests::Guests,
+            (false, true) => HostOrGuests::Host,
+            // perf keeps guests out of an event that has no modifier, and out of one that has either of these.
+            (false, false) if has('u') || has('p') => HostOrGuests::Host,
+            _ => HostOrGuests::Both,
+        };
     }
 
     pub(crate) fn of(source: &Source, type_id: u32, config: Config) -> Self {

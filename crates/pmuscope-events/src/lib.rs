@@ -35,7 +35,7 @@ pub use alias::ListedEvent;
 pub use available::obstacle;
 pub use bundle::{Bundle, DEFAULT_BUNDLE};
 pub use cpu::{Cpu, CpuModel};
-pub use event::{Encoding, Event, RunTime, Side, TICKS};
+pub use event::{Encoding, Event, HostOrGuests, RunTime, TICKS};
 pub use event_list::{ListEntry, expand_list, split_list};
 pub use format::Config;
 pub use formula::{Formula, RowVariable};

@@ -1,6 +1,5 @@
 //! The letters after an event's name, such as the `uH` of `cycles:uH`.
 
-use crate::event::{Encoding, Side};
 use crate::problem::Problem;
 
 /// The modifiers that change what is counted.
@@ -30,22 +29,10 @@ impl<'a> Modifiers<'a> {
 
     /// Whether only one of user mode and kernel mode is counted.
     pub(crate) fn has_one_mode(self) -> bool {
-        self.0.contains('u') != self.0.contains('k')
+        self.has('u') != self.has('k')
     }
 
-    pub(crate) fn apply(self, encoding: &mut Encoding) {
-        let has = |letter: char| self.0.contains(letter);
-        if has('u') || has('k') || has('h') {
-            (encoding.user, encoding.kernel, encoding.hypervisor) = (has('u'), has('k'), has('h'));
-            encoding.has_modifier = true;
-        }
-        encoding.is_pinned = has('D');
-        encoding.side = match (has('G'), has('H')) {
-            (true, false) => Side::Guests,
-            (false, true) => Side::Host,
-            // perf keeps guests out of an event that has no modifier, and out of one that has either of these.
-            (false, false) if has('u') || has('p') => Side::Host,
-            _ => Side::Both,
-        };
+    pub(crate) fn has(self, letter: char) -> bool {
+        self.0.contains(letter)
     }
 }

@@ -45,7 +45,7 @@ pub fn resolve(host: &Host, text: &str) -> Result<Event, Unresolved> {
     }
     let mut encodings = match spec.source {
         Some(source) => by_terms(host, source, &spec.terms)?,
-        None if spec.is_tracepoint => vec![tracepoint::encode(host, spec.body)?],
+        None if spec.is_tracepoint => vec![by_tracepoint(host, spec.body)?],
         None if !spec.body.eq_ignore_ascii_case(TICKS) => by_name(host, spec.body)?,
         None if spec.modifiers.is_none() => return Ok(Event::Ticks),
         None => return Err(Problem::new("the clock runs in every mode, so it takes no modifier").into()),
@@ -56,7 +56,7 @@ pub fn resolve(host: &Host, text: &str) -> Result<Event, Unresolved> {
             return Err(problem.fix("drop the modifier").into());
         }
         for encoding in &mut encodings {
-            modifiers.apply(encoding);
+            encoding.modify(modifiers);
         }
     }
     Ok(Event::Perf(encodings))
@@ -129,6 +129,13 @@ fn by_name(host: &Host, text: &str) -> Result<Vec<Encoding>, Unresolved> {
         Some(entry) if entry.is_core() && host.core_pmus().next().is_none() => Unresolved::Unavailable(Host::no_pmu()),
         Some(entry) => Unresolved::Unavailable(no_source(&entry.source)),
         None => Unresolved::Unknown(unknown(host, text)),
+    })
+}
+
+fn by_tracepoint(host: &Host, name: &str) -> Result<Encoding, Unresolved> {
+    tracepoint::encode(host, name).map_err(Unresolved::Unavailable)?.ok_or_else(|| {
+        let problem = Problem::new("this kernel has no such tracepoint").fix("see /sys/kernel/tracing/events");
+        Unresolved::Unknown(problem.suggest(name, tracepoint::matching(host, "*:*").unwrap_or_default()))
     })
 }
 

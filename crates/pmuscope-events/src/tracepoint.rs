@@ -6,20 +6,16 @@ use std::path::PathBuf;
 use crate::event::Encoding;
 use crate::host::Host;
 use crate::problem::Problem;
-use crate::resolve::Unresolved;
 use crate::source::{SourceKind, file_names, matches_glob, read_trimmed};
 
 const TYPE_TRACEPOINT: u32 = 2;
 const MOUNTS: [&str; 2] = ["sys/kernel/tracing/events", "sys/kernel/debug/tracing/events"];
 
-/// `name` is `SYSTEM:EVENT`.
-pub(crate) fn encode(host: &Host, name: &str) -> Result<Encoding, Unresolved> {
-    let file = directory(host).map_err(Unresolved::Unavailable)?.join(name.replace(':', "/")).join("id");
-    let Some(id) = read_trimmed(&file).and_then(|id| id.parse().ok()) else {
-        let problem = Problem::new("this kernel has no such tracepoint").fix("see /sys/kernel/tracing/events");
-        return Err(Unresolved::Unknown(problem.suggest(name, matching(host, "*:*").unwrap_or_default())));
-    };
-    Ok(Encoding::new("tracepoint", SourceKind::Other, TYPE_TRACEPOINT, [id, 0, 0, 0]))
+/// The tracepoint `SYSTEM:EVENT`, if the kernel has it.
+pub(crate) fn encode(host: &Host, name: &str) -> Result<Option<Encoding>, Problem> {
+    let file = directory(host)?.join(name.replace(':', "/")).join("id");
+    let id = read_trimmed(&file).and_then(|id| id.parse().ok());
+    Ok(id.map(|id| Encoding::new("tracepoint", SourceKind::Other, TYPE_TRACEPOINT, [id, 0, 0, 0])))
 }
 
 /// The names of the tracepoints that a pattern such as `xdp:*` matches.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use perf_event::events::Software;
 use perf_event::{Builder, Clock, Counter, ReadFormat, SampleFlag};
 use pmuscope_counter::{PerfTarget, RiskyCall, why_refused};
-use pmuscope_events::{Encoding, Event, Host, Problem, Side, SourceKind, TICKS, resolve};
+use pmuscope_events::{Encoding, Event, Host, HostOrGuests, Problem, SourceKind, TICKS, resolve};
 use pmuscope_snapshot::Profiling;
 use rustix::io::Errno;
 
@@ -142,7 +142,7 @@ impl SampledEvent {
             None => builder.sample_frequency(self.frequency),
         };
         builder.exclude_user(!encoding.user).exclude_kernel(!kernel).exclude_hv(!(encoding.user && kernel));
-        builder.exclude_guest(encoding.side == Side::Host).exclude_host(encoding.side == Side::Guests);
+        builder.exclude_guest(encoding.side == HostOrGuests::Host).exclude_host(encoding.side == HostOrGuests::Guests);
         if self.has_call_chains {
             builder.sample(SampleFlag::CALLCHAIN).exclude_callchain_kernel(!kernel);
         }

@@ -22,6 +22,7 @@ mod json;
 mod measured;
 pub mod names;
 mod off_cpu;
+mod packets;
 mod profile;
 mod receive_path;
 mod resource;
@@ -47,11 +48,12 @@ pub use histogram::{BUCKETS, Histogram, bucket_of, least_in_bucket};
 pub use json::{from_json, json};
 pub use measured::{Measured, Named, Weighted};
 pub use off_cpu::{KernelTime, OffCpuEstimate, UNMEASURED};
+pub use packets::Packets;
 pub use profile::{CallChain, ENOUGH_SAMPLES, FunctionPart, Profile, ProfiledFunction, Profiling};
 pub use receive_path::{CpuCost, DRIVER, ReceivePath, SampledCost, Verdicts};
 pub use resource::{FULL, Resource};
 pub use row::{Counts, Row};
-pub use snapshot::{BudgetUse, ControlAddress, NO_INTERFACE, NO_NODES, Note, Packets, Snapshot, Stat, State, Thread};
+pub use snapshot::{BudgetUse, ControlAddress, NO_INTERFACE, NO_NODES, Note, Snapshot, Stat, State, Thread};
 pub use subject::{
     Locality, ResourceKind, STARTED_LATER, Subject, Sum, TOTAL, ThreadId, UNATTRIBUTED, WAIT_OR_WORK, node_label,
 };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::snapshot::Packets;
+use crate::packets::Packets;
 use crate::value::Values;
 
 /// The node by which packets enter the receive path.

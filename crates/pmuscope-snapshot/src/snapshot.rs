@@ -12,6 +12,7 @@ use crate::bottleneck::{Bottleneck, Hints};
 use crate::formulas::NOT_ON_THIS_CPU;
 use crate::json::{from_json, json};
 use crate::measured::{Named, write_costs};
+use crate::packets::Packets;
 use crate::profile::Profiling;
 use crate::receive_path::ReceivePath;
 use crate::row::{Counts, Row};
@@ -111,15 +112,6 @@ pub struct Stat {
     /// The packets of the interface that `--per-packet` names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub packets: Option<Packets>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Packets {
-    pub interface: String,
-    /// Which of the interface's counters were added up.
-    pub counter: String,
-    /// By how much those counters grew.
-    pub count: Value<u64>,
 }
 
 /// What has become of an application.

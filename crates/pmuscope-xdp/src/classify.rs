@@ -3,10 +3,15 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::code::KernelFunction;
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct KernelFunction {
+    pub(crate) name: Arc<str>,
+    pub(crate) object: &'static str,
+    pub(crate) marker: Option<Marker>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Part {
+pub(crate) enum PathPart {
     Driver,
     /// The XDP or tc program with this id, and what it calls.
     Program(u32),
@@ -22,9 +27,9 @@ pub(crate) enum Part {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Marker {
     /// The samples are on the receive path, in this part.
-    Receiving(Part),
+    Receiving(PathPart),
     /// The samples are in this part if they are on the receive path at all.
-    Within(Part),
+    Within(PathPart),
     /// The function calls a driver's poll function.
     Polling,
     /// The function's own instructions are tracing. What it calls may be the function that is traced.
@@ -38,24 +43,27 @@ pub(crate) enum Marker {
 const MARKERS: [(Marker, &str); 9] = [
     (Marker::Polling, "__napi_poll napi_poll"),
     (
-        Marker::Receiving(Part::Driver),
+        Marker::Receiving(PathPart::Driver),
         "net_rx_action napi_threaded_poll* napi_busy_loop* __napi_busy_loop busy_poll_stop process_backlog do_xdp_generic \
          netif_receive_generic_xdp bpf_prog_run_generic_xdp generic_xdp_tx bpf_dispatcher_xdp*",
     ),
-    (Marker::Receiving(Part::Redirect), "cpu_map_kthread_run"),
+    (Marker::Receiving(PathPart::Redirect), "cpu_map_kthread_run"),
     (
-        Marker::Within(Part::Redirect),
+        Marker::Within(PathPart::Redirect),
         "xdp_do_redirect* xdp_do_flush* xdp_do_generic_redirect* dev_map_enqueue* dev_map_generic_redirect dev_xdp_enqueue \
          __dev_flush bq_xmit_all cpu_map_enqueue cpu_map_generic_redirect __cpu_map_flush __xsk_map_redirect __xsk_map_flush \
          xsk_generic_rcv skb_do_redirect",
     ),
     (
-        Marker::Receiving(Part::Stack),
+        Marker::Receiving(PathPart::Stack),
         "netif_receive_skb* __netif_receive_skb* napi_gro_receive napi_gro_frags napi_gro_flush gro_receive_skb \
          dev_gro_receive __gro_flush",
     ),
-    (Marker::Within(Part::Stack), "netif_rx* __netif_rx"),
-    (Marker::Within(Part::Tracing), "__bpf_prog_enter* __bpf_prog_exit* __bpf_tramp_* __bpf_trace_* bpf_trace_run*"),
+    (Marker::Within(PathPart::Stack), "netif_rx* __netif_rx"),
+    (
+        Marker::Within(PathPart::Tracing),
+        "__bpf_prog_enter* __bpf_prog_exit* __bpf_tramp_* __bpf_trace_* bpf_trace_run*",
+    ),
     (Marker::Trampoline, "bpf_trampoline_*"),
     (
         Marker::Entry,
@@ -69,7 +77,7 @@ const MARKERS: [(Marker, &str); 9] = [
 /// Where a sample fell.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Placed {
-    pub(crate) part: Part,
+    pub(crate) part: PathPart,
     /// Whether the chain shows the receive path. A program also runs as packets are sent, and in a test run.
     pub(crate) is_receiving: bool,
     /// The driver's poll function, if the chain has one.
@@ -101,25 +109,25 @@ pub(crate) fn place(mut functions: Vec<Rc<KernelFunction>>) -> Option<Placed> {
             }
             Some(Marker::Polling) => {
                 // A poll that has used up its budget is followed by a flush of GRO, which does not show whose it is.
-                if position > 0 && parts.last() != Some(&(position - 1, Part::Stack)) {
+                if position > 0 && parts.last() != Some(&(position - 1, PathPart::Stack)) {
                     poll = Some(Arc::clone(&functions[position - 1].name));
                 }
                 is_receiving = true;
-                parts.push((position, Part::Driver));
+                parts.push((position, PathPart::Driver));
             }
             Some(Marker::Receiving(part)) => {
                 is_receiving = true;
                 parts.push((position, part));
             }
             Some(Marker::Within(part)) => parts.push((position, part)),
-            Some(Marker::Trampoline) if position == 0 => parts.push((position, Part::Tracing)),
+            Some(Marker::Trampoline) if position == 0 => parts.push((position, PathPart::Tracing)),
             Some(Marker::Trampoline) | None => {}
         }
     }
     let part = match parts.first() {
-        Some(&(_, part)) if is_receiving || matches!(part, Part::Program(_)) => part,
+        Some(&(_, part)) if is_receiving || matches!(part, PathPart::Program(_)) => part,
         _ if is_whole || functions.is_empty() => return None,
-        _ => Part::Unattributed,
+        _ => PathPart::Unattributed,
     };
     if let Some((outermost, _)) = parts.iter().take_while(|(_, other)| *other == part).last() {
         functions.truncate(outermost + 1);
@@ -138,14 +146,14 @@ fn chains_that_need_a_real_nic_are_placed() {
     let busy_poll = "__napi_busy_loop < xsk_recvmsg < __sys_recvfrom < do_syscall_64";
     for (chain, expected) in [
         // AF_XDP with no copy, with one, and polled by its application.
-        (format!("xp_alloc_batch < {polled} < {softirq}"), Some(Part::Driver)),
-        (format!("__xsk_rcv_zc < __xsk_map_redirect < {polled} < {softirq}"), Some(Part::Redirect)),
-        (format!("memcpy < __xsk_rcv < xdp_do_redirect < igb_poll < {softirq}"), Some(Part::Redirect)),
-        (format!("{polled} < {busy_poll}"), Some(Part::Driver)),
+        (format!("xp_alloc_batch < {polled} < {softirq}"), Some(PathPart::Driver)),
+        (format!("__xsk_rcv_zc < __xsk_map_redirect < {polled} < {softirq}"), Some(PathPart::Redirect)),
+        (format!("memcpy < __xsk_rcv < xdp_do_redirect < igb_poll < {softirq}"), Some(PathPart::Redirect)),
+        (format!("{polled} < {busy_poll}"), Some(PathPart::Driver)),
         // Sending from AF_XDP, and an interrupt in the middle of a poll.
         ("__xsk_generic_xmit < xsk_sendmsg < do_syscall_64".to_owned(), None),
         (format!("nvme_irq < common_interrupt < asm_common_interrupt < {polled} < {softirq}"), None),
-        ("memcpy".to_owned(), Some(Part::Unattributed)),
+        ("memcpy".to_owned(), Some(PathPart::Unattributed)),
     ] {
         assert_eq!(part_of(&chain), expected, "{chain}");
     }

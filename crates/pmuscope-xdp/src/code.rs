@@ -8,7 +8,7 @@ use pmuscope_events::Problem;
 use pmuscope_profile::{KERNEL, KernelSample, KernelSymbols};
 
 use crate::bpf::{self, ProgramInfo};
-use crate::classify::{Marker, Part};
+use crate::classify::{KernelFunction, Marker, PathPart};
 
 const BPF: &str = "[bpf]";
 const UNKNOWN: &str = "[unknown]";
@@ -20,13 +20,6 @@ const PACKET_PROGRAMS: [u32; 4] = [3, 4, 6, EXTENSION];
 pub(crate) const EXTENSION: u32 = 28;
 /// The values for kprobes, tracepoints, raw tracepoints and fentry.
 const PROBES: [u32; 4] = [2, 5, 17, 26];
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct KernelFunction {
-    pub(crate) name: Arc<str>,
-    pub(crate) object: &'static str,
-    pub(crate) marker: Option<Marker>,
-}
 
 pub(crate) struct KernelCode {
     symbols: KernelSymbols,
@@ -89,9 +82,9 @@ impl KernelCode {
     pub(crate) fn learn_program(&mut self, id: u32) {
         let Ok(mut program) = bpf::program_info(id) else { return };
         let marker = if PACKET_PROGRAMS.contains(&program.kind) {
-            Some(Marker::Within(Part::Program(id)))
+            Some(Marker::Within(PathPart::Program(id)))
         } else if PROBES.contains(&program.kind) {
-            Some(Marker::Within(Part::Tracing))
+            Some(Marker::Within(PathPart::Tracing))
         } else {
             None
         };

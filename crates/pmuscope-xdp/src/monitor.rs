@@ -11,7 +11,7 @@ use pmuscope_events::{Host, Problem, printable};
 use pmuscope_profile::{KernelRecord, KernelSampler, ProfileOptions, monotonic_time};
 use pmuscope_snapshot::{Note, Packets, Snapshot, Value};
 
-use crate::classify::{Part, place};
+use crate::classify::{PathPart, place};
 use crate::code::KernelCode;
 use crate::cpus::CpuChoice;
 use crate::hooks::{Hook, Successors, attached, check_programs, offloaded};
@@ -156,7 +156,7 @@ impl PathMonitor {
                 KernelRecord::ProgramLoaded(id) => self.code.learn_program(id),
                 KernelRecord::Sample(sample) => {
                     let Some(placed) = place(self.code.functions_of(&sample)) else { continue };
-                    if let Part::Program(id) = placed.part {
+                    if let PathPart::Program(id) = placed.part {
                         self.sampled.entry(id).or_insert(time..time).end = time;
                     }
                     self.interval.tally.add(placed, sample.cpu, sample.period);

@@ -11,7 +11,7 @@ use pmuscope_profile::SampledSpan;
 use pmuscope_snapshot::{DRIVER, Note, Packets, ReceivePath, Snapshot, UNATTRIBUTED, Value, Verdicts};
 
 use crate::bpf::ProgramInfo;
-use crate::classify::{Part, Placed};
+use crate::classify::{PathPart, Placed};
 use crate::hooks::Hook;
 use crate::softnet::Softnet;
 use crate::tally::SampleTally;
@@ -96,7 +96,7 @@ impl NodeNames {
 
     /// Takes a sample's poll function for a measured interface's, if it was running one of their programs on the way in.
     fn learn_poll(&mut self, placed: &Placed) {
-        if let Part::Program(id) = placed.part
+        if let PathPart::Program(id) = placed.part
             && let Some((Hook::Xdp | Hook::TcIngress, _)) = self.of_programs.get(&id)
         {
             self.polls.extend(placed.poll.clone());
@@ -106,17 +106,17 @@ impl NodeNames {
     /// The node of some samples, unless they are no part of the path.
     fn of_samples(&self, placed: &Placed, interval: &Interval) -> Option<&str> {
         Some(match placed.part {
-            Part::Program(id) => match self.of_programs.get(&id) {
+            PathPart::Program(id) => match self.of_programs.get(&id) {
                 Some((_, node)) => node,
                 None if placed.is_receiving => OTHER,
                 None => return None,
             },
             _ if placed.poll.as_ref().is_some_and(|poll| !self.may_be_measured(poll, interval)) => OTHER,
-            Part::Driver => DRIVER,
-            Part::Redirect => REDIRECT,
-            Part::Stack => STACK,
-            Part::Tracing => TRACING,
-            Part::Unattributed => UNATTRIBUTED,
+            PathPart::Driver => DRIVER,
+            PathPart::Redirect => REDIRECT,
+            PathPart::Stack => STACK,
+            PathPart::Tracing => TRACING,
+            PathPart::Unattributed => UNATTRIBUTED,
         })
     }
 

@@ -108,17 +108,15 @@ pub(crate) fn run(host: Host, args: &Args) -> Result<ExitCode> {
     let plan = args.events.plan(&host).map_err(BadUsage)?;
     let target = args.target()?;
     if args.events.has_cgroups() && !matches!(target, Target::Cpus(_) | Target::System) {
-        return Err(BadUsage(
-            Problem::new("-G counts a cgroup on some CPUs").fix("add -a or -C, and leave out -p and -t"),
-        )
-        .into());
+        let problem = Problem::new("-G counts a cgroup on some CPUs").fix("add -a or -C, and leave out -p and -t");
+        return Err(BadUsage(problem).into());
     }
     let mut run = args.open(&host, &plan, &target)?;
     let mut waiter = Waiter::new(target.clone())?;
     let mut output = StatOutput::open(&args.output, args.inputs(), args.interval_print.is_some())?;
 
     let (mut runs, prints_each) = (Vec::new(), args.repeat == 1 || args.output.json);
-    let mut status = 0;
+    let (mut status, mut is_interrupted) = (0, false);
     for repeats_left in (0..args.repeat).rev() {
         let first = run.start();
         if let Some((program, rest)) = args.command.split_first() {
@@ -139,15 +137,15 @@ pub(crate) fn run(host: Host, args: &Args) -> Result<ExitCode> {
             runs.push(snapshot);
             Ok(())
         })?;
-        let last_status = waiter.finish()?;
-        // The first failure is the one that a script needs to hear of. A command that only set the time has not failed.
-        status = match ended {
-            Some(Ended::ByItself(Some(_)) | Ended::Interrupted) if status == 0 => last_status,
-            _ => status,
-        };
-        if repeats_left == 0 || matches!(ended, Some(Ended::Interrupted)) {
+        // The first failure is the one that a script needs to hear of.
+        if let (Some(Ended::ByItself(Some(own))), 0) = (&ended, status) {
+            status = *own;
+        }
+        is_interrupted = matches!(ended, Some(Ended::Interrupted));
+        if repeats_left == 0 || is_interrupted {
             break;
         }
+        waiter.finish()?;
         drop(run);
         run = args.open(&host, &plan, &target)?;
     }
@@ -157,7 +155,7 @@ pub(crate) fn run(host: Host, args: &Args) -> Result<ExitCode> {
     if let Some(file) = output.file {
         file.finish()?;
     }
-    Ok(status.into())
+    Ok(if is_interrupted { waiter.finish()? } else { status }.into())
 }
 
 impl Args {
