@@ -11,15 +11,15 @@ pub(super) struct StatFile {
     destination: Destination,
     /// The last run's output, which is kept until this run has written something.
     earlier: Option<Earlier>,
-    /// The open file, under -I. Otherwise there is one snapshot, which is written whole.
+    /// The open file, if there are several snapshots. A single one is written whole.
     growing: Option<Growing>,
 }
 
 impl StatFile {
-    pub(super) fn open(path: &Path, inputs: Vec<PathBuf>, has_intervals: bool) -> Result<Self> {
+    pub(super) fn open(path: &Path, inputs: Vec<PathBuf>, has_several: bool) -> Result<Self> {
         let mut destination = output::destination(path, OutputKind::Stat, inputs)?;
         let earlier = destination.set_aside().map_err(|error| output::cannot_write(path, error))?;
-        let growing = if has_intervals { Some(Growing::create(&destination)?) } else { None };
+        let growing = if has_several { Some(Growing::create(&destination)?) } else { None };
         Ok(Self { destination, earlier, growing })
     }
 

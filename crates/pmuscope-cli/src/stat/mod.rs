@@ -113,7 +113,8 @@ pub(crate) fn run(host: Host, args: &Args) -> Result<ExitCode> {
     }
     let mut run = args.open(&host, &plan, &target)?;
     let mut waiter = Waiter::new(target.clone())?;
-    let mut output = StatOutput::open(&args.output, args.inputs(), args.interval_print.is_some())?;
+    let has_several = args.interval_print.is_some() || (args.repeat > 1 && args.output.json);
+    let mut output = StatOutput::open(&args.output, args.inputs(), has_several)?;
 
     let (mut runs, prints_each) = (Vec::new(), args.repeat == 1 || args.output.json);
     let (mut status, mut is_interrupted) = (0, false);

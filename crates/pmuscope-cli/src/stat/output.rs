@@ -40,9 +40,9 @@ pub(super) struct StatOutput<'a> {
 }
 
 impl<'a> StatOutput<'a> {
-    /// `inputs` are the files that the run may read.
-    pub(super) fn open(flags: &'a OutputFlags, inputs: Vec<PathBuf>, has_intervals: bool) -> Result<Self> {
-        let file = flags.output.as_ref().map(|path| StatFile::open(path, inputs, has_intervals)).transpose()?;
+    /// `inputs` are the files that the run may read, and `has_several` says that more than one snapshot will be printed.
+    pub(super) fn open(flags: &'a OutputFlags, inputs: Vec<PathBuf>, has_several: bool) -> Result<Self> {
+        let file = flags.output.as_ref().map(|path| StatFile::open(path, inputs, has_several)).transpose()?;
         Ok(Self { flags, file, columns: None, said: Vec::new() })
     }
 

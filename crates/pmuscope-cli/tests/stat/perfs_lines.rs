@@ -153,7 +153,8 @@ fn repeats_give_the_mean_or_a_run_each_and_a_delay_leaves_out_the_start() {
     let host = Host::new();
     // Each run starts as many more processes as there have been runs, so the mean of three is the second.
     let script = "-- sh -c 'echo x >>runs; for run in $(cat runs); do for _ in 1 2 3 4; do cat /dev/null; done; done'";
-    let lines = host.run(&format!("stat -e faults -r 3 -j {script}")).success();
+    host.run(&format!("stat -e faults -r 3 -j -o each.json {script}")).success();
+    let lines = std::fs::read_to_string(host.path("each.json")).unwrap();
     let each = Vec::from_iter(
         lines.lines().map(|line| count(&serde_json::from_str::<Value>(line).unwrap()["rows"][0], "faults")),
     );
