@@ -1,8 +1,8 @@
 //! Keeping a command off the CPUs that workers have, or that are isolated for them.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
-use pmuscope_events::{cpus_in, read_trimmed};
+use pmuscope_events::{cpus_in, locked, read_trimmed};
 use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 
 /// The CPUs that the command was started with, less those that are isolated unless it has no others.
@@ -12,6 +12,9 @@ static USABLE: LazyLock<Vec<usize>> = LazyLock::new(|| {
     let (given, isolated) = (cpus_of(None), [list("isolated"), list("nohz_full")].concat());
     without(&given, &isolated)
 });
+
+/// The CPUs that the command may choose from, and those that it has last chosen.
+static PLACEMENT: Mutex<(Vec<usize>, Vec<usize>)> = Mutex::new((Vec::new(), Vec::new()));
 
 /// The CPUs for a command's own threads, in ascending order.
 pub(crate) fn usable_cpus() -> &'static [usize] {
@@ -32,9 +35,14 @@ pub(crate) fn keep_off_workers(processes: impl IntoIterator<Item = u32>) {
             }
         }
     }
-    let free = without(&USABLE, &taken);
-    if free != cpus_of(None) {
-        move_to(&free);
+    // CPUs that are not those we have chosen were given by the user, as with `taskset -p`, and we keep within them from then on.
+    let (now, (given, chosen)) = (cpus_of(None), &mut *locked(&PLACEMENT));
+    if now != *chosen {
+        *given = if chosen.is_empty() { USABLE.clone() } else { now.clone() };
+    }
+    *chosen = without(given, &taken);
+    if *chosen != now {
+        move_to(chosen);
     }
 }
 

@@ -63,4 +63,8 @@ fn a_command_moves_off_the_cpu_of_the_worker_that_it_watches() {
         let has_moved = || !pmuscope_events::cpus_in(&cpus_of(&pid)).contains(&workers);
         eventually("the command to move", || has_moved().then_some(()));
     }
+    // The user's own choice wins, also when it is made later.
+    pmuscope_lab::kernel::pin_thread(exporter.process.pid().parse().unwrap(), workers);
+    exporter.scrape();
+    assert_eq!(cpus_of(&exporter.process.pid()), workers.to_string());
 }
