@@ -180,18 +180,7 @@ impl PathMonitor {
         let links = links().unwrap_or_default();
         self.code.follow_modules();
         self.successors.refresh(std::mem::take(&mut self.has_new_program));
-        // The interfaces whose packets are those of a measured one, as a bond's and its ports' are.
-        let mut stacked = HashSet::new();
-        for upper in &links {
-            for lower in upper.lowers(&links) {
-                match [upper, lower].map(|link| self.ports.contains_key(&link.name)) {
-                    [true, true] => _ = self.interval.counted_below.insert(upper.name.clone()),
-                    [true, false] => _ = stacked.insert(lower.index),
-                    [false, true] => _ = stacked.insert(upper.index),
-                    [false, false] => {}
-                }
-            }
-        }
+        let stacked = self.find_stacked(&links);
         for (position, packets) in packets.into_iter().enumerate() {
             let Some((name, _)) = self.ports.get_index(position) else { continue };
             let roots = links.iter().find(|link| link.name == *name).map(attached).unwrap_or_default();
@@ -220,6 +209,23 @@ impl PathMonitor {
             };
             self.note(problem);
         }
+    }
+
+    /// The interfaces that are not measured and whose packets are those of one that is, as a bond's and its ports' are. Where
+    /// both are measured, the upper one's packets count as those of the lower.
+    fn find_stacked(&mut self, links: &[Link]) -> HashSet<u32> {
+        let mut stacked = HashSet::new();
+        for upper in links {
+            for lower in upper.lowers(links) {
+                match [upper, lower].map(|link| self.ports.contains_key(&link.name)) {
+                    [true, true] => _ = self.interval.counted_below.insert(upper.name.clone()),
+                    [true, false] => _ = stacked.insert(lower.index),
+                    [false, true] => _ = stacked.insert(upper.index),
+                    [false, false] => {}
+                }
+            }
+        }
+        stacked
     }
 
     /// Adds the packets that a port has received and sent over some time, at the end of which it has these `programs`.

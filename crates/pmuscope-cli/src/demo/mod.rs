@@ -18,12 +18,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use pmuscope::Session;
+use pmuscope_events::{cpus_in, read_trimmed};
 
 use self::pipeline::Pipeline;
 use self::routes::Routes;
 use self::traffic::Replay;
-use pmuscope_events::{cpus_in, read_trimmed};
-
 use crate::affinity;
 use crate::interrupt;
 use crate::options::{SessionFlags, seconds};

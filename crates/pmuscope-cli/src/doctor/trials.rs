@@ -8,7 +8,7 @@ use pmuscope_counter::{Census, PerfTarget, Watch, known_loop, ticks, ticks_per_s
 use pmuscope_events::{Encoding, Host};
 use pmuscope_segment::segment_dir;
 use rustix::fs::{Access, access, statfs};
-use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getcpu};
 
 use super::check::{Check, Outcome};
 use super::settings::{ACCESS, STOP_WATCHDOG, lower_paranoid};
@@ -20,10 +20,9 @@ const TMPFS_MAGIC: u32 = 0x0102_1994;
 
 pub(super) fn all(host: &Host) -> Vec<Check> {
     // A move in mid-trial would mix two CPUs' answers. Where pinning is refused, they are most likely the same.
-    let (cpu, mut only) = (sched_getcpu(), CpuSet::new());
+    let cpu = sched_getcpu();
     if cpu < CpuSet::MAX_CPU {
-        only.set(cpu);
-        let _ = sched_setaffinity(None, &only);
+        crate::affinity::move_to(&[cpu]);
     }
     let [user, kernel, cpus] = ACCESS;
     let mut checks = vec![

@@ -8,15 +8,16 @@ pub(super) fn mean_of(runs: &[Snapshot]) -> Option<Snapshot> {
     let (mut mean, count) = (runs.last()?.clone(), runs.len() as f64);
     mean.epoch = 1;
     mean.seconds = runs.iter().map(|run| run.seconds).sum::<f64>() / count;
-    let mut spreads = Vec::new();
+    let mut events = Vec::new();
     for (position, row) in mean.rows.iter_mut().enumerate() {
         let rows = || runs.iter().filter_map(|run| run.rows.get(position));
-        let events = Vec::from_iter(rows().map(|row| row.counts.events.map(Count::float)));
+        events = Vec::from_iter(rows().map(|row| row.counts.events.map(Count::float)));
         let metrics = Vec::from_iter(rows().map(|row| row.metrics.clone()));
         (row.counts.events, row.metrics) = (means(&events).map(Count::from), means(&metrics));
-        // The last row is the total, if there are several.
-        spreads = Vec::from_iter(row.counts.events.keys().iter().filter_map(|key| spread(&events, &key.name)));
     }
+    // `events` is now that of the last row, which is the total if there are several.
+    let keys = events.last().map(Values::keys).unwrap_or_default();
+    let spreads = Vec::from_iter(keys.iter().filter_map(|key| spread(&events, &key.name)));
     let errors =
         if spreads.is_empty() { String::new() } else { format!(", whose standard errors are {}", spreads.join(", ")) };
     mean.notes.push(Note::from(Problem::new(format!("these are the means of {count} runs{errors}"))));
