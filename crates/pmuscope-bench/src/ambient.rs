@@ -1,11 +1,13 @@
 //! What an ambient scope costs beside a plain one and its peers, and what a further thread's probe costs to open.
 
+use std::pin::{Pin, pin};
 use std::sync::Barrier;
 use std::sync::mpsc::channel;
+use std::task::{Context, Waker};
 use std::time::Instant;
 
 use anyhow::Result;
-use pmuscope::{Node, Probe, Session};
+use pmuscope::{Measurable, Node, Probe, Session};
 use pmuscope_lab::kernel::on_thread;
 use pmuscope_lab::oracle::Oracle;
 
@@ -23,6 +25,7 @@ pub(crate) fn print_instructions() -> Result<()> {
     for (name, [in_loop, in_function]) in costs {
         println!("{name:<48}{in_loop:>12}{in_function:>16}");
     }
+    println!("a poll of a `measured` future, as an outermost scope: {}", on_thread(poll_instructions));
     println!("a further thread's first scope, in user mode: {}", opening_instructions());
     Ok(())
 }
@@ -81,6 +84,15 @@ fn measure() -> Result<[ScopeCost; 6]> {
     ])
 }
 
+/// What `measured` adds to each poll of a future, once a session has been installed.
+fn poll_instructions() -> u64 {
+    fn cost_of_poll(future: Pin<&mut dyn Future<Output = ()>>) -> u64 {
+        let (mut future, mut context) = (std::hint::black_box(future), Context::from_waker(Waker::noop()));
+        crate::instructions::cost(|| _ = future.as_mut().poll(&mut context))
+    }
+    cost_of_poll(pin!(std::future::pending().measured("node"))) - cost_of_poll(pin!(std::future::pending()))
+}
+
 /// The most user-mode instructions that the first scope takes on any thread of a pool.
 fn opening_instructions() -> u64 {
     let counts = in_pool(|| {
@@ -129,9 +141,8 @@ fn an_ambient_scope_costs_what_the_manual_says() {
         let [plain, inner, with_begin, outermost, _, no_session] = costs.map(|(_, cost)| cost);
         for way in 0..2 {
             assert!(inner[way] <= plain[way] + 15 && outermost[way] <= with_begin[way] + 15);
+            assert!(no_session[way] <= 6);
         }
-        // A function that has nothing else in its frame spends four more on that.
-        assert!(no_session[0] <= 6 && no_session[1] <= 8);
         // A core of 2 GHz that retires one instruction a cycle runs these in 50 µs.
         assert!(opening < 100_000);
         let mismatches =

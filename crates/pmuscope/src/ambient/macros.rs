@@ -23,18 +23,30 @@
 /// }
 /// ```
 ///
-/// A scope cannot tell when its task is suspended. A future that has to be `Send` cannot hold one across an `.await`:
+/// A scope cannot tell when its task is suspended, so its block has to end before the next `.await`:
 ///
-/// ```compile_fail
-/// fn spawn(_: impl Future + Send) {}
-/// spawn(async {
-///     pmuscope::scope!("wait");
+/// ```
+/// # use std::task::{Context, Waker};
+/// let task = async {
+///     {
+///         pmuscope::scope!("parse");
+///     }
 ///     std::future::ready(()).await;
-/// });
+/// };
+/// # let _ = std::pin::pin!(task).poll(&mut Context::from_waker(Waker::noop()));
 /// ```
 ///
-/// In any other future such a scope is not counted, and the snapshot has a note on it. Use
-/// [`measured`](crate::Measurable::measured) there.
+/// Holding it across one does not compile. The compiler says that the future is "too big for the target architecture",
+/// or that it is not `Send`. Use [`measured`](crate::Measurable::measured) for work that has an `.await` in it.
+///
+/// ```compile_fail
+/// # use std::task::{Context, Waker};
+/// let task = async {
+///     pmuscope::scope!("parse");
+///     std::future::ready(()).await;
+/// };
+/// # let _ = std::pin::pin!(task).poll(&mut Context::from_waker(Waker::noop()));
+/// ```
 #[macro_export]
 macro_rules! scope {
     (let $scope:ident = $name:expr $(, $packets:expr)? $(,)?) => {
@@ -46,11 +58,11 @@ macro_rules! scope {
     };
     (@open $scope:ident, $name:expr, $packets:expr) => {
         let packets = $packets;
-        let anchor = ::core::mem::MaybeUninit::uninit();
+        $crate::forbid_await!();
         #[allow(unused_mut)]
         let mut $scope = {
             static PMUSCOPE_SITE: $crate::Site = $crate::Site::new($name);
-            PMUSCOPE_SITE.enter(&anchor, packets)
+            PMUSCOPE_SITE.enter(packets)
         };
     };
     ($name:expr $(, $packets:expr)? $(,)?) => {
@@ -109,8 +121,8 @@ macro_rules! expand_node {
     };
 }
 
-/// Stands for a value of a type that a macro cannot name.
+/// Stands for a value in a branch that never runs.
 #[doc(hidden)]
 pub fn never_called<T>(_: std::marker::PhantomData<fn() -> T>) -> T {
-    unreachable!("`expand_node!` calls this only under `if false`")
+    unreachable!("the macros call this only under `if false`")
 }

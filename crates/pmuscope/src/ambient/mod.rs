@@ -3,11 +3,11 @@
 //! Each `scope!` has a `site`, a static that remembers its node. A `future` has no static, and looks its name up in
 //! `names`. Either then opens a `scope` on the probe that its `thread` has been given by the `installed` session.
 
-mod frame;
 mod future;
 mod installed;
 mod macros;
 mod names;
+mod no_await;
 mod scope;
 mod site;
 mod thread;
@@ -17,7 +17,7 @@ use pmuscope_events::Problem;
 pub use self::future::{Measurable, MeasuredFuture};
 pub use self::scope::AmbientScope;
 #[doc(hidden)]
-pub use self::{macros::never_called, site::Site};
+pub use self::{macros::never_called, no_await::TooBigForFuture, site::Site};
 use crate::error::Error;
 use crate::session::Session;
 

@@ -2,14 +2,10 @@
 
 #![allow(unsafe_code)]
 
-use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, fence};
 
-use pmuscope_events::Problem;
-
-use super::frame::lies_outside_frame;
 use super::installed::{self, IS_COMPILED_IN};
 use super::scope::AmbientScope;
 use super::thread::{Entered, NO_NODE, is_no_node};
@@ -37,17 +33,14 @@ impl Site {
         Self { node, name, is_waiting: AtomicBool::new(false), next_waiting }
     }
 
-    /// Opens a scope. `anchor` is a variable that lives as long as the scope does, so the compiler moves it from the
-    /// stack frame into a future exactly if the scope is held across an `.await`.
+    /// Opens a scope.
     #[inline(always)]
-    pub fn enter(&'static self, anchor: &MaybeUninit<u8>, packets: impl TryInto<u32>) -> AmbientScope<'static> {
+    pub fn enter(&'static self, packets: impl TryInto<u32>) -> AmbientScope<'static> {
         let node = if IS_COMPILED_IN { self.node.load(Relaxed) } else { NO_NODE };
         let entered = if is_no_node(node) {
             Entered::inert(node)
         } else if node == UNRESOLVED {
-            // This function is always inlined, so its variable is in the frame of the function that has the scope.
-            let local = MaybeUninit::uninit();
-            self.resolve_and_enter(anchor, &local)
+            self.resolve_and_enter()
         } else {
             thread::enter(node)
         };
@@ -56,23 +49,18 @@ impl Site {
 
     #[cold]
     #[inline(never)]
-    extern "C" fn resolve_and_enter(&'static self, anchor: &MaybeUninit<u8>, local: &MaybeUninit<u8>) -> Entered {
-        thread::enter(self.resolve(anchor, local))
+    extern "C" fn resolve_and_enter(&'static self) -> Entered {
+        thread::enter(self.resolve())
     }
 
     /// Finds the site's node, and returns it or [`NO_NODE`].
-    fn resolve(&'static self, anchor: &MaybeUninit<u8>, local: &MaybeUninit<u8>) -> u64 {
+    fn resolve(&'static self) -> u64 {
         let Some(session) = installed::get() else {
             self.wait_for_session();
             return NO_NODE;
         };
         let resolved = thread::uncharged(session, || {
-            let mut node = NO_NODE;
-            if lies_outside_frame(anchor.as_ptr().addr(), local.as_ptr().addr()) {
-                installed::add_note(session, self.held_across_await());
-            } else {
-                node = names::node(session, self.name);
-            }
+            let node = names::node(session, self.name);
             self.set_unless_resolved(node);
             node
         });
@@ -99,15 +87,6 @@ impl Site {
     fn set_unless_resolved(&self, node: u64) {
         let replace = |last| if last == NO_NODE || last == UNRESOLVED { Some(node) } else { None };
         let _ = self.node.fetch_update(SeqCst, SeqCst, replace);
-    }
-
-    /// Nothing tells a scope when its task is suspended, so any figure for it would have other tasks' work in it.
-    fn held_across_await(&self) -> Problem {
-        let name = self.name;
-        Problem::new(format!(
-            "the scope `{name}` is held across an `.await`, so its work is left to the node around it"
-        ))
-        .fix(format!("use `.measured(\"{name}\")` on the future, or end the scope's block before the `.await`"))
     }
 }
 

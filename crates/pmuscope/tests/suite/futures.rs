@@ -92,37 +92,41 @@ fn two_tasks_that_migrate_get_their_own_work() {
 }
 
 #[test]
-fn a_scope_across_an_await_is_never_billed_for_other_tasks() {
-    async fn hold(parts: u64) {
-        scope!("held in a task", 1);
-        spin(parts * PART);
-        yield_now().await;
-    }
-    async fn end_in_time() {
-        {
-            scope!("ended in time", 1);
+fn scopes_between_awaits_are_part_of_their_own_task_alone() {
+    #[pmuscope::node]
+    async fn with_scopes() {
+        for _ in 0..STEPS {
+            {
+                scope!("light");
+                spin(PART);
+            }
+            yield_now().await;
         }
-        yield_now().await;
+        scope!("light");
     }
     isolated(|| {
-        let (session, runtime) = (install(""), Builder::new_current_thread().build().unwrap());
+        let (session, runtime) = (install("--sample 1"), Builder::new_current_thread().build().unwrap());
         LocalSet::new().block_on(&runtime, async {
-            let tasks = [spawn_local(hold(1)), spawn_local(hold(9).measured("task")), spawn_local(end_in_time())];
-            for task in tasks {
+            for task in [spawn_local(with_scopes()), spawn_local(heavy())] {
                 task.await.unwrap();
             }
         });
-        // This future is on the stack, where the others are on the heap.
-        runtime.block_on(async {
-            scope!("held in block_on", 1);
-            tokio::spawn(async { spin(PART) }).await.unwrap();
+        assert_each_task_has_its_own_work(&session.close().unwrap());
+    });
+}
+
+#[test]
+fn futures_that_one_task_polls_in_turn_get_their_own_work() {
+    isolated(|| {
+        let session = install("--sample 1");
+        // This is what `join!` and `select!` do.
+        let (mut light, mut heavy) = (pin!(run_steps(1).measured("light")), pin!(heavy()));
+        let both = std::future::poll_fn(|context| match (light.as_mut().poll(context), heavy.as_mut().poll(context)) {
+            (Poll::Ready(()), Poll::Ready(())) => Poll::Ready(()),
+            _ => Poll::Pending,
         });
-        let snapshot = session.close().unwrap();
-        for node in ["held in a task", "held in block_on"] {
-            assert_eq!(totals(&snapshot, node), (0, 0), "{snapshot}");
-            assert_mentions(notes(&snapshot), &[&format!("`{node}` is held across an `.await`"), ".measured("]);
-        }
-        assert_eq!((totals(&snapshot, "task"), totals(&snapshot, "ended in time")), ((2, 0), (1, 1)));
+        Builder::new_current_thread().build().unwrap().block_on(both.measured("both"));
+        assert_each_task_has_its_own_work(&session.close().unwrap());
     });
 }
 

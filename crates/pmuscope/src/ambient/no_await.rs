@@ -1,0 +1,33 @@
+//! Makes it a compile error to hold a `scope!` across an `.await`.
+//!
+//! Nothing tells a scope that its task has been suspended, so it would be billed for whatever the thread ran meanwhile.
+//! A scope is not `Send`, which stops that in a task for `tokio::spawn`. For other futures, stable Rust has no
+//! `#[must_not_suspend]`. So each `scope!` declares a temporary that lives as long as the scope does, and is the largest
+//! value that the compiler allows. The temporary is only made in a branch for which no code is generated, so it takes no
+//! room in a stack frame. But a future has a field for everything that may be alive at an `.await`, and a future with
+//! this field is refused as "too big for the target architecture".
+
+use std::mem::MaybeUninit;
+
+/// The size of the largest value that rustc allows on a 64-bit target.
+const LARGEST_VALUE: usize = (1 << 61) - 1;
+
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct TooBigForFuture {
+    _bytes: MaybeUninit<[u8; LARGEST_VALUE]>,
+}
+
+/// Fails the build if the rest of the block has an `.await`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! forbid_await {
+    () => {
+        // The borrow extends the temporary's life to the end of the block that this statement is in.
+        let _ = if const { false } {
+            ::core::option::Option::Some(&$crate::never_called::<$crate::TooBigForFuture>(::core::marker::PhantomData))
+        } else {
+            ::core::option::Option::None
+        };
+    };
+}
