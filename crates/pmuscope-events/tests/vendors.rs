@@ -121,7 +121,7 @@ fn every_bundle_resolves_and_fits_on_every_cpu_that_it_claims() {
         }
     }
     println!("{checked} pairs of a bundle and a CPU resolve and fit");
-    // These have a metric that needs more counters or filters than there are. docs/bundles.md lists them.
+    // These have a metric that needs more counters or filters than there are. The bundle reference lists them.
     let mut expected = BTreeSet::new();
     for (bundles, machines) in [
         (

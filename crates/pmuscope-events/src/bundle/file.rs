@@ -1,4 +1,4 @@
-//! A bundle's TOML. `docs/bundles.md` describes it for users.
+//! A bundle's TOML. `docs/bundles-reference.md` describes it for users.
 
 use std::ops::Range;
 use std::path::Path;
