@@ -1,14 +1,12 @@
 //! Turning an errno into its cause: the value found, the value needed, and the fix.
 
-use pmuscope_events::{Encoding, Host, Problem, SourceKind};
+use pmuscope_events::{Encoding, Host, PERF_CAPABILITIES, Problem, SourceKind};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
 use crate::target::PerfTarget;
 
 const STATUS: &str = "thread-self/status";
-const CAP_SYS_ADMIN: u32 = 21;
-const CAP_PERFMON: u32 = 38;
 
 /// Why perf_event_open refused an event. `target` is `None` for a thread of this process.
 pub fn why_refused(host: &Host, encoding: &Encoding, target: Option<PerfTarget>, errno: Errno) -> Problem {
@@ -48,9 +46,8 @@ pub fn why_refused(host: &Host, encoding: &Encoding, target: Option<PerfTarget>,
 
 fn denied(host: &Host, encoding: &Encoding, target: Option<PerfTarget>, errno: Errno) -> Problem {
     let paranoid = host.paranoid();
-    let capabilities =
-        host.proc_field(STATUS, "CapEff").and_then(|hex| u64::from_str_radix(&hex, 16).ok()).unwrap_or(0);
-    let capable = capabilities & (1 << CAP_PERFMON | 1 << CAP_SYS_ADMIN) != 0;
+    let capabilities = host.capabilities();
+    let capable = capabilities & PERF_CAPABILITIES != 0;
     let filtered = host.proc_field(STATUS, "Seccomp").is_some_and(|mode| mode != "0");
     let (what, allowed_up_to) = match target {
         Some(PerfTarget::Cpu(_)) => ("a whole CPU", 0),

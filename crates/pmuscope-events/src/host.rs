@@ -17,7 +17,7 @@ use crate::syntax;
 use crate::table::{TableEntry, load_events_dir, nearest_model};
 
 /// CAP_SYS_ADMIN and CAP_PERFMON, either of which lifts `perf_event_paranoid`.
-const PERF_CAPABILITIES: u64 = 1 << 21 | 1 << 38;
+pub const PERF_CAPABILITIES: u64 = 1 << 21 | 1 << 38;
 
 /// A host's sources and settings. Whatever cannot be read is missing, never an error.
 #[derive(Clone, Debug)]
@@ -125,6 +125,11 @@ impl Host {
         self.file(&format!("sys/devices/system/cpu/cpu{cpu}/topology/{file}"))?.parse().ok()
     }
 
+    /// The CPUs that share a core with `cpu`, and `cpu` itself.
+    pub fn siblings_of(&self, cpu: usize) -> Option<Vec<usize>> {
+        Some(cpus_in(&self.file(&format!("sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"))?))
+    }
+
     pub fn numa_node_of(&self, cpu: usize) -> Option<u32> {
         let files = file_names(&self.root.join(format!("sys/devices/system/cpu/cpu{cpu}"))).ok()?;
         files.iter().find_map(|file| file.strip_prefix("node")?.parse().ok())
@@ -148,8 +153,8 @@ impl Host {
     /// Whether cores have several threads, even if only one of each is online.
     pub(crate) fn is_built_with_smt(&self) -> bool {
         let control = self.file("sys/devices/system/cpu/smt/control").unwrap_or_default();
-        let siblings = self.file("sys/devices/system/cpu/cpu0/topology/thread_siblings_list").unwrap_or_default();
-        matches!(control.as_str(), "on" | "off" | "forceoff") || self.has_smt() || cpus_in(&siblings).len() > 1
+        let siblings = self.siblings_of(0).unwrap_or_default();
+        matches!(control.as_str(), "on" | "off" | "forceoff") || self.has_smt() || siblings.len() > 1
     }
 
     /// A CPU's id as perf writes it: the MIDR on arm64, and the vendor, family, model and stepping on x86.
@@ -229,10 +234,15 @@ impl Host {
         if self.paranoid().is_none_or(|level| level <= 0) {
             return true;
         }
-        let effective = self.proc_field("thread-self/status", "CapEff").unwrap_or_default();
         // A capability counts only in the first user namespace, which maps every id.
         let is_in_first_namespace = self.file("proc/self/uid_map").is_none_or(|map| map.ends_with(" 4294967295"));
-        is_in_first_namespace && u64::from_str_radix(&effective, 16).is_ok_and(|set| set & PERF_CAPABILITIES != 0)
+        is_in_first_namespace && self.capabilities() & PERF_CAPABILITIES != 0
+    }
+
+    /// The calling thread's effective capabilities, with a bit for each.
+    pub fn capabilities(&self) -> u64 {
+        let hex = self.proc_field("thread-self/status", "CapEff").unwrap_or_default();
+        u64::from_str_radix(&hex, 16).unwrap_or(0)
     }
 
     /// Whether the NMI watchdog is on, and so holds a counter.

@@ -45,7 +45,7 @@ pub use event_list::{ListEntry, expand_list, split_list};
 pub use finding::EventFinding;
 pub use format::Config;
 pub use formula::{Formula, RowVariable};
-pub use host::{Host, HostDescription};
+pub use host::{Host, HostDescription, PERF_CAPABILITIES};
 pub use list::{MAX_CPUS, cpu_list, cpus_in, ranges};
 pub use metric::{Hint, Metric};
 pub use mutex::locked;

@@ -1,6 +1,6 @@
 //! Which CPUs a row sums, between one and all.
 
-use pmuscope_events::{Host, cpus_in};
+use pmuscope_events::Host;
 use pmuscope_snapshot::Locality;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +36,5 @@ fn core_of(host: &Host, cpu: usize) -> Option<u32> {
     if !host.root().join("sys/firmware/devicetree/base/cpus").exists() {
         return host.topology_of(cpu, "core_id");
     }
-    let threads = host.file(&format!("sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"))?;
-    cpus_in(&threads).first().map(|first| *first as u32)
+    host.siblings_of(cpu)?.first().map(|first| *first as u32)
 }

@@ -1,7 +1,7 @@
 //! Choosing the CPUs that `doctor --qualify` runs its workloads on.
 
 use pmuscope_counter::affinity_of;
-use pmuscope_events::{Host, Problem, cpu_list, cpus_in};
+use pmuscope_events::{Host, Problem, cpu_list};
 use pmuscope_qualify::cache_bytes;
 
 use crate::options::BadUsage;
@@ -32,8 +32,7 @@ fn among(host: &Host, mut cpus: Vec<usize>, taken: &[usize]) -> Vec<QualifiedCor
     // The best comes last. A worker's SMT sibling would slow it, a low-power core has no L3 whose events could move, and
     // the first CPU takes most interrupts.
     cpus.sort_by_cached_key(|cpu| {
-        let siblings = host.file(&format!("sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"));
-        let is_alone = !cpus_in(&siblings.unwrap_or_default()).iter().any(|sibling| taken.contains(sibling));
+        let is_alone = !host.siblings_of(*cpu).unwrap_or_default().iter().any(|sibling| taken.contains(sibling));
         (is_alone, cache_bytes(host, *cpu, 3).is_some(), *cpu)
     });
     if !host.is_hybrid() {

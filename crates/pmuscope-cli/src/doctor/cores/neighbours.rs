@@ -8,7 +8,7 @@ use pmuscope_events::{Host, cpu_list, cpus_in};
 use pmuscope_qualify::{Check, Outcome};
 
 use super::activity::{Activity, numbered};
-use super::{all_well, cpu_file, finding, without, write_command};
+use super::{all_well, finding, without, write_command};
 
 /// How many threads or interrupts a finding names.
 const NAMED: usize = 6;
@@ -114,10 +114,10 @@ pub(super) fn siblings(host: &Host, activity: &Activity) -> Check {
     const NAME: &str = "SMT siblings";
     let (mut busy, mut hit) = (Vec::new(), BTreeSet::new());
     for &cpu in &activity.cpus {
-        let Some(core) = host.file(&cpu_file(cpu, "topology/thread_siblings_list")) else {
+        let Some(core) = host.siblings_of(cpu) else {
             return Check::new(NAME, Outcome::Skipped, format!("sysfs does not say which core CPU {cpu} is on"));
         };
-        for sibling in without(&cpus_in(&core), &[cpu]) {
+        for sibling in without(&core, &[cpu]) {
             let Some(&share) = activity.busy.get(&sibling) else {
                 return Check::new(NAME, Outcome::Skipped, format!("/proc/stat has no times for CPU {sibling}"));
             };
