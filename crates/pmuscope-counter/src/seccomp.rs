@@ -125,18 +125,18 @@ pub(crate) fn can_die_in_shared_memory() -> bool {
 
 /// How many filters the calling thread has, or `None` if it has none. A kernel that does not count them gives 1.
 pub(crate) fn filter_count() -> Option<u32> {
-    let mut buffer = [0; 4096];
+    let mut buffer = [MaybeUninit::uninit(); 4096];
     let file = rustix::fs::open(c"/proc/thread-self/status", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
-    let length = file.and_then(|file| rustix::io::read(file, &mut buffer)).unwrap_or(0);
+    let (status, _) = file.and_then(|file| rustix::io::read(file, &mut buffer)).unwrap_or_default();
     let field = |key: &[u8]| {
-        let value = buffer[..length].split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(key))?;
-        str::from_utf8(value).ok()?.trim().parse::<u32>().ok()
+        let rest = &status[memchr::memmem::find(status, key)? + key.len()..];
+        str::from_utf8(&rest[..memchr::memchr(b'\n', rest)?]).ok()?.trim().parse::<u32>().ok()
     };
     // /proc is asked first, as a filter may forbid prctl too.
-    let is_filtered = match field(b"Seccomp:") {
+    let is_filtered = match field(b"\nSeccomp:") {
         Some(mode) => mode > 0,
         // SAFETY: this request takes no argument.
         None => (unsafe { libc::prctl(libc::PR_GET_SECCOMP) }) > 0,
     };
-    is_filtered.then(|| field(b"Seccomp_filters:").unwrap_or(1))
+    is_filtered.then(|| field(b"\nSeccomp_filters:").unwrap_or(1))
 }

@@ -91,7 +91,10 @@ pub(crate) fn open_with(
         }
         EventScope::Outside(PerfTarget::Cpu(cpu), _) => (cgroup.as_ref().map_or(-1, AsRawFd::as_raw_fd), Some(cpu)),
     };
-    RiskyCall::PerfEventOpen.check()?;
+    // A sibling is opened by the thread that has just survived opening its leader.
+    if leader.is_none() {
+        RiskyCall::PerfEventOpen.check()?;
+    }
     // An older kernel takes a longer attribute as long as the fields that it does not know are zero.
     attr.size = size_of::<bindings::perf_event_attr>() as u32;
     let cpu = cpu.map_or(Ok(-1), i32::try_from).map_err(|_| Errno::NODEV)?;

@@ -16,6 +16,8 @@ pub struct Turns {
     pub groups: Vec<(Group, Vec<usize>)>,
     /// The events that are in no group, and why.
     pub refused: Vec<(usize, Problem)>,
+    /// The refused events that no PMU knows, which the kernel would refuse to any other thread too.
+    pub unknown: EventSet,
 }
 
 /// Opens every event that the kernel takes, in as few groups as the free counters allow.
@@ -33,7 +35,7 @@ pub fn fit_in_turns(
     if all.len() <= MAX_EVENTS
         && let Ok(group) = open(host, target, all.clone())
     {
-        return Turns { groups: vec![group], refused: Vec::new() };
+        return Turns { groups: vec![group], ..Turns::default() };
     }
     let _in_use = keep_in_use(all.iter().map(|(_, encoding)| *encoding));
     // Each trial on a running thread interrupts it, so the caller stands in. That fails only where their CPUs differ.
@@ -47,7 +49,7 @@ pub fn fit_in_turns(
         Ok((turns, _)) => turns,
         Err(refusal) => {
             let problem = refusal.explain(host, first);
-            Turns { groups: Vec::new(), refused: all.iter().map(|(event, _)| (*event, problem.clone())).collect() }
+            Turns { refused: all.iter().map(|(event, _)| (*event, problem.clone())).collect(), ..Turns::default() }
         }
     }
 }
@@ -83,7 +85,12 @@ fn plan_and_open(
             Ok(()) => countable |= 1 << event,
             // Holding on to the last descriptors would starve the application of them.
             Err(refusal @ Refusal::Open(Errno::MFILE | Errno::NFILE)) => return Err(refusal),
-            Err(refusal @ Refusal::Open(_)) => turns.refused.push((event, refusal.explain(host, encoding))),
+            Err(refusal @ Refusal::Open(errno)) => {
+                turns.refused.push((event, refusal.explain(host, encoding)));
+                if errno == Errno::NOENT {
+                    turns.unknown |= 1 << event;
+                }
+            }
             Err(Refusal::NoRoom) => {
                 turns.refused.push((event, diagnose::no_free_counter(host)));
                 was_crowded = true;

@@ -13,6 +13,7 @@ mod follower;
 mod missing;
 mod nodes;
 mod notes;
+mod opening;
 mod profiling;
 mod report;
 mod reporting;

@@ -124,3 +124,19 @@ fn a_filter_that_kills_for_getrusage_does_not_kill_a_probes_thread() {
         assert_eq!(totals(&session.close().unwrap(), "work"), (1, 3));
     });
 }
+
+#[test]
+fn a_further_thread_does_not_ask_again_for_an_event_that_the_kernel_lacks() {
+    require!(perf_events);
+    isolated(|| {
+        let session = install("-e software/config=99,name=lacking/,ticks");
+        run_threads(&["first".to_owned()], 1);
+        // A thread that did ask would now be given another reason.
+        pmuscope_lab::guard::deny(libc::SYS_perf_event_open, libc::EPERM);
+        run_threads(&["further".to_owned()], 1);
+        let snapshot = session.close().unwrap();
+        for thread in ["first", "further"] {
+            assert_mentions(absent(row(&snapshot, thread, "work"), "lacking"), &["does not have this event"]);
+        }
+    });
+}
