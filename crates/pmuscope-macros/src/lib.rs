@@ -42,11 +42,29 @@ pub fn node(arguments: TokenStream, item: TokenStream) -> TokenStream {
         new_body.extend([braces(call, Span::call_site())]);
         new_body.extend(statements);
     } else {
-        call.extend([braces(statements, body.span())]);
+        let inside = if kind == "asynchronous" { async_block(statements, body.span()) } else { statements };
+        call.extend([braces(inside, body.span())]);
         new_body.extend([braces(call, Span::call_site())]);
     }
     signature.push(braces(new_body, body.span()));
     TokenStream::from_iter(signature)
+}
+
+/// The name of a variable that stands for the function's return type, and then the statements as an `async` block. The
+/// block has the body's `span`, so that the compiler's messages about it name the user's file and line.
+fn async_block(statements: TokenStream, span: Span) -> TokenStream {
+    let output = TokenTree::from(Ident::new("output", Span::mixed_site()));
+    let mut returns = code("@returns");
+    returns.extend([output.clone()]);
+    let mut inside = code("::pmuscope::expand_node!");
+    inside.extend([braces(returns, Span::call_site())]);
+    inside.extend(statements);
+    TokenStream::from_iter([
+        output,
+        Ident::new("async", span).into(),
+        Ident::new("move", span).into(),
+        braces(inside, span),
+    ])
 }
 
 /// Whether a signature has `-> impl Future`, with any path before that name.

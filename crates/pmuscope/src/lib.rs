@@ -83,7 +83,7 @@ mod worker;
 
 pub use ambient::{AmbientScope, Measurable, MeasuredFuture};
 #[doc(hidden)]
-pub use ambient::{Site, TooBigForFuture, never_called};
+pub use ambient::{Site, TooBigForFuture, call_once, never_called};
 pub use counters::{Counters, Status};
 pub use error::{Error, ErrorKind};
 pub use options::Options;

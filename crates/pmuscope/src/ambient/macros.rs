@@ -36,7 +36,7 @@
 /// # let _ = std::pin::pin!(task).poll(&mut Context::from_waker(Waker::noop()));
 /// ```
 ///
-/// Holding it across one does not compile. The compiler says that the future is "too big for the target architecture",
+/// Holding it across one fails the build. The compiler says that the future is "too big for the target architecture",
 /// or that it is not `Send`. Use [`measured`](crate::Measurable::measured) for work that has an `.await` in it.
 ///
 /// ```compile_fail
@@ -50,23 +50,22 @@
 #[macro_export]
 macro_rules! scope {
     (let $scope:ident = $name:expr $(, $packets:expr)? $(,)?) => {
-        $crate::scope!(@open scope, $name $(, $packets)?);
+        $crate::scope!(@open [mut scope] $name $(, $packets)?);
         let $scope = &mut scope;
     };
-    (@open $scope:ident, $name:expr) => {
-        $crate::scope!(@open $scope, $name, 0_u32);
+    (@open [$scope:pat] $name:expr) => {
+        $crate::scope!(@open [$scope] $name, 0_u32);
     };
-    (@open $scope:ident, $name:expr, $packets:expr) => {
+    (@open [$scope:pat] $name:expr, $packets:expr) => {
         let packets = $packets;
         $crate::forbid_await!();
-        #[allow(unused_mut)]
-        let mut $scope = {
+        let $scope = {
             static PMUSCOPE_SITE: $crate::Site = $crate::Site::new($name);
             PMUSCOPE_SITE.enter(packets)
         };
     };
     ($name:expr $(, $packets:expr)? $(,)?) => {
-        $crate::scope!(@open _scope, $name $(, $packets)?);
+        $crate::scope!(@open [_scope] $name $(, $packets)?);
     };
 }
 
@@ -95,26 +94,24 @@ macro_rules! expand_node {
     (@plain ($name:expr) ($packets:expr)) => {
         $crate::scope!($name, $packets);
     };
-    (@asynchronous ($name:expr) ($packets:expr) { $($body:tt)* }) => {{
+    (@asynchronous ($name:expr) ($packets:expr) { $output:ident $body:expr }) => {{
         let packets = $packets;
-        // The two `return`s never run. They give the block the function's return type, which `?` and coercions need.
-        let output = ::core::marker::PhantomData;
-        #[allow(unreachable_code, clippy::diverging_sub_expression)]
-        if false {
-            return $crate::never_called(output);
-        }
-        let body = async move {
-            #[allow(unreachable_code, clippy::diverging_sub_expression)]
-            if false {
-                return $crate::never_called(output);
-            }
-            $($body)*
-        };
-        $crate::Measurable::measured(body, $name).packets(move |_| packets).await
+        let $output = ::core::marker::PhantomData;
+        $crate::expand_node! { @returns $output }
+        $crate::Measurable::measured($body, $name).packets(move |_| packets).await
     }};
+    // This `return` never runs. One in the function and one in its `async` block give both the same return type, which
+    // `?` and coercions need.
+    (@returns $output:ident) => {
+        if false {
+            return $crate::never_called($output);
+        }
+    };
     (@returning_future ($name:expr) ($packets:expr) { $($body:tt)* }) => {{
         let packets = $packets;
-        $crate::Measurable::measured({ $($body)* }, $name).packets(move |_| packets)
+        // The closure catches the body's `return`s, which would otherwise skip `measured`.
+        let future = $crate::call_once(move || { $($body)* });
+        $crate::Measurable::measured(future, $name).packets(move |_| packets)
     }};
     (@boxed $name:tt $packets:tt $body:tt) => {
         ::std::boxed::Box::pin($crate::expand_node! { @returning_future $name $packets $body })
@@ -124,5 +121,12 @@ macro_rules! expand_node {
 /// Stands for a value in a branch that never runs.
 #[doc(hidden)]
 pub fn never_called<T>(_: std::marker::PhantomData<fn() -> T>) -> T {
-    unreachable!("the macros call this only under `if false`")
+    unreachable!("the macros call this only in a branch that is never taken")
+}
+
+/// Calls a closure as an `FnOnce`, so that its result may borrow from what it has captured.
+#[doc(hidden)]
+#[inline(always)]
+pub fn call_once<T>(body: impl FnOnce() -> T) -> T {
+    body()
 }

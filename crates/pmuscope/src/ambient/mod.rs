@@ -17,7 +17,7 @@ use pmuscope_events::Problem;
 pub use self::future::{Measurable, MeasuredFuture};
 pub use self::scope::AmbientScope;
 #[doc(hidden)]
-pub use self::{macros::never_called, no_await::TooBigForFuture, site::Site};
+pub use self::{macros::call_once, macros::never_called, no_await::TooBigForFuture, site::Site};
 use crate::error::Error;
 use crate::session::Session;
 

@@ -9,8 +9,8 @@
 
 use std::mem::MaybeUninit;
 
-/// The size of the largest value that rustc allows on a 64-bit target.
-const LARGEST_VALUE: usize = (1 << 61) - 1;
+/// The size of the largest value that rustc allows.
+const LARGEST_VALUE: usize = if usize::BITS == 64 { usize::MAX >> 3 } else { usize::MAX >> 1 };
 
 #[doc(hidden)]
 #[derive(Debug)]
@@ -18,12 +18,14 @@ pub struct TooBigForFuture {
     _bytes: MaybeUninit<[u8; LARGEST_VALUE]>,
 }
 
-/// Fails the build if the rest of the block has an `.await`.
+/// Fails the build if the future that this is in can be suspended in the rest of the block.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! forbid_await {
     () => {
-        // The borrow extends the temporary's life to the end of the block that this statement is in.
+        // The borrow extends the temporary's life to the end of the block that this statement is in. Clippy would
+        // take the temporary for a large stack frame.
+        #[cfg(not(clippy))]
         let _ = if const { false } {
             ::core::option::Option::Some(&$crate::never_called::<$crate::TooBigForFuture>(::core::marker::PhantomData))
         } else {

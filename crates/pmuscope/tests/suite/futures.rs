@@ -207,11 +207,16 @@ impl NotSync {
 }
 
 #[pmuscope::node(packets = 5)]
-fn returned() -> impl std::future::Future<Output = u32> + Send {
-    async {
-        tokio::task::yield_now().await;
-        7
+fn returned(number: &mut u32) -> impl Future<Output = u32> + Send {
+    async fn read(number: &mut u32) -> u32 {
+        yield_now().await;
+        *number
     }
+    if *number > 0 {
+        return read(number);
+    }
+    *number = 1;
+    read(number)
 }
 
 #[test]
@@ -219,7 +224,7 @@ fn the_attribute_keeps_a_future_send_and_measures_one_that_is_returned() {
     isolated(|| {
         let session = install("-e ticks");
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        let task = runtime.spawn(async { NotSync(1.into()).count(Box::new(|| 2)).await + returned().await });
+        let task = runtime.spawn(async { NotSync(1.into()).count(Box::new(|| 2)).await + returned(&mut 7).await });
         assert_eq!(runtime.block_on(task).unwrap(), 10);
         let snapshot = session.close().unwrap();
         assert_eq!(["count", "returned"].map(|node| crate::ambient::totals(&snapshot, node)), [(2, 1), (2, 5)]);
