@@ -103,6 +103,7 @@ macro_rules! expand_node {
     // This `return` never runs. One in the function and one in its `async` block give both the same return type, which
     // `?` and coercions need.
     (@returns $output:ident) => {
+        #[allow(unreachable_code, clippy::diverging_sub_expression)]
         if false {
             return $crate::never_called($output);
         }
