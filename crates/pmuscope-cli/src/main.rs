@@ -29,6 +29,7 @@ mod sessionless;
 mod show;
 mod sigpipe;
 mod socket;
+mod source;
 mod stat;
 mod steer;
 mod top;
@@ -76,7 +77,7 @@ enum Command {
     /// List what there is.
     #[command(subcommand)]
     List(list::ListCommand),
-    /// Print an application's totals.
+    /// Print an application's totals, or those in a file.
     Show(show::Args),
     /// Watch an application's rates, and steer it.
     Top(top::Args),

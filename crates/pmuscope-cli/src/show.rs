@@ -1,16 +1,16 @@
-//! `show`: an application's totals.
+//! `show`: an application's totals, live or stored.
 
 use anyhow::Result;
 use pmuscope_analysis::with_queues_grouped;
 use pmuscope_snapshot::{Count, Row};
 
-use crate::find::AppName;
 use crate::print::{Format, line};
+use crate::source::{Source, SourceName};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    app: AppName,
+    source: SourceName,
     /// Put each thread's nodes in this order, with the greatest first.
     #[arg(long, value_name = "KEY")]
     sort: Option<SortKey>,
@@ -34,7 +34,10 @@ enum SortKey {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let mut snapshot = args.app.find()?.snapshot()?;
+    let mut snapshot = match args.source.open()? {
+        Source::Live(app) => app.snapshot()?,
+        Source::Stored(run) => run.snapshot,
+    };
     if args.format.is_table() && !args.per_queue {
         snapshot.rows = with_queues_grouped(&snapshot, &snapshot.rows);
     }

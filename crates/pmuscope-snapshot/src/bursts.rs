@@ -41,6 +41,9 @@ pub struct Bursts {
     pub busy_ticks: Option<u64>,
     /// The probe's own part of those.
     pub probe_ticks: u64,
+    /// The probe's own ticks in empty polls.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub idle_probe_ticks: u64,
 }
 
 /// A thread's bursts in one class of size.
@@ -89,6 +92,10 @@ pub fn size_class(size: u64) -> usize {
 
 pub fn least_in_class(class: usize) -> u64 {
     if class < 2 { class as u64 } else { (2 + class as u64 % 2) << (class / 2 - 1) }
+}
+
+fn is_zero(ticks: &u64) -> bool {
+    *ticks == 0
 }
 
 impl Bursts {
@@ -179,6 +186,7 @@ impl Bursts {
             are_partial: self.are_partial,
             busy_ticks: self.busy_ticks.map(|ticks| ticks.saturating_sub(earlier.busy_ticks.unwrap_or(0))),
             probe_ticks: self.probe_ticks.saturating_sub(earlier.probe_ticks),
+            idle_probe_ticks: self.idle_probe_ticks.saturating_sub(earlier.idle_probe_ticks),
         }
     }
 }

@@ -23,6 +23,10 @@ const MIN_UNTIMED_CALLS: u64 = 100;
 /// A thread blocks if it has slept so often, and for this share of the time. Any other has only been paused.
 const MIN_SLEEPS: u64 = 8;
 const MIN_SHARE_ASLEEP: f64 = 0.05;
+/// A thread shares its CPU if other tasks have had it for this share of the time.
+const MIN_SHARE_PREEMPTED: f64 = 0.01;
+/// One long sleep would pass for a few preemptions, so a thread that has also slept must have had so many.
+const MIN_PREEMPTIONS: u64 = 8;
 /// Packets are in flight while a snapshot is taken, so the lead may seem to miss this share of them.
 const IN_FLIGHT: f64 = 0.05;
 /// A loop is taken to ask each of its queues for at least so many packets.
@@ -40,9 +44,11 @@ impl Headroom {
     /// Judges a thread by its bursts and its own counts, which both cover so many seconds.
     pub fn new(bursts: Bursts, thread: &Counts, clock: Option<&str>, seconds: f64, ticks_per_second: f64) -> Self {
         let rate = bursts.packets() as f64 / seconds;
-        let found = throughput(&bursts, thread, clock, seconds * ticks_per_second).and_then(|found| {
+        let elapsed = seconds * ticks_per_second;
+        let cpu_share = if blocks(thread, elapsed) { None } else { cpu_share(&bursts, thread, clock) };
+        let found = throughput(&bursts, thread, clock, elapsed).and_then(|found| {
             // The thread has shown that it can take the rate that it has.
-            let capacity = (found.packets_per_tick * ticks_per_second).max(rate);
+            let capacity = (found.packets_per_tick * ticks_per_second * cpu_share.unwrap_or(1.0)).max(rate);
             if capacity.is_finite() && capacity > 0.0 { Ok((capacity, found)) } else { Err(too_few_bursts()) }
         });
         match found {
@@ -52,6 +58,7 @@ impl Headroom {
                     burst: Some((found.burst.round() as u64).max(1)),
                     bursts: Some(found.bursts),
                     from: Some(found.basis),
+                    cpu_share,
                     problem: None,
                 };
                 let load = Value::Estimated { value: rate / packets_per_second, coverage: 1.0, time_coverage: None };
@@ -81,8 +88,7 @@ fn throughput(bursts: &Bursts, thread: &Counts, clock: Option<&str>, elapsed: f6
         return Err(too_few_bursts());
     }
     if blocks(thread, elapsed) {
-        let in_nodes = clock.and_then(|clock| thread.event(clock));
-        return over(in_nodes.map(|ticks| ticks.saturating_add(bursts.probe_ticks)), Basis::CpuTime);
+        return over(ticks_on_cpu(bursts, thread, clock), Basis::CpuTime);
     }
     if !show_sizes(bursts) {
         return over(bursts.busy_ticks, Basis::BusyTime);
@@ -111,6 +117,24 @@ fn blocks(thread: &Counts, elapsed: f64) -> bool {
     // Every switch is taken to last as long as any other.
     let asleep = thread.off_cpu_ticks().map(|off_cpu| off_cpu as f64 * sleeps as f64 / switches as f64);
     sleeps >= MIN_SLEEPS && asleep.is_none_or(|asleep| asleep >= MIN_SHARE_ASLEEP * elapsed)
+}
+
+/// The share of the time that other tasks have left to a polling thread, if they have taken any. Such a thread always
+/// wants its CPU, so more traffic would get it no more of that.
+fn cpu_share(bursts: &Bursts, thread: &Counts, clock: Option<&str>) -> Option<f64> {
+    let [switches, preemptions, ..] = Usage::KEYS.map(|key| thread.event(key).unwrap_or(0));
+    if preemptions == 0 || preemptions < switches.min(MIN_PREEMPTIONS) {
+        return None;
+    }
+    // The share is of the thread's own time, as it may have begun to poll late in the epoch.
+    let running = ticks_on_cpu(bursts, thread, clock)? as f64 + bursts.idle_probe_ticks as f64;
+    let preempted = thread.off_cpu_ticks()? as f64 * preemptions as f64 / switches.max(preemptions) as f64;
+    let share = running / (running + preempted);
+    if 1.0 - share >= MIN_SHARE_PREEMPTED { Some(share) } else { None }
+}
+
+fn ticks_on_cpu(bursts: &Bursts, thread: &Counts, clock: Option<&str>) -> Option<u64> {
+    Some(thread.event(clock?)?.saturating_add(bursts.probe_ticks))
 }
 
 /// Whether the thread begins a burst for each poll and finishes with its packets there, and its lead sees all of them.

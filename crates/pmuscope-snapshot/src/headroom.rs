@@ -4,6 +4,7 @@ use pmuscope_events::Problem;
 use serde::{Deserialize, Serialize};
 
 use crate::bursts::Bursts;
+use crate::percent;
 use crate::value::Value;
 
 /// A lower bound on the packets a second that a thread could take.
@@ -18,6 +19,9 @@ pub struct Capacity {
     pub bursts: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<Basis>,
+    /// The share of its CPU that other tasks have left to the thread, if they have taken any. The bound is for that share.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu_share: Option<f64>,
     #[serde(flatten)]
     pub problem: Option<Problem>,
 }
@@ -44,16 +48,20 @@ pub struct Headroom {
 
 impl Capacity {
     pub fn absent(why: Problem) -> Self {
-        Self { packets_per_second: None, burst: None, bursts: None, from: None, problem: Some(why) }
+        Self { packets_per_second: None, burst: None, bursts: None, from: None, cpu_share: None, problem: Some(why) }
     }
 
     /// What the bound is from, in words, or why there is none.
     pub fn origin(&self) -> String {
-        match (self.from, self.bursts.zip(self.burst), &self.problem) {
+        let basis = match (self.from, self.bursts.zip(self.burst), &self.problem) {
             (Some(Basis::LargestBursts), Some((bursts, size)), _) => format!("{bursts} bursts of {size}"),
             (Some(Basis::CpuTime), ..) => "its time on the CPU".to_owned(),
             (_, _, Some(problem)) => problem.one_line(),
             _ => "its busy time".to_owned(),
+        };
+        match self.cpu_share {
+            Some(share) => format!("{basis}, with {} of its CPU", percent(share)),
+            None => basis,
         }
     }
 }

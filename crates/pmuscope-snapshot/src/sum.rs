@@ -64,6 +64,7 @@ pub struct ThreadSum<'a> {
     busy: EventSum,
     /// The ticks that have been taken out of that work as the probe's own.
     probe_ticks: f64,
+    idle_probe_ticks: f64,
     /// The calls of [`WAIT_OR_WORK`], and their ticks if those are known.
     wait_or_work: (u64, Option<u64>),
     nodes: Vec<PacketSource>,
@@ -147,6 +148,7 @@ impl<'a> ThreadSum<'a> {
             on_cpu: EventSum::default(),
             busy: EventSum::default(),
             probe_ticks: 0.0,
+            idle_probe_ticks: 0.0,
             wait_or_work: (0, None),
             nodes: Vec::new(),
             stages: Stages::default(),
@@ -181,6 +183,9 @@ impl<'a> ThreadSum<'a> {
         {
             self.busy.add_event(&node.counts, clock);
             self.probe_ticks += node.counts.probe_cost(&self.formulas.events[clock].name);
+            if let Some(idle) = &node.idle {
+                self.idle_probe_ticks += idle.probe_cost(&self.formulas.events[clock].name);
+            }
             for counts in node.all_counts() {
                 self.on_cpu.add_event(counts, clock);
             }
@@ -212,6 +217,7 @@ impl<'a> ThreadSum<'a> {
             bursts.deferred_share = bursts.deferred_share.max(self.stages.deferred_share(lead.packets));
         }
         bursts.probe_ticks = self.probe_ticks as u64;
+        bursts.idle_probe_ticks = self.idle_probe_ticks as u64;
         if self.clock.is_some() {
             bursts.busy_ticks = self.busy.value().get().map(|ticks| ticks.saturating_add(bursts.probe_ticks));
         }

@@ -41,6 +41,7 @@ pub(super) fn print(snapshot: &Snapshot, limit: &AppLimit, format: &Format) -> i
     if !limit.threads.is_empty() {
         paragraphs.push(threads(&limit.threads));
     }
+    paragraphs.extend(shared_cpus(&limit.threads));
     paragraphs.extend(queues(limit));
     if let (Some(cost), [_, ..]) = (&limit.cost, &limit.nodes[..]) {
         paragraphs.push(nodes(cost, &limit.nodes));
@@ -73,6 +74,18 @@ fn headline(snapshot: &Snapshot, limit: &AppLimit) -> String {
         text += " That leaves out threads whose capacity is not known.";
     }
     printable(&text)
+}
+
+/// What to do about the threads that have had only a part of a CPU.
+fn shared_cpus(threads: &[ThreadLimit]) -> Option<String> {
+    let sharing = threads.iter().filter(|thread| thread.capacity.cpu_share.is_some());
+    let names = sharing.map(|thread| &thread.thread).join(", ");
+    if names.is_empty() {
+        return None;
+    }
+    Some(printable(&format!(
+        "Other tasks take CPU time from {names}, which lowers the capacity. `pmuscope doctor` names them."
+    )))
 }
 
 fn or_absent(value: Option<f64>, format: impl Fn(f64) -> String) -> String {

@@ -6,7 +6,7 @@ use pmuscope_segment::segment_dir;
 use pmuscope_snapshot::{ABSENT, Note, Row as ThreadRow, Snapshot, State, Usage, Value, percent, short};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
-use ratatui::style::{Style, Stylize};
+use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Paragraph, RenderDirection, Row, Sparkline, Table, TableState, Wrap};
 
@@ -165,7 +165,7 @@ fn draw_threads(frame: &mut Frame<'_>, area: Rect, interval: &Snapshot) {
         let capacity = or_absent(row.headroom.as_ref().and_then(|own| own.capacity.packets_per_second).map(short));
         Row::new([
             name(row).into(),
-            Line::from_iter(["█".repeat(filled).green(), empty.dim()]),
+            Line::from_iter(["█".repeat(filled).fg(load_color(row.load().unwrap_or(0.0))), empty.dim()]),
             format!("load {load:>6} of {capacity:>6}/s busy {busy:>7} {switches:>5} switches/s {faults:>5} faults/s")
                 .into(),
         ])
@@ -176,6 +176,17 @@ fn draw_threads(frame: &mut Frame<'_>, area: Rect, interval: &Snapshot) {
         && let Some(last) = area.rows().next_back()
     {
         frame.render_widget(format!("and {} threads that have no more load", hidden + 1).dim(), last);
+    }
+}
+
+/// The bar turns red where the exporter's `CoreNearCapacity` alert fires.
+fn load_color(load: f64) -> Color {
+    if load > 0.85 {
+        Color::Red
+    } else if load > 0.7 {
+        Color::Yellow
+    } else {
+        Color::Green
     }
 }
 

@@ -175,6 +175,42 @@ fn a_pipeline_whose_full_stage_takes_half_of_the_packets_is_not_said_to_take_all
 }
 
 #[test]
+fn a_polling_thread_has_only_the_capacity_of_its_share_of_the_cpu() {
+    let host = Host::new();
+    // The thread has polled for the last 0.75 s of the second, and has been off its CPU for 60% of that.
+    let judged = |switches: u64, preemptions: u64| {
+        let mut rows = rows(1, &BUILD, &[(32, 100_000)]);
+        rows[3]["bursts"]["idle_probe_ticks"] = json!(30_000_000);
+        rows[3]["off_cpu"] = exact(450_000_000);
+        rows[3]["events"] = json!({
+            "ticks": exact(270_000_000),
+            "context_switches": exact(switches),
+            "involuntary_context_switches": exact(preemptions),
+        });
+        write(&host, "run.json", &[run(rows).snapshot()]);
+        host.json("capacity run.json")["capacity"]["packets_per_second"].clone()
+    };
+    let alone = 32e9 / 2520.0;
+    assert_near(&judged(3, 2), alone);
+    assert_near(&judged(150, 150), 0.4 * alone);
+    let table = host.run("capacity run.json").success();
+    assert_mentions(table, &["at most 63.0%", "with 40.0% of its CPU", "Other tasks take CPU time from w1"]);
+}
+
+#[test]
+fn show_prints_a_stored_snapshot_and_does_not_take_a_program_for_one() {
+    let host = Host::new();
+    let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/../pmuscope-analysis/tests/samples/snapshot-1-capacity.json");
+    std::fs::copy(sample, host.path("run.json")).unwrap();
+    assert_mentions(host.run("show run.json").success(), &["route", "32000", "at least 160.0M packets/s"]);
+    host.run("show missing.json").assert_fails(1, &["missing.json", "No such file"]);
+    std::fs::copy("/bin/true", host.path("l2fwd")).unwrap();
+    for command in ["show l2fwd", "capacity l2fwd"] {
+        host.run(command).assert_fails(1, &["no application"]);
+    }
+}
+
+#[test]
 fn capacity_says_what_is_wrong_with_its_input() {
     let host = Host::new();
     write(&host, "old.json", &[Loop::forwarder().released().snapshot()]);
