@@ -5,12 +5,12 @@ use pmuscope_analysis::with_queues_grouped;
 use pmuscope_snapshot::{Count, Row};
 
 use crate::print::{Format, line};
-use crate::source::{Source, SourceName};
+use crate::source::{AppOrFile, AppOrFileName};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    source: SourceName,
+    source: AppOrFileName,
     /// Put each thread's nodes in this order, with the greatest first.
     #[arg(long, value_name = "KEY")]
     sort: Option<SortKey>,
@@ -35,8 +35,8 @@ enum SortKey {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let mut snapshot = match args.source.open()? {
-        Source::Live(app) => app.snapshot()?,
-        Source::Stored(run) => run.snapshot,
+        AppOrFile::Live(app) => app.snapshot()?,
+        AppOrFile::Stored(run) => run.snapshot,
     };
     if args.format.is_table() && !args.per_queue {
         snapshot.rows = with_queues_grouped(&snapshot, &snapshot.rows);

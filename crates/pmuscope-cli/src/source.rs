@@ -11,24 +11,24 @@ use pmuscope_stored::{Run, StoredFile, is_stored_name};
 use crate::find::find;
 
 #[derive(clap::Args)]
-pub(crate) struct SourceName {
+pub(crate) struct AppOrFileName {
     /// An application's name, pid or session, or a snapshot or a recording.
     #[arg(value_name = "APP|FILE")]
     source: String,
 }
 
-pub(crate) enum Source {
+pub(crate) enum AppOrFile {
     Live(Box<App>),
     Stored(Box<Run>),
 }
 
-impl SourceName {
-    pub(crate) fn open(&self) -> Result<Source, Problem> {
+impl AppOrFileName {
+    pub(crate) fn open(&self) -> Result<AppOrFile, Problem> {
         let path = Path::new(&self.source);
         match find(&self.source) {
-            Ok(app) => Ok(Source::Live(Box::new(app))),
+            Ok(app) => Ok(AppOrFile::Live(Box::new(app))),
             Err(_) if self.source.contains('/') || is_stored_name(path) || is_data(path) => {
-                Ok(Source::Stored(Box::new(read(path)?)))
+                Ok(AppOrFile::Stored(Box::new(read(path)?)))
             }
             Err(problem) => Err(problem),
         }

@@ -14,12 +14,12 @@ use pmuscope_stored::{EntryNodes, Run};
 use self::limit::AppLimit;
 use crate::options::{BadUsage, EntryArgs, seconds};
 use crate::print::Format;
-use crate::source::{Source, SourceName, has_packets};
+use crate::source::{AppOrFile, AppOrFileName, has_packets};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    source: SourceName,
+    source: AppOrFileName,
     /// How long to watch a running application.
     #[arg(long, value_name = "S", default_value = "1", value_parser = seconds)]
     seconds: Duration,
@@ -31,8 +31,8 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let run = match args.source.open()? {
-        Source::Live(app) => Run::of(watch(&app, args.seconds)?),
-        Source::Stored(run) => *run,
+        AppOrFile::Live(app) => Run::of(watch(&app, args.seconds)?),
+        AppOrFile::Stored(run) => *run,
     };
     let entry = EntryNodes::of(&[vec![&run]], &args.entry.nodes).map_err(BadUsage)?;
     Ok(print::print(&run.snapshot, &AppLimit::of(&run, &entry), &args.format)?)
