@@ -48,8 +48,9 @@ groups:
           description: "On receive, see `pmuscope capacity {{ $labels.session }}`. On transmit, see the link, the peer and `pmuscope pcie`."
 
       # The load is the packet rate over the capacity. A polling loop is `busy` all the time long before it is full.
+      # The capacity is that of a whole CPU, and a thread that shares its CPU has only its share of that.
       - alert: PmuscopeCoreNearCapacity
-        expr: max without (epoch) (pmuscope_thread_load) > 0.85
+        expr: max without (epoch) (pmuscope_thread_load / pmuscope_thread_cpu_share or pmuscope_thread_load) > 0.85
         for: 10m
         labels: {severity: warning}
         annotations:

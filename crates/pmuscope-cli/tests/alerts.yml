@@ -100,11 +100,14 @@ tests:
       - {eval_time: 11m, alertname: PmuscopePacketsLost}
 
   # `a` is near its capacity until minute 12, through a reset. `b` is busy all the time, and has room.
+  # `c` has the same load as `b`, and until minute 12 only half of its CPU.
   - interval: 1m
     input_series:
       - {series: 'pmuscope_thread_load{instance="a",app="fwd",session="1",epoch="1"}', values: 0.9x5 stale}
       - {series: 'pmuscope_thread_load{instance="a",app="fwd",session="1",epoch="2"}', values: _x6 0.9x5 0.6}
-      - {series: 'pmuscope_thread_load{instance="b",app="fwd",session="1",epoch="1"}', values: 0.4x12}
+      - {series: 'pmuscope_thread_load{instance="b",app="fwd",session="1",epoch="1"}', values: 0.45x12}
+      - {series: 'pmuscope_thread_load{instance="c",app="fwd",session="1",epoch="1"}', values: 0.45x12}
+      - {series: 'pmuscope_thread_cpu_share{instance="c",app="fwd",session="1",epoch="1"}', values: 0.5x11 stale}
       - {series: 'app:pmuscope_busy:ratio_rate1m{instance="b",app="fwd",session="1"}', values: 1x12}
     alert_rule_test:
       - {eval_time: 9m, alertname: PmuscopeCoreNearCapacity}
@@ -114,6 +117,10 @@ tests:
           - exp_labels: {severity: warning, instance: a, app: fwd, session: "1"}
             exp_annotations:
               summary: A core of fwd on a is at up to 90% of its capacity
+              description: "`pmuscope capacity 1` names the thread, and the bursts that the figure rests on."
+          - exp_labels: {severity: warning, instance: c, app: fwd, session: "1"}
+            exp_annotations:
+              summary: A core of fwd on c is at up to 90% of its capacity
               description: "`pmuscope capacity 1` names the thread, and the bursts that the figure rests on."
       - {eval_time: 12m, alertname: PmuscopeCoreNearCapacity}
 

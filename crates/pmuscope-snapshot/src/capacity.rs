@@ -48,7 +48,7 @@ impl Headroom {
         let cpu_share = if blocks(thread, elapsed) { None } else { cpu_share(&bursts, thread, clock) };
         let found = throughput(&bursts, thread, clock, elapsed).and_then(|found| {
             // The thread has shown that it can take the rate that it has.
-            let capacity = (found.packets_per_tick * ticks_per_second * cpu_share.unwrap_or(1.0)).max(rate);
+            let capacity = (found.packets_per_tick * ticks_per_second).max(rate);
             if capacity.is_finite() && capacity > 0.0 { Ok((capacity, found)) } else { Err(too_few_bursts()) }
         });
         match found {

@@ -19,7 +19,7 @@ pub struct Capacity {
     pub bursts: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<Basis>,
-    /// The share of its CPU that other tasks have left to the thread, if they have taken any. The bound is for that share.
+    /// The share of its CPU that other tasks have left to the thread, if they have taken any. The bound is for a whole CPU.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cpu_share: Option<f64>,
     #[serde(flatten)]
@@ -60,7 +60,7 @@ impl Capacity {
             _ => "its busy time".to_owned(),
         };
         match self.cpu_share {
-            Some(share) => format!("{basis}, with {} of its CPU", percent(share)),
+            Some(share) => format!("{basis}, but other tasks leave it only {} of its CPU", percent(share)),
             None => basis,
         }
     }

@@ -113,6 +113,11 @@ impl Row {
         self.headroom.as_ref()?.load.get()
     }
 
+    /// The share of its CPU that other tasks have left to a polling worker, if they have taken any.
+    pub fn cpu_share(&self) -> Option<f64> {
+        self.headroom.as_ref()?.capacity.cpu_share
+    }
+
     pub fn idle_calls(&self) -> u64 {
         self.idle.as_ref().map_or(0, |idle| idle.calls)
     }

@@ -37,11 +37,11 @@ pub(super) fn print(snapshot: &Snapshot, limit: &AppLimit, format: &Format) -> i
         print::csv(titled(titles, limit.threads.iter().map(record)))?;
         return print::remarks(notes);
     }
-    let mut paragraphs = vec![headline(snapshot, limit)];
+    let shared_cpus = limit.threads.iter().filter_map(shared_cpu);
+    let mut paragraphs = vec![[headline(snapshot, limit)].into_iter().chain(shared_cpus).join("\n")];
     if !limit.threads.is_empty() {
         paragraphs.push(threads(&limit.threads));
     }
-    paragraphs.extend(shared_cpus(&limit.threads));
     paragraphs.extend(queues(limit));
     if let (Some(cost), [_, ..]) = (&limit.cost, &limit.nodes[..]) {
         paragraphs.push(nodes(cost, &limit.nodes));
@@ -76,15 +76,17 @@ fn headline(snapshot: &Snapshot, limit: &AppLimit) -> String {
     printable(&text)
 }
 
-/// What to do about the threads that have had only a part of a CPU.
-fn shared_cpus(threads: &[ThreadLimit]) -> Option<String> {
-    let sharing = threads.iter().filter(|thread| thread.capacity.cpu_share.is_some());
-    let names = sharing.map(|thread| &thread.thread).join(", ");
-    if names.is_empty() {
-        return None;
-    }
+/// What a thread can take for as long as other tasks go on taking a part of its CPU.
+fn shared_cpu(thread: &ThreadLimit) -> Option<String> {
+    let (share, rate) = (thread.capacity.cpu_share?, thread.rate?);
+    let most = (share * thread.capacity.packets_per_second?).max(rate);
     Some(printable(&format!(
-        "Other tasks take CPU time from {names}, which lowers the capacity. `pmuscope doctor` names them."
+        "That needs a whole CPU, and other tasks leave {} only {} of one. While they do, it can take at least {}, so its \
+         load is at most {}. `pmuscope doctor` names those tasks.",
+        thread.thread,
+        percent(share),
+        short(most),
+        percent(rate / most)
     )))
 }
 

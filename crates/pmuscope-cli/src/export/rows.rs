@@ -32,6 +32,10 @@ const OFF_CPU: Family =
 const LOAD: Family =
     gauge("thread_load", "The most that a worker's rate can be of its capacity, since an earlier scrape.");
 const CAPACITY: Family = gauge("thread_capacity_packets_per_second", "The least that this capacity can be.");
+const CPU_SHARE: Family = gauge(
+    "thread_cpu_share",
+    "The share of its CPU that other tasks have left to that worker, if they have taken any.",
+);
 const THREAD_OFF_CPU: Family =
     gauge("thread_off_cpu_ticks", "The ticks for which workers have been switched out in the epoch.");
 const NODE_METRIC: Family = gauge("node_metric", "One of the bundle's metrics, over the whole epoch.");
@@ -205,6 +209,9 @@ fn add_load(page: &mut Page, labels: &Labels, row: &Row) {
     if let (Some(load), Some(capacity)) = (row.load(), capacity) {
         page.add(&LOAD, labels, load);
         page.add(&CAPACITY, labels, capacity.round());
+        if let Some(share) = row.cpu_share() {
+            page.add(&CPU_SHARE, labels, share);
+        }
     }
 }
 

@@ -175,7 +175,7 @@ fn a_pipeline_whose_full_stage_takes_half_of_the_packets_is_not_said_to_take_all
 }
 
 #[test]
-fn a_polling_thread_has_only_the_capacity_of_its_share_of_the_cpu() {
+fn a_polling_thread_that_shares_its_cpu_is_told_the_room_that_this_leaves() {
     let host = Host::new();
     // The thread has polled for the last 0.75 s of the second, and has been off its CPU for 60% of that.
     let judged = |switches: u64, preemptions: u64| {
@@ -192,9 +192,10 @@ fn a_polling_thread_has_only_the_capacity_of_its_share_of_the_cpu() {
     };
     let alone = 32e9 / 2520.0;
     assert_near(&judged(3, 2), alone);
-    assert_near(&judged(150, 150), 0.4 * alone);
+    assert!(!host.run("capacity run.json").success().contains("other tasks"));
+    assert_near(&judged(150, 150), alone);
     let table = host.run("capacity run.json").success();
-    assert_mentions(table, &["at most 63.0%", "with 40.0% of its CPU", "Other tasks take CPU time from w1"]);
+    assert_mentions(table, &["at most 25.2%", "leave w1 only 40.0%", "at least 5.08M, so its load is at most 63.0%"]);
 }
 
 #[test]
