@@ -24,7 +24,7 @@ const MIN_UNTIMED_CALLS: u64 = 100;
 const MIN_SLEEPS: u64 = 8;
 const MIN_SHARE_ASLEEP: f64 = 0.05;
 /// A thread shares its CPU if other tasks have had it for this share of the time.
-const MIN_SHARE_PREEMPTED: f64 = 0.01;
+const MIN_SHARE_PREEMPTED: f64 = 0.1;
 /// One long sleep would pass for a few preemptions, so a thread that has also slept must have had so many.
 const MIN_PREEMPTIONS: u64 = 8;
 /// Packets are in flight while a snapshot is taken, so the lead may seem to miss this share of them.
@@ -119,7 +119,7 @@ fn blocks(thread: &Counts, elapsed: f64) -> bool {
     sleeps >= MIN_SLEEPS && asleep.is_none_or(|asleep| asleep >= MIN_SHARE_ASLEEP * elapsed)
 }
 
-/// The share of the time that other tasks have left to a polling thread, if they have taken any. Such a thread always
+/// The share of the time that other tasks have left to a polling thread, if they have taken much. Such a thread always
 /// wants its CPU, so more traffic would get it no more of that.
 fn cpu_share(bursts: &Bursts, thread: &Counts, clock: Option<&str>) -> Option<f64> {
     let [switches, preemptions, ..] = Usage::KEYS.map(|key| thread.event(key).unwrap_or(0));

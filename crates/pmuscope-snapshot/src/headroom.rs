@@ -19,7 +19,8 @@ pub struct Capacity {
     pub bursts: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<Basis>,
-    /// The share of its CPU that other tasks have left to the thread, if they have taken any. The bound is for a whole CPU.
+    /// The share of its CPU that other tasks have left to the thread, if they have taken a tenth or more.
+    /// The bound is for a whole CPU.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cpu_share: Option<f64>,
     #[serde(flatten)]

@@ -113,7 +113,7 @@ impl Row {
         self.headroom.as_ref()?.load.get()
     }
 
-    /// The share of its CPU that other tasks have left to a polling worker, if they have taken any.
+    /// The share of its CPU that other tasks have left to a polling worker, if they have taken a tenth or more.
     pub fn cpu_share(&self) -> Option<f64> {
         self.headroom.as_ref()?.capacity.cpu_share
     }

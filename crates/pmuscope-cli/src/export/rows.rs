@@ -34,7 +34,7 @@ const LOAD: Family =
 const CAPACITY: Family = gauge("thread_capacity_packets_per_second", "The least that this capacity can be.");
 const CPU_SHARE: Family = gauge(
     "thread_cpu_share",
-    "The share of its CPU that other tasks have left to that worker, if they have taken any.",
+    "The share of its CPU that other tasks have left to that worker, if that is 90% or less.",
 );
 const THREAD_OFF_CPU: Family =
     gauge("thread_off_cpu_ticks", "The ticks for which workers have been switched out in the epoch.");
