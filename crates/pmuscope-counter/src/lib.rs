@@ -43,7 +43,7 @@ pub use diagnose::{off_pmu, user_access, why_refused};
 pub use fit::fit;
 pub use group::{Group, GroupReading, Method, SlotCounts, Switch};
 pub use held::Held;
-pub use logs::{Delay, Delays, LogGaps, Preemptor, SharedLogs, ThreadLogs};
+pub use logs::{Delay, Delays, LogGaps, LogMemory, Logged, Preemptor, SharedLogs, ThreadLogs, add_up_delays};
 pub use orphan::{adopts_orphans, let_go_of_application, start_orphan};
 pub use outside::{Watch, WatchReading};
 pub use reader::{Reader, ReaderStatus};

@@ -3,14 +3,13 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use pmuscope_analysis::{TraceReader, interval, node_sums};
+use pmuscope_analysis::{interval, node_sums};
+use pmuscope_output::{Destination, OutputKind};
 use pmuscope_segment::read_segment;
 use pmuscope_snapshot::Snapshot;
+use pmuscope_stored::compressed;
 
-use crate::harness::{accepted, assert_printable, sample, scratch};
-
-/// Between a trace's metadata and its stream.
-const SEPARATOR: &[u8] = b"<stream>";
+use crate::harness::{accepted, assert_printable, lines, sample, scratch};
 
 /// A segment is large and mostly zeros, so the input is edits to one: a word that is in use, and its new value.
 pub(crate) fn segment(bytes: &[u8]) -> bool {
@@ -62,23 +61,31 @@ fn use_snapshot(snapshot: &Snapshot) {
     assert!(node_sums(snapshot).len() <= snapshot.rows.len());
 }
 
-pub(crate) fn trace(bytes: &[u8]) -> bool {
-    let at = bytes.windows(SEPARATOR.len()).position(|window| window == SEPARATOR).unwrap_or(bytes.len());
-    let metadata = scratch("metadata", &bytes[..at]);
-    let stream = scratch("channel0_0", bytes.get(at + SEPARATOR.len()..).unwrap_or_default());
-    let Some(traces) = accepted(TraceReader::all(metadata.parent().expect("a directory"))) else { return false };
-    let Some(mut reader) = accepted(traces[0].stream(&stream)) else { return false };
-    // An entry takes at least a byte.
-    for _ in 0..=bytes.len() {
-        match reader.next_entry() {
-            Ok(Some(_)) => {}
-            end => return end.is_ok(),
-        }
-    }
-    panic!("the stream does not end");
+/// A file that lies where an output is to be written, and is replaced only if it is an earlier one of that kind.
+pub(crate) fn earlier_output(bytes: &[u8]) -> bool {
+    use OutputKind::*;
+    let path = scratch("earlier", bytes);
+    let of_sessions = [Snapshot, Recording, Profile, Folded, Pprof, Perfetto, TraceMetadata, TraceStream];
+    let others = [Stat, ReceivePath, Qualification, Page, ManPage, Completions];
+    let is_replaced = |kind: &OutputKind| {
+        let mut destination = Destination::new(&path, *kind);
+        destination.decoder = compressed::decode;
+        accepted(destination.check()).is_some()
+    };
+    of_sessions.into_iter().chain(others).filter(is_replaced).count() > 0
 }
 
-pub(crate) fn trace_seeds() -> Vec<Vec<u8>> {
-    let files = ["metadata", "channel0_0"].map(|file| sample(&format!("pmuscope-cli/tests/samples/trace-1/{file}")));
-    vec![files.join(SEPARATOR)]
+pub(crate) fn earlier_output_seeds() -> Vec<Vec<u8>> {
+    let mut seeds = lines(
+        r#"{"schema":1,"app":"a","pid":1,"session":"0","profiling":{}}
+        {"schema":1,"app":"xdp","pid":0,"rows":[]}
+        sleep: events for 0.172 s, in user mode
+        75,,page-faults,173278879,100.00
+        rx;parse;main 12
+        <!DOCTYPE html><title>pmuscope: a</title>
+        .TH pmuscope 1"#,
+    );
+    seeds.push(zstd::encode_all(&seeds[0][..], 1).expect("compressing"));
+    seeds.push(b"\x0a\x08\xe2\x03\x05\x08\x01\x12\x01w".into());
+    seeds
 }

@@ -5,7 +5,8 @@ use pmuscope_pcie::{
 };
 use pmuscope_snapshot::json;
 
-use crate::harness::{accepted, sample};
+use crate::command::pmuscope;
+use crate::harness::{accepted, joined, sample, scratch_tree, split};
 
 fn use_case(device: &Device, reading: &NicReading, given: GivenLink) {
     let neighbours = &[(device.clone(), reading.clone())];
@@ -41,6 +42,30 @@ pub(crate) fn ethtool_seeds() -> Vec<Vec<u8>> {
         "eth0 1 up eth0\nLink speed: 1 Gbps\nrx frames ok N000\nextended stats:\nrx_missed_errors N\n",
     ];
     texts.map(|text| ["100", "900"].map(|count| text.replace('N', count)).join("~").into()).to_vec()
+}
+
+/// `pcie --ethtool` itself, with one file or two. It may also get a listing of devices, and a neighbour's counters.
+pub(crate) fn pasted(bytes: &[u8]) -> bool {
+    scratch_tree("pasted", ["first", "second", "lspci", "neighbour", "sys/empty"], bytes);
+    let [_, second, lspci, neighbour] = split(bytes);
+    let mut line = "--root @pasted pcie --ethtool @pasted/first".to_owned();
+    if !second.is_empty() {
+        line += " @pasted/second --seconds 1";
+    }
+    line += if lspci.is_empty() { " --gen 3 --lanes 8" } else { " --lspci @pasted/lspci --cpu-idle 40" };
+    if !neighbour.is_empty() {
+        line += " --ethtool @pasted/neighbour";
+    }
+    pmuscope(&(line + ["", " --json", " --csv"][bytes.len() % 3])).is_some()
+}
+
+pub(crate) fn pasted_seeds() -> Vec<Vec<u8>> {
+    let (pairs, listing) = (ethtool_seeds(), &lspci_seeds()[0]);
+    let pairs = Vec::from_iter(pairs.iter().map(|pair| Vec::from_iter(pair.split(|byte| *byte == b'~'))));
+    let mut seeds = vec![joined(&pairs[0]), joined(&[pairs[0][0], pairs[0][1], listing])];
+    seeds.extend(pairs.iter().map(|pair| pair[1].to_vec()));
+    seeds.push(joined(&[pairs[4][0], b"", listing, pairs[4][1]]));
+    seeds
 }
 
 pub(crate) fn lspci(bytes: &[u8]) -> bool {

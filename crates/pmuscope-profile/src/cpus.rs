@@ -125,39 +125,18 @@ impl SampledCpu {
     /// Reads up to the first record that is later than `end`, so that this returns even if they come as fast as it reads.
     fn read(&mut self, cpu: usize, end: Duration, records: &mut Vec<(Duration, KernelRecord)>) {
         while let Some(raw) = self.sampler.next_record() {
-            let record = match raw.parse_record() {
-                Ok(Record::Sample(sample)) => {
-                    self.samples += 1;
-                    // An overflow on the way out of the kernel may be taken in user mode, or in a guest.
-                    if u32::from(raw.misc()) & PERF_RECORD_MISC_CPUMODE_MASK != PERF_RECORD_MISC_KERNEL {
-                        continue;
-                    }
-                    (sample.time(), KernelRecord::Sample(KernelSample::new(cpu, &sample)))
+            let Ok(parsed) = raw.parse_record() else { continue };
+            match parsed {
+                Record::Sample(_) => self.samples += 1,
+                Record::Lost(ref lost) => self.lost += lost.lost,
+                Record::Throttle(_) => self.throttled += 1,
+                _ => {}
+            }
+            if let Some((time, record)) = KernelRecord::of(cpu, &parsed, raw.misc(), &raw.to_contiguous()) {
+                records.push((time, record));
+                if time > end {
+                    return;
                 }
-                Ok(Record::KSymbol(code)) if code.flags.contains(KSymbolFlags::UNREGISTER) => {
-                    (time_of(&raw), KernelRecord::CodeRemoved { start: code.addr })
-                }
-                Ok(Record::KSymbol(code)) => {
-                    let name = String::from_utf8_lossy(&code.name).into_owned();
-                    (time_of(&raw), KernelRecord::CodeAdded { start: code.addr, length: code.len.into(), name })
-                }
-                Ok(Record::BpfEvent(event)) if event.ty == BpfEventType::PROG_LOAD => {
-                    (time_of(&raw), KernelRecord::ProgramLoaded(event.id))
-                }
-                Ok(Record::Lost(lost)) => {
-                    self.lost += lost.lost;
-                    continue;
-                }
-                Ok(Record::Throttle(_)) => {
-                    self.throttled += 1;
-                    continue;
-                }
-                _ => continue,
-            };
-            let time = Duration::from_nanos(record.0.unwrap_or(0));
-            records.push((time, record.1));
-            if time > end {
-                return;
             }
         }
     }
@@ -168,6 +147,31 @@ impl SampledCpu {
         let Some([enabled, running]) = self.sampler.read_full().ok().and_then(times) else { return 1.0 };
         let [was_enabled, was_running] = std::mem::replace(&mut self.times, [enabled, running]);
         running.saturating_sub(was_running).div_duration_f64(enabled.saturating_sub(was_enabled))
+    }
+}
+
+impl KernelRecord {
+    /// One of a CPU's records and its time, unless it says nothing of the kernel's code. `misc` is from the record's
+    /// header, and `body` is what follows that.
+    pub fn of(cpu: usize, parsed: &Record<'_>, misc: u16, body: &[u8]) -> Option<(Duration, Self)> {
+        let (time, record) = match parsed {
+            // An overflow on the way out of the kernel may be taken in user mode, or in a guest.
+            Record::Sample(sample) if u32::from(misc) & PERF_RECORD_MISC_CPUMODE_MASK == PERF_RECORD_MISC_KERNEL => {
+                (sample.time(), Self::Sample(KernelSample::new(cpu, sample)))
+            }
+            Record::KSymbol(code) if code.flags.contains(KSymbolFlags::UNREGISTER) => {
+                (time_of(body), Self::CodeRemoved { start: code.addr })
+            }
+            Record::KSymbol(code) => {
+                let name = String::from_utf8_lossy(&code.name).into_owned();
+                (time_of(body), Self::CodeAdded { start: code.addr, length: code.len.into(), name })
+            }
+            Record::BpfEvent(event) if event.ty == BpfEventType::PROG_LOAD => {
+                (time_of(body), Self::ProgramLoaded(event.id))
+            }
+            _ => return None,
+        };
+        Some((Duration::from_nanos(time.unwrap_or(0)), record))
     }
 }
 
@@ -192,6 +196,6 @@ pub fn monotonic_time() -> Duration {
 }
 
 /// The time of a record that is no sample. It is the one field of the `sample_id` with which such a record ends.
-fn time_of(record: &perf_event::Record<'_>) -> Option<u64> {
-    record.to_contiguous().last_chunk().map(|time| u64::from_ne_bytes(*time))
+fn time_of(body: &[u8]) -> Option<u64> {
+    body.last_chunk().map(|time| u64::from_ne_bytes(*time))
 }

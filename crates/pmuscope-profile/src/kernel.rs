@@ -7,7 +7,10 @@ pub struct KernelSymbols(Vec<(u64, String)>);
 
 impl KernelSymbols {
     pub fn read() -> Self {
-        let text = std::fs::read_to_string("/proc/kallsyms").unwrap_or_default();
+        Self::parse(&std::fs::read_to_string("/proc/kallsyms").unwrap_or_default())
+    }
+
+    pub fn parse(text: &str) -> Self {
         let function = |line: &str| {
             let mut fields = line.split_whitespace();
             let (address, kind, name) = (u64::from_str_radix(fields.next()?, 16).ok()?, fields.next()?, fields.next()?);

@@ -26,7 +26,9 @@ mod trial;
 
 pub use cpus::{KernelRecord, KernelSample, KernelSampler, SampledSpan, monotonic_time};
 pub use kernel::KernelSymbols;
-pub use names::KERNEL;
+pub use names::{KERNEL, NamedPlace, Symboliser};
 pub use options::ProfileOptions;
 pub use profiler::Profiler;
+pub use ring::{CodeAddress, ThreadRecord};
+pub use space::{AddressSpace, CodePlace};
 pub use task::LiveThread;

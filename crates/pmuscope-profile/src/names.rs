@@ -23,18 +23,18 @@ pub(crate) const OWN_CODE: &str = "[pmuscope]";
 const MAX_NAME: usize = 1024;
 
 #[derive(Debug)]
-pub(crate) struct NamedPlace {
-    pub(crate) function: Arc<str>,
-    pub(crate) object: Arc<str>,
+pub struct NamedPlace {
+    pub function: Arc<str>,
+    pub object: Arc<str>,
     /// The functions that were inlined at this place, the outermost first.
-    pub(crate) inlined: Vec<Arc<str>>,
-    pub(crate) line: Option<Arc<str>>,
+    pub inlined: Vec<Arc<str>>,
+    pub line: Option<Arc<str>>,
     /// Whether the function goes by its file and its offset, for want of a name.
-    pub(crate) is_unnamed: bool,
+    pub is_unnamed: bool,
 }
 
 #[derive(Default)]
-pub(crate) struct Symboliser {
+pub struct Symboliser {
     frames: HashMap<CodePlace, Rc<NamedPlace>>,
     /// What has been read of each file, by its position in the address space.
     files: HashMap<usize, (Option<Symbols>, Option<DebugInfo>)>,
@@ -43,7 +43,7 @@ pub(crate) struct Symboliser {
 }
 
 impl Symboliser {
-    pub(crate) fn frame(&mut self, place: CodePlace, space: &AddressSpace) -> Rc<NamedPlace> {
+    pub fn frame(&mut self, place: CodePlace, space: &AddressSpace) -> Rc<NamedPlace> {
         if let Some(known) = self.frames.get(&place) {
             return Rc::clone(known);
         }

@@ -33,7 +33,7 @@ pub(crate) struct SampleRing {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum CodeAddress {
+pub enum CodeAddress {
     User(u64),
     Kernel(u64),
 }
@@ -45,6 +45,35 @@ pub(crate) struct Sample {
     pub(crate) period: u64,
     /// The instruction that was running, and then one inside each call that led to it.
     pub(crate) frames: Vec<CodeAddress>,
+}
+
+/// A record of a thread's ring.
+pub enum ThreadRecord {
+    /// The period and the frames of a sample.
+    Sample(u64, Vec<CodeAddress>),
+    Lost(u64),
+    Throttled,
+}
+
+impl ThreadRecord {
+    /// Reads a record from its header's `type` and `misc`, and the bytes after that. `None` if a profile has no use for it.
+    pub fn parse(kind: u32, misc: u16, body: &[u8]) -> Option<Self> {
+        let words = Vec::from_iter(body.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)));
+        match (kind, &words[..]) {
+            (bindings::PERF_RECORD_SAMPLE, &[address, period, ref chain @ ..]) => {
+                let mode = u32::from(misc) & bindings::PERF_RECORD_MISC_CPUMODE_MASK;
+                let is_user = mode == bindings::PERF_RECORD_MISC_USER;
+                let mut frames = vec![if is_user { CodeAddress::User(address) } else { CodeAddress::Kernel(address) }];
+                frames.extend(callers(chain.get(1..).unwrap_or_default()));
+                Some(Self::Sample(period, frames))
+            }
+            (bindings::PERF_RECORD_LOST, &[_, lost, ..]) | (bindings::PERF_RECORD_LOST_SAMPLES, &[lost, ..]) => {
+                Some(Self::Lost(lost))
+            }
+            (bindings::PERF_RECORD_THROTTLE, _) => Some(Self::Throttled),
+            _ => None,
+        }
+    }
 }
 
 impl Losses {
@@ -85,22 +114,13 @@ impl SampleRing {
             && let Some(record) = self.sampler.next_record()
         {
             self.position += (size_of::<perf_event_header>() + record.len()) as u64;
-            let bytes = record.to_contiguous();
-            let words = Vec::from_iter(bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)));
-            match (record.ty(), &words[..]) {
-                (bindings::PERF_RECORD_SAMPLE, &[address, period, ref chain @ ..]) => {
-                    let mode = u32::from(record.misc()) & bindings::PERF_RECORD_MISC_CPUMODE_MASK;
-                    let is_user = mode == bindings::PERF_RECORD_MISC_USER;
-                    let mut frames =
-                        vec![if is_user { CodeAddress::User(address) } else { CodeAddress::Kernel(address) }];
-                    frames.extend(callers(chain.get(1..).unwrap_or_default()));
-                    samples.push(Sample { end: self.position, period, frames });
+            match ThreadRecord::parse(record.ty(), record.misc(), &record.to_contiguous()) {
+                Some(ThreadRecord::Sample(period, frames)) => {
+                    samples.push(Sample { end: self.position, period, frames })
                 }
-                (bindings::PERF_RECORD_LOST, &[_, lost, ..]) | (bindings::PERF_RECORD_LOST_SAMPLES, &[lost, ..]) => {
-                    losses.lost_so_far = losses.lost_so_far.saturating_add(lost);
-                }
-                (bindings::PERF_RECORD_THROTTLE, _) => losses.throttled += 1,
-                _ => {}
+                Some(ThreadRecord::Lost(lost)) => losses.lost_so_far = losses.lost_so_far.saturating_add(lost),
+                Some(ThreadRecord::Throttled) => losses.throttled += 1,
+                None => {}
             }
         }
         samples

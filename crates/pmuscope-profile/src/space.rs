@@ -17,7 +17,7 @@ const DELETED: &[u8] = b" (deleted)";
 
 /// Where an instruction is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum CodePlace {
+pub enum CodePlace {
     /// A position in the space's `files`, and an offset in that file.
     File(usize, u64),
     Kernel(u64),
@@ -25,7 +25,7 @@ pub(crate) enum CodePlace {
     Other(&'static str),
 }
 
-pub(crate) struct AddressSpace {
+pub struct AddressSpace {
     pid: u32,
     /// The directory in /proc of one of its threads. The main thread's is empty once that has ended.
     dir: PathBuf,
@@ -47,7 +47,11 @@ struct CodeMapping {
 impl AddressSpace {
     /// `more_dirs` are further directories of debug files.
     pub(crate) fn of(pid: u32, more_dirs: Vec<PathBuf>) -> io::Result<Self> {
-        let dir = living_dir(pid)?;
+        Self::at(pid, living_dir(pid)?, more_dirs)
+    }
+
+    /// The space that `dir` describes, which is laid out as a thread's directory in /proc.
+    pub fn at(pid: u32, dir: PathBuf, more_dirs: Vec<PathBuf>) -> io::Result<Self> {
         let (mappings, debug_dirs) = (read_mappings(&dir)?, DebugDirs::new(&dir.join("root"), more_dirs)?);
         Ok(Self { pid, dir, debug_dirs, mappings, files: Vec::new(), positions: HashMap::new() })
     }
@@ -64,7 +68,7 @@ impl AddressSpace {
         }
     }
 
-    pub(crate) fn locate(&mut self, address: CodeAddress) -> Option<CodePlace> {
+    pub fn locate(&mut self, address: CodeAddress) -> Option<CodePlace> {
         let address = match address {
             CodeAddress::Kernel(address) => return Some(CodePlace::Kernel(address)),
             CodeAddress::User(address) => address,

@@ -80,14 +80,19 @@ pub(crate) fn on_core_type<T>(host: &Host, instance: &str, trial: impl FnOnce() 
 
 /// The softirqs that each CPU has handled. Unlike /proc/stat and /proc/interrupts, this file has offline CPUs too.
 fn softirqs() -> HashMap<usize, u64> {
-    let text = fs::read_to_string("/proc/softirqs").unwrap_or_default();
+    softirqs_in(&fs::read_to_string("/proc/softirqs").unwrap_or_default())
+}
+
+/// Each CPU's total, from the text of /proc/softirqs.
+pub fn softirqs_in(text: &str) -> HashMap<usize, u64> {
     let mut lines = text.lines();
     let titles = lines.next().unwrap_or_default().split_whitespace();
     let cpus: Vec<usize> = titles.filter_map(|title| title.strip_prefix("CPU")?.parse().ok()).collect();
     let mut totals = HashMap::new();
     for line in lines {
         for (cpu, count) in cpus.iter().zip(line.split_whitespace().skip(1)) {
-            *totals.entry(*cpu).or_default() += count.parse::<u64>().unwrap_or(0);
+            let total: &mut u64 = totals.entry(*cpu).or_default();
+            *total = total.wrapping_add(count.parse().unwrap_or(0));
         }
     }
     totals

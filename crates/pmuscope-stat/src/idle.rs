@@ -16,13 +16,18 @@ pub(crate) fn read() -> HashMap<usize, u64> {
     if !fstatfs(&file).is_ok_and(|filesystem| filesystem.f_type == PROC_SUPER_MAGIC) {
         return HashMap::new();
     }
+    idle_times_in(&io::read_to_string(file).unwrap_or_default())
+}
+
+/// Each CPU's idle nanoseconds, from the text of /proc/stat.
+pub fn idle_times_in(text: &str) -> HashMap<usize, u64> {
     let of_line = |line: &str| {
         let mut fields = line.split_whitespace();
         let cpu = fields.next()?.strip_prefix("cpu")?.parse().ok()?;
         let (idle, iowait) = (fields.nth(3)?.parse::<u64>().ok()?, fields.next()?.parse::<u64>().ok()?);
-        Some((cpu, (idle + iowait) * resolution()))
+        Some((cpu, idle.checked_add(iowait)?.checked_mul(resolution())?))
     };
-    io::read_to_string(file).unwrap_or_default().lines().filter_map(of_line).collect()
+    text.lines().filter_map(of_line).collect()
 }
 
 /// The part of `elapsed`, the sum of some CPUs' `cpu-clock`, in which those CPUs were not idle. Threads have no idle times.

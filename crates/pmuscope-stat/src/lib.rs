@@ -33,10 +33,12 @@ mod tracker;
 mod unit;
 
 pub use cgroup::find_cgroup;
+pub use cpus::softirqs_in;
 pub use descriptors::check_descriptors;
 pub use encodings::Modes;
 pub use ethtool::statistics as ethtool_statistics;
 pub use grouping::Grouping;
+pub use idle::idle_times_in;
 pub use interface::Interface;
 pub use reading::Reading;
 pub use rows::Breakdown;

@@ -7,7 +7,7 @@ use pmuscope_events::Host;
 /// An isolated CPU works in the kernel if it has spent so many hundredths of a second there between two looks.
 const LEAST_TICKS: u64 = 2;
 
-pub(crate) struct CpuChoice {
+pub struct CpuChoice {
     isolated: Vec<usize>,
     /// The online CPUs that have been chosen.
     chosen: Vec<usize>,
@@ -23,7 +23,7 @@ struct KernelWork {
 }
 
 impl CpuChoice {
-    pub(crate) fn new(host: &Host) -> Self {
+    pub fn new(host: &Host) -> Self {
         let isolated = host.isolated_cpus();
         Self { work: kernel_work(host, &isolated), isolated, chosen: Vec::new() }
     }
@@ -33,12 +33,13 @@ impl CpuChoice {
     }
 
     /// The CPUs that are to be sampled from now on. One that has been offline is among them again.
-    pub(crate) fn newly_chosen(&mut self, host: &Host) -> Vec<usize> {
+    pub fn newly_chosen(&mut self, host: &Host) -> Vec<usize> {
         let (mut cpus, now) = (host.cpus_that_are("online"), kernel_work(host, &self.isolated));
         self.chosen.retain(|cpu| cpus.contains(cpu));
         let has_worked = |cpu: &usize| match (self.work.get(cpu), now.get(cpu)) {
             (Some(then), Some(now)) => {
-                now.receive_softirqs != then.receive_softirqs || now.system_ticks >= then.system_ticks + LEAST_TICKS
+                now.receive_softirqs != then.receive_softirqs
+                    || now.system_ticks.saturating_sub(then.system_ticks) >= LEAST_TICKS
             }
             _ => false,
         };

@@ -20,5 +20,8 @@ mod softnet;
 mod tally;
 mod verdicts;
 
+pub use cpus::CpuChoice;
 pub use monitor::{PathMonitor, PathOptions};
+pub use netlink::NetlinkDump;
 pub use rows::{TRACING, is_program};
+pub use softnet::Softnet;

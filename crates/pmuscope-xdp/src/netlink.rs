@@ -21,9 +21,9 @@ pub(crate) const TC_INGRESS: u32 = 0xffff_fff2;
 pub(crate) const TC_EGRESS: u32 = 0xffff_fff3;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Link {
+pub struct Link {
     pub(crate) index: u32,
-    pub(crate) name: String,
+    pub name: String,
     pub(crate) received: u64,
     /// The index of the bridge or the bond that has this interface as a port.
     pub(crate) master: Option<u32>,
@@ -34,33 +34,67 @@ pub(crate) struct Link {
     pub(crate) has_offloaded_program: bool,
 }
 
+/// The payloads of the replies to a request for a dump.
+#[derive(Default)]
+pub struct NetlinkDump(Vec<Vec<u8>>);
+
 pub(crate) fn links() -> io::Result<Vec<Link>> {
-    Ok(dump(libc::RTM_GETLINK, &[0; LINK_BYTES / 4])?.iter().filter_map(|reply| Link::parse(reply)).collect())
+    Ok(dump(libc::RTM_GETLINK, &[0; LINK_BYTES / 4])?.links())
 }
 
 /// The programs of the bpf filters under one of an interface's parents.
 pub(crate) fn filter_programs(interface: u32, parent: u32) -> Vec<u32> {
-    let program = |reply: &Vec<u8>| {
-        let attributes = reply.get(FILTER_BYTES..)?;
-        if attribute(attributes, libc::TCA_KIND)? != b"bpf\0" {
-            return None;
-        }
-        word(attribute(attribute(attributes, libc::TCA_OPTIONS)?, TCA_BPF_ID)?)
-    };
-    dump(libc::RTM_GETTFILTER, &[0, interface, 0, parent, 0]).unwrap_or_default().iter().filter_map(program).collect()
+    dump(libc::RTM_GETTFILTER, &[0, interface, 0, parent, 0]).unwrap_or_default().filter_programs()
 }
 
 pub(crate) fn has_clsact(interface: u32) -> bool {
-    let is_its_clsact = |reply: &Vec<u8>| {
-        let kind = reply.get(FILTER_BYTES..).and_then(|attributes| attribute(attributes, libc::TCA_KIND));
-        kind == Some(b"clsact\0") && word(&reply[4..]) == Some(interface)
-    };
-    dump(libc::RTM_GETQDISC, &[0; FILTER_BYTES / 4]).unwrap_or_default().iter().any(is_its_clsact)
+    dump(libc::RTM_GETQDISC, &[0; FILTER_BYTES / 4]).unwrap_or_default().has_clsact(interface)
+}
+
+impl NetlinkDump {
+    /// Adds the replies in a datagram, and says whether they were the last.
+    pub fn add(&mut self, mut datagram: &[u8]) -> io::Result<bool> {
+        while !datagram.is_empty() {
+            let message = NetlinkBuffer::new(datagram).map_err(io::Error::other)?;
+            match i32::from(message.message_type()) {
+                libc::NLMSG_DONE => return Ok(true),
+                libc::NLMSG_ERROR => {
+                    let errno = word(message.payload()).unwrap_or(0).wrapping_neg();
+                    return Err(io::Error::from_raw_os_error(errno.cast_signed()));
+                }
+                _ => self.0.push(message.payload().to_vec()),
+            }
+            datagram = datagram.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
+        }
+        Ok(false)
+    }
+
+    pub fn links(&self) -> Vec<Link> {
+        self.0.iter().filter_map(|reply| Link::parse(reply)).collect()
+    }
+
+    pub fn filter_programs(&self) -> Vec<u32> {
+        let program = |reply: &Vec<u8>| {
+            let attributes = reply.get(FILTER_BYTES..)?;
+            if attribute(attributes, libc::TCA_KIND)? != b"bpf\0" {
+                return None;
+            }
+            word(attribute(attribute(attributes, libc::TCA_OPTIONS)?, TCA_BPF_ID)?)
+        };
+        self.0.iter().filter_map(program).collect()
+    }
+
+    pub fn has_clsact(&self, interface: u32) -> bool {
+        self.0.iter().any(|reply| {
+            let kind = reply.get(FILTER_BYTES..).and_then(|attributes| attribute(attributes, libc::TCA_KIND));
+            kind == Some(b"clsact\0") && word(&reply[4..]) == Some(interface)
+        })
+    }
 }
 
 impl Link {
     /// The interfaces whose packets this one receives again, as a bridge, a bond or a VLAN does.
-    pub(crate) fn lowers<'a>(&'a self, all: &'a [Self]) -> Vec<&'a Self> {
+    pub fn lowers<'a>(&'a self, all: &'a [Self]) -> Vec<&'a Self> {
         let (mut below, mut position) = (vec![self], 0);
         while let Some(&upper) = below.get(position) {
             position += 1;
@@ -101,8 +135,7 @@ fn word(bytes: &[u8]) -> Option<u32> {
     bytes.first_chunk().map(|word| u32::from_ne_bytes(*word))
 }
 
-/// The payload of each reply to a request for a dump.
-fn dump(command: u16, words: &[u32]) -> io::Result<Vec<Vec<u8>>> {
+fn dump(command: u16, words: &[u32]) -> io::Result<NetlinkDump> {
     let socket = socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
     let mut request = Vec::from(((HEADER_BYTES + size_of_val(words)) as u32).to_ne_bytes());
     request.extend([command, NLM_F_REQUEST | NLM_F_DUMP].into_iter().flat_map(u16::to_ne_bytes));
@@ -110,20 +143,11 @@ fn dump(command: u16, words: &[u32]) -> io::Result<Vec<Vec<u8>>> {
     request.extend(words.iter().flat_map(|word| word.to_ne_bytes()));
     send(&socket, &request, SendFlags::empty())?;
 
-    let (mut replies, mut datagram) = (Vec::new(), vec![0; DATAGRAM_BYTES]);
+    let (mut replies, mut datagram) = (NetlinkDump::default(), vec![0; DATAGRAM_BYTES]);
     loop {
         let (length, _) = recv(&socket, &mut datagram[..], RecvFlags::empty())?;
-        let mut rest = &datagram[..length];
-        while !rest.is_empty() {
-            let message = NetlinkBuffer::new(rest).map_err(io::Error::other)?;
-            match i32::from(message.message_type()) {
-                libc::NLMSG_DONE => return Ok(replies),
-                libc::NLMSG_ERROR => {
-                    return Err(io::Error::from_raw_os_error(-word(message.payload()).unwrap_or(0).cast_signed()));
-                }
-                _ => replies.push(message.payload().to_vec()),
-            }
-            rest = rest.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
+        if replies.add(&datagram[..length])? {
+            return Ok(replies);
         }
     }
 }
@@ -137,4 +161,12 @@ fn a_link_whose_program_is_in_the_nic_has_none_that_runs_here() {
     let reply = Vec::from_iter([&[0, 3, 0, 0][..], &name, &xdp].concat().into_iter().flat_map(u32::to_le_bytes));
     let expected = Link { index: 3, name: "nf0".to_owned(), has_offloaded_program: true, ..Link::default() };
     assert_eq!(Link::parse(&reply), Some(expected));
+}
+
+#[test]
+fn an_error_ends_a_dump_whatever_its_number() {
+    for (code, errno) in [(-libc::EPERM, libc::EPERM), (i32::MIN, i32::MIN)] {
+        let datagram = [20, libc::NLMSG_ERROR, 0, 0, code].map(i32::to_le_bytes);
+        assert_eq!(NetlinkDump::default().add(datagram.as_flattened()).unwrap_err().raw_os_error(), Some(errno));
+    }
 }

@@ -7,15 +7,15 @@ const STEERED_COLUMN: usize = 9;
 
 /// Sums over all CPUs. They wrap, as each CPU's counts do.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Softnet {
+pub struct Softnet {
     /// The packets that have entered the stack. One that passes a bridge, a bond or a VLAN enters it again there.
-    pub(crate) handled: u32,
+    pub handled: u32,
     /// How often RPS has woken another CPU.
     pub(crate) steered: u32,
 }
 
 impl Softnet {
-    pub(crate) fn read(host: &Host) -> Self {
+    pub fn read(host: &Host) -> Self {
         let mut sum = Self::default();
         for line in host.file("proc/net/softnet_stat").unwrap_or_default().lines() {
             let column = |position| u32::from_str_radix(line.split(' ').nth(position)?, 16).ok();

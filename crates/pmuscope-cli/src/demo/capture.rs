@@ -29,7 +29,8 @@ struct Frames {
     left_out: Option<(usize, Linktype)>,
 }
 
-pub(super) fn load(path: &Path) -> Result<Vec<Vec<u8>>> {
+/// The start of each of a capture's packets, as an Ethernet frame.
+pub fn load_capture(path: &Path) -> Result<Vec<Vec<u8>>> {
     let name = print::shown(path);
     let Frames { mut frames, left_out, .. } = read(path).with_context(|| format!("cannot replay {name}"))?;
     if let Some((count, link)) = left_out {

@@ -20,6 +20,7 @@ use anyhow::Result;
 use pmuscope::Session;
 use pmuscope_events::{cpus_in, read_trimmed};
 
+pub use self::capture::load_capture;
 use self::pipeline::Pipeline;
 use self::routes::Routes;
 use self::traffic::Replay;
@@ -98,7 +99,7 @@ fn work(
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let options = args.session.to_options("demo")?;
-    let frames = args.pcap.as_deref().map_or_else(|| Ok(traffic::generate()), capture::load)?;
+    let frames = args.pcap.as_deref().map_or_else(|| Ok(traffic::generate()), load_capture)?;
     let routes = Routes::generate();
     // Ctrl-C ends the run early, with its table.
     let stop = interrupt::flag()?;

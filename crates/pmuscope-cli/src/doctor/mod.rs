@@ -18,6 +18,7 @@ use anyhow::Result;
 use pmuscope_events::{Host, Problem};
 use pmuscope_qualify::{Check, Outcome};
 
+pub use self::cores::{WorkerId, check_cores};
 use crate::affinity;
 use crate::options::BadUsage;
 use crate::print::Format;

@@ -31,6 +31,7 @@ use self::access::Policy;
 use self::exporter::Exporter;
 use self::log::Log;
 use self::pages::Pages;
+pub use self::peer::PeerSocket;
 use self::system::System;
 use crate::options::{BadUsage, EventsDirFlag, seconds};
 use crate::xdp::XdpFlags;

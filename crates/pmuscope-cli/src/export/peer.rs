@@ -11,7 +11,7 @@ const ATTEMPTS: usize = 3;
 /// The search for a socket's process looks at no more descriptors than this, as a client chooses how many it has.
 const MAX_DESCRIPTORS: usize = 10_000;
 
-pub(super) struct PeerSocket {
+pub struct PeerSocket {
     pub(super) uid: u32,
     inode: u64,
 }
@@ -56,7 +56,7 @@ pub(super) fn find_socket(client: SocketAddr, server: SocketAddr) -> io::Result<
 
 impl PeerSocket {
     /// The socket in a line of /proc/net/tcp, if it has these ends and a process still holds it.
-    fn in_line(line: &str, ends: [SocketAddr; 2]) -> Option<Self> {
+    pub fn in_line(line: &str, ends: [SocketAddr; 2]) -> Option<Self> {
         let fields: Vec<&str> = line.split_ascii_whitespace().collect();
         let [_, local, remote, _, _, _, _, uid, _, inode, ..] = fields[..] else { return None };
         let socket = Self { uid: uid.parse().ok()?, inode: inode.parse().ok()? };

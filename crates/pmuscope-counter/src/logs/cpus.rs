@@ -7,6 +7,7 @@ use perf_event_open_sys::bindings;
 use pmuscope_events::{Encoding, Host, Problem};
 use rustix::thread::{CpuSet, Pid, sched_getaffinity};
 
+use super::records::LogMemory;
 use super::ring::LogRing;
 use crate::sys::EventScope;
 use crate::target::PerfTarget;
@@ -51,6 +52,13 @@ impl CpuLogs {
     /// The task, other than `own_tid`, that had the CPU for most of this time. `None` if no log tells.
     pub(super) fn preemptor(&self, cpu: usize, preempted: Range<u64>, own_tid: u32) -> Option<Preemptor> {
         let log = self.0.get(cpu)?.get()?.as_ref().ok()?;
+        Preemptor::in_log(log.memory(), preempted, own_tid)
+    }
+}
+
+impl Preemptor {
+    /// The task, other than `own_tid`, that a CPU's log shows to have run for most of this time.
+    pub fn in_log(log: LogMemory<'_>, preempted: Range<u64>, own_tid: u32) -> Option<Self> {
         // Each place has a task's two ids, and its nanoseconds. One with no time is free.
         let (mut tasks, mut until) = ([(0, 0); MAX_TASKS], preempted.end);
         for record in log.newest_first() {
@@ -74,7 +82,7 @@ impl CpuLogs {
         if ran == 0 {
             return None;
         }
-        Some(Preemptor { pid: ids as u32, tid: (ids >> 32) as u32, name: name_in(log, ids) })
+        Some(Self { pid: ids as u32, tid: (ids >> 32) as u32, name: name_in(log, ids) })
     }
 }
 
@@ -88,12 +96,12 @@ fn log_switches(host: &Host, cpu: usize) -> Result<LogRing, Problem> {
 }
 
 /// The last name that a task has been given on the log's CPU, or only NULs.
-fn name_in(log: &LogRing, ids: u64) -> [u8; 16] {
+fn name_in(log: LogMemory<'_>, ids: u64) -> [u8; 16] {
     let mut name = [0; 16];
     let renamed = log.newest_first().find(|record| record.kind == bindings::PERF_RECORD_COMM && record.body[0] == ids);
     if let Some(record) = renamed {
         // The text lies between the ids and the time.
-        let words = record.body.get(1..record.length - 1).unwrap_or_default();
+        let words = record.body.get(1..record.length.saturating_sub(1)).unwrap_or_default();
         for (bytes, word) in name.as_chunks_mut().0.iter_mut().zip(words) {
             *bytes = word.to_ne_bytes();
         }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use perf_event_open_sys::bindings;
 
 use super::cpus::Preemptor;
-use super::ring::{LogRecord, LogRing, NewestFirst};
+use super::records::{LogMemory, LogRecord, NewestFirst};
 
 /// The log of switches also has a record for every so many page faults. So it counts those that their own logs have lost.
 pub(super) const FAULTS_PER_TALLY: u64 = 128;
@@ -19,7 +19,7 @@ const MAX_LOGS: usize = 10;
 
 /// What a log's records stand for. An interrupt has the number of its pair of tracepoints.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Logged {
+pub enum Logged {
     Switches,
     FaultEntry,
     FaultExit,
@@ -77,11 +77,14 @@ struct Walk {
 }
 
 /// Adds up the delays in a stretch of the logs' clock, and finds its longest preemption.
-pub(super) fn add_up(rings: &[(Logged, LogRing)], stretch: Range<u64>) -> (Delays, Option<Preemption>) {
+pub fn add_up_delays<'a>(
+    logs: impl IntoIterator<Item = (Logged, LogMemory<'a>)>,
+    stretch: Range<u64>,
+) -> (Delays, Option<Preemption>) {
     let mut cursors = [const { None }; MAX_LOGS];
-    for (cursor, (logged, ring)) in cursors.iter_mut().zip(rings) {
-        let mut records = ring.newest_first();
-        *cursor = Some(LogCursor { logged: *logged, next: records.next(), records });
+    for (cursor, (logged, log)) in cursors.iter_mut().zip(logs) {
+        let mut records = log.newest_first();
+        *cursor = Some(LogCursor { logged, next: records.next(), records });
     }
     let mut walk = Walk { reached: stretch.end, ..Walk::default() };
     while walk.reached > stretch.start {

@@ -1,11 +1,12 @@
 //! Having the kernel log what takes a thread from its work: context switches, page faults and interrupts.
 //!
 //! Each kind of event goes to a `ring` of its own, with its time. A thread that runs undisturbed pays nothing for that,
-//! and needs no PMU. Once it knows that some stretch was slow, it reads the rings backwards, with no system call, and
+//! and needs no PMU. Once it knows that some stretch was slow, it reads their `records` backwards, with no system call, and
 //! adds up its `delays`. The `cpus` have logs too, which tell who ran in the thread's place.
 
 mod cpus;
 mod delays;
+mod records;
 mod ring;
 
 use std::sync::Arc;
@@ -18,8 +19,9 @@ use serde::{Deserialize, Serialize};
 
 use self::cpus::CpuLogs;
 pub use self::cpus::Preemptor;
-pub use self::delays::{Delay, Delays};
-use self::delays::{FAULTS_PER_TALLY, Logged};
+use self::delays::FAULTS_PER_TALLY;
+pub use self::delays::{Delay, Delays, Logged, add_up_delays};
+pub use self::records::LogMemory;
 use self::ring::LogRing;
 use crate::clock::{Moment, ticks, ticks_per_second};
 use crate::diagnose;
@@ -109,7 +111,8 @@ impl ThreadLogs {
             let age = now.ticks.saturating_sub(ticks) as f64 * 1e9 / ticks_per_second();
             now.nanoseconds.saturating_sub_signed(self.shared.clock_offset).saturating_sub(age as u64)
         };
-        let (mut delays, longest) = delays::add_up(&self.rings, in_logs(start)..in_logs(end));
+        let logs = self.rings.iter().map(|(logged, ring)| (*logged, ring.memory()));
+        let (mut delays, longest) = add_up_delays(logs, in_logs(start)..in_logs(end));
         if let Some((cpu, preempted)) = longest {
             delays.preemptor = self.shared.cpus.preemptor(cpu, preempted, self.tid);
         }

@@ -3,30 +3,26 @@
 #![allow(unsafe_code)]
 
 use std::os::fd::AsFd;
-use std::ptr;
-use std::sync::atomic::Ordering::Acquire;
-use std::sync::atomic::fence;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{ptr, slice};
 
 use perf_event_open_sys::bindings::{perf_event_attr, perf_event_mmap_page};
 use pmuscope_events::{Encoding, Host, Problem};
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::param::page_size;
 
+use super::records::LogMemory;
 use crate::diagnose;
 use crate::opener::without_owner;
 use crate::sys::{self, EventScope, GroupRole};
 use crate::wiped::Owner;
 
-/// The kernel moves `data_head` only once it has written a record, so this much of the oldest end may be in its hands.
-const UNPUBLISHED_BYTES: u64 = 256;
-/// The longest record that a log has is a task's new name: its ids, 16 bytes of text, and the time.
-const BODY_WORDS: usize = 4;
-
 /// The ring holds no descriptor, as its mapping keeps the event alive.
 #[derive(Debug)]
 pub(super) struct LogRing {
     page: *const perf_event_mmap_page,
-    data: *const u64,
+    data: *const AtomicU64,
     data_bytes: usize,
     /// A forked child does not have the mapping, and may have put another in its place.
     owner: Owner,
@@ -36,22 +32,6 @@ pub(super) struct LogRing {
 unsafe impl Send for LogRing {}
 // SAFETY: no method writes to the ring or its mapping.
 unsafe impl Sync for LogRing {}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct LogRecord {
-    /// The header's `type` and `misc`.
-    pub(super) kind: u32,
-    pub(super) misc: u32,
-    pub(super) body: [u64; BODY_WORDS],
-    pub(super) length: usize,
-}
-
-/// A ring's records, from the newest to the oldest.
-pub(super) struct NewestFirst<'a> {
-    ring: &'a LogRing,
-    /// The kernel writes backwards from 0, so the next older record is at a higher position, and the oldest ends at 0.
-    position: u64,
-}
 
 impl LogRing {
     /// Starts to log an event in at least `bytes`. With 0 the event is only kept open, and never enabled.
@@ -86,9 +66,9 @@ impl LogRing {
         let data = address.wrapping_byte_add(page_size()).cast();
         let ring = Self { page: address.cast(), data, data_bytes, owner: Owner::current() };
         // The page faults are taken now, and not by a worker.
-        ring.head();
-        for position in (0..data_bytes).step_by(page_size()) {
-            ring.word(position as u64);
+        let LogMemory { head, words } = ring.memory();
+        for word in words.iter().step_by(page_size() / 8).chain([head]) {
+            std::hint::black_box(word.load(Relaxed));
         }
         if data_bytes > 0 {
             sys::set_enabled(event.as_fd(), true).map_err(refused)?;
@@ -96,21 +76,13 @@ impl LogRing {
         Ok(ring)
     }
 
-    pub(super) fn newest_first(&self) -> NewestFirst<'_> {
-        NewestFirst { ring: self, position: self.head() }
-    }
-
-    fn head(&self) -> u64 {
-        // SAFETY: the page is mapped while `self` lives. The read is volatile because the kernel writes the page.
-        let head = unsafe { (&raw const (*self.page).data_head).read_volatile() };
-        fence(Acquire);
-        head
-    }
-
-    fn word(&self, position: u64) -> u64 {
-        let Some(index) = (position as usize / 8).checked_rem(self.data_bytes / 8) else { return 0 };
-        // SAFETY: the index is below the number of words that are mapped at `data`.
-        unsafe { self.data.add(index).read_volatile() }
+    pub(super) fn memory(&self) -> LogMemory<'_> {
+        // SAFETY: the page and `data_bytes` at `data` are aligned, and mapped while `self` lives. The mapping is read-only,
+        // which allows relaxed loads of a word, and `LogMemory` makes no other access.
+        unsafe {
+            let head = &*(&raw const (*self.page).data_head).cast::<AtomicU64>();
+            LogMemory { head, words: slice::from_raw_parts(self.data, self.data_bytes / 8) }
+        }
     }
 }
 
@@ -120,37 +92,5 @@ impl Drop for LogRing {
             // SAFETY: this is the mapping made in `open`, and whatever reads it borrows `self`.
             let _ = unsafe { mm::munmap(self.page.cast_mut().cast(), page_size() + self.data_bytes) };
         }
-    }
-}
-
-impl NewestFirst<'_> {
-    /// Once the records have ended, this says whether there were older ones, which have been overwritten.
-    pub(super) fn was_overwritten(&self) -> bool {
-        self.position != 0
-    }
-}
-
-impl Iterator for NewestFirst<'_> {
-    type Item = LogRecord;
-
-    fn next(&mut self) -> Option<LogRecord> {
-        if self.position == 0 {
-            return None;
-        }
-        let header = self.ring.word(self.position);
-        let (kind, misc, size) = (header as u32, u32::from((header >> 32) as u16), header >> 48);
-        let length = (size as usize / 8).checked_sub(1)?.min(BODY_WORDS);
-        let mut body = [0; BODY_WORDS];
-        for (word, place) in body[..length].iter_mut().zip(1..) {
-            *word = self.ring.word(self.position.wrapping_add(8 * place));
-        }
-        // The copy is good if the kernel has not come round to the record meanwhile.
-        fence(Acquire);
-        let end = self.position.wrapping_add(size);
-        if end.wrapping_sub(self.ring.head()).saturating_add(UNPUBLISHED_BYTES) > self.ring.data_bytes as u64 {
-            return None;
-        }
-        self.position = end;
-        Some(LogRecord { kind, misc, body, length })
     }
 }

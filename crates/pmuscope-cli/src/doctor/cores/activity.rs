@@ -6,15 +6,16 @@ use std::path::Path;
 
 use pmuscope_events::{Host, cpus_in};
 use pmuscope_segment::stat_field;
+use pmuscope_snapshot::saturating_sum;
 
 /// The kernel's PF_KTHREAD.
 const KERNEL_THREAD: u64 = 0x0020_0000;
 
 /// A worker, by its process's id here, and by the id that it has in its own pid namespace.
 #[derive(Clone, Copy)]
-pub(super) struct WorkerId {
-    pub(super) pid: u32,
-    pub(super) own_tid: u32,
+pub struct WorkerId {
+    pub pid: u32,
+    pub own_tid: u32,
 }
 
 pub(super) struct Activity {
@@ -125,7 +126,8 @@ fn cpu_times(host: &Host) -> BTreeMap<usize, (u64, u64)> {
         let (cpu, numbers) = line.strip_prefix("cpu")?.split_once(' ')?;
         // The fourth and fifth are idle time. Those after the eighth are a guest's, which the first two include.
         let numbers: Vec<u64> = numbers.split_whitespace().take(8).map_while(|number| number.parse().ok()).collect();
-        Some((cpu.parse().ok()?, (numbers.get(3..5)?.iter().sum(), numbers.iter().sum())))
+        let [idle, total] = [numbers.get(3..5)?, &numbers].map(|times| saturating_sum(times.iter().copied()));
+        Some((cpu.parse().ok()?, (idle, total)))
     };
     host.file("proc/stat").unwrap_or_default().lines().filter_map(times).collect()
 }

@@ -16,7 +16,8 @@ use pmuscope_events::{Host, cpu_list};
 use pmuscope_qualify::{Check, Outcome};
 use pmuscope_segment::segment_dir;
 
-use self::activity::{Activity, WorkerId};
+use self::activity::Activity;
+pub use self::activity::WorkerId;
 
 const WATCH: Duration = Duration::from_millis(250);
 
@@ -35,12 +36,12 @@ pub(super) fn of_running_sessions(host: &Host) -> Vec<Check> {
             (_, Err(problem)) => checks.push(skipped(&problem.one_line())),
         }
     }
-    checks.extend(of_workers(host, &workers, || std::thread::sleep(WATCH)));
+    checks.extend(check_cores(host, &workers, || std::thread::sleep(WATCH)));
     checks
 }
 
-/// The host is looked at before and after `wait`.
-fn of_workers(host: &Host, workers: &[WorkerId], wait: impl FnOnce()) -> Vec<Check> {
+/// Checks the CPUs of some workers. The host is looked at before and after `wait`.
+pub fn check_cores(host: &Host, workers: &[WorkerId], wait: impl FnOnce()) -> Vec<Check> {
     let Some(activity) = Activity::watch(host, workers, wait) else {
         let check = Check::new("cores", Outcome::Skipped, "no session has a worker running");
         return vec![check.fix("run doctor while the application does, to check its CPUs for what causes spikes")];

@@ -70,7 +70,7 @@ fn tuned() -> Tree {
 /// The checks that are not `ok`, by name. `meanwhile` changes the host between the two looks.
 fn findings(tree: &Tree, meanwhile: impl FnOnce()) -> Value {
     times(tree, 0, &[]);
-    let checks = of_workers(&Host::at(tree.root()), &WORKERS, || {
+    let checks = check_cores(&Host::at(tree.root()), &WORKERS, || {
         times(tree, 25, &[0, 2, 3]);
         meanwhile();
     });
