@@ -12,15 +12,16 @@ use crate::files::snapshot_seeds;
 use crate::harness::scratch;
 
 /// `a` is the sample as it is, and `b` has the edits.
-const COMMANDS: [&str; 10] = [
-    "diff @a @b",
+const COMMANDS: [&str; 11] = [
     "report @b -o -",
-    "diff @b @a --html",
-    "diff @a @b --json --fail-above ns_per_packet=5 --fail-above p99=10",
-    "diff @b @a --markdown --fail-above ns_per_packet=-5",
     "report @a @b -o -",
-    "diff @b @b --csv",
+    "diff @a @b",
+    "diff @b @a --html",
     "diff @a @b --html",
+    "diff @a @b --json",
+    "diff @b @b --csv",
+    "diff @b @a --markdown --fail-above ns_per_packet=-5",
+    "diff @a @b --fail-above ns_per_packet=5 --fail-above p99=10",
     "capacity @b",
     "capacity @b --json",
 ];
@@ -60,12 +61,15 @@ pub(crate) fn outputs(bytes: &[u8]) -> bool {
     true
 }
 
-/// Each sample in each form, with edits that change nothing.
+/// Each sample in each form and each command, with edits that change nothing.
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
-    let seed = |head: [u8; 3]| [&head[..], &[0, 90, 0, 0, 128, 200, 0, 0]].concat();
-    let mut seeds = vec![seed([4, 0, 8]), seed([4, 1, 9])];
+    const STAT: u8 = 2;
+    let seed = |head: [u8; 3]| [&head[..], &[0, 90, 0, 0, 128, 200, 0, 0].repeat(2)].concat();
+    // A limit needs its metric, and `capacity` a session.
+    let mut seeds = [[7, 2, 7], [7, 2, 8], [4, 0, 9], [4, 1, 10]].map(seed).to_vec();
     for sample in 0..SAMPLES.len() as u8 {
-        seeds.extend((0..FORMS).map(|form| seed([sample, form, (sample + 3 * form) % 8])));
+        let commands = if sample == STAT { 2 } else { 7 };
+        seeds.extend((0..FORMS).map(|form| seed([sample, form, (sample + 3 * form) % commands])));
     }
     seeds
 }

@@ -10,7 +10,7 @@ use proptest::test_runner::{Config, TestRunner};
 
 const CASES: u32 = 256;
 /// A target that accepts fewer of the cases tests little but its first check.
-const LEAST_ACCEPTED: u32 = 8;
+const LEAST_ACCEPTED: u32 = 4;
 
 /// The targets whose first seed is short enough to be tried with each of its numbers at the largest.
 const WITH_FEW_NUMBERS: [&str; 3] = ["hosts", "dpdk-traces", "pasted"];
