@@ -1,22 +1,23 @@
-//! Everything at once, in rounds: workers that come and go, switches, tracing, scrapes, readers that are killed, and
-//! clients that stall. `cargo xtask soak` runs it for longer.
+//! Everything at once, in rounds: workers that come and go, switches, tracing, profiles, scrapes, readers that are
+//! killed, and clients that stall. `cargo xtask soak` runs it for longer.
 
 mod support;
 
 use std::collections::VecDeque;
-use std::fs;
-use std::io::Write;
+use std::fs::{self, File};
+use std::io::{self, Seek, Write};
 use std::net::TcpStream;
 use std::path::Path;
 use std::process::Stdio;
-use std::sync::RwLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Barrier, RwLock};
 use std::time::{Duration, Instant};
 
 use pmuscope::{Node, Probe, Session};
 use pmuscope_lab::kernel::{enter_ipc_namespace, mount_tmpfs};
-use pmuscope_lab::needs::{eventually, say};
+use pmuscope_lab::needs::{eventually, perf_events, say};
 use pmuscope_lab::telemetry::Client;
 use pmuscope_lab::workload::spin;
 use support::*;
@@ -35,6 +36,28 @@ const TRACE_LIMIT_KIB: u64 = 2 * 4 * 2048;
 /// How many clients of each kind are stalled at a time.
 const STALLED: usize = 8;
 
+/// How the profile of each round ends, if it has one. The length has no factor in common with that of `PLANS`.
+const PROFILES: [Option<Ending>; 7] =
+    [Some(Ending::Finished), None, Some(Ending::Killed), None, Some(Ending::Steered), None, None];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Ending {
+    /// The profile runs for its time, while workers come and go.
+    Finished,
+    Killed,
+    /// The session is stopped, reset or started again under the profile.
+    Steered,
+}
+
+/// A `pmuscope profile` that has begun to sample.
+struct ProfileRun {
+    command: Running,
+    output: File,
+    ending: Ending,
+    /// Whether the segment lacked threads. The command may then find none to sample, and refuse.
+    may_refuse: bool,
+}
+
 /// What the workers share. They count what they lap, and the test stops them between two bursts by taking the gate.
 struct Work<'a> {
     session: &'a Session,
@@ -42,6 +65,9 @@ struct Work<'a> {
     packets: AtomicU64,
     gate: RwLock<()>,
     has_ended: AtomicBool,
+    /// How many profiles have had each ending, and the samples of those that were not killed.
+    profiles: [AtomicU64; 3],
+    samples: AtomicU64,
 }
 
 impl Work<'_> {
@@ -76,6 +102,74 @@ struct Totals {
     lapped: u64,
     /// Whether the exporter saw every thread.
     is_whole: bool,
+}
+
+impl ProfileRun {
+    /// Starts a profile of the resident, and of a worker that leaves as soon as it is sampled.
+    fn start(work: &Work<'_>, exporter: &Exporter, ending: Ending) -> Self {
+        let (has_probe, output) = (&Barrier::new(2), tempfile::tempfile().unwrap());
+        let seconds = if ending == Ending::Finished { "0.05" } else { "600" };
+        // Naming the functions of libc or of the kernel would take the command longer than the rest of the round.
+        let mut command = in_own_host(&["profile", "soak", "--node", "rx", "-e", "cpu-clock:u", "-F", "999", "--json"]);
+        command.args(["--seconds", seconds]);
+        command.stdout(output.try_clone().unwrap()).stderr(output.try_clone().unwrap());
+        std::thread::scope(|scope| {
+            // The worker stays until the sender is dropped.
+            let (_staying, leaving) = mpsc::channel::<()>();
+            scope.spawn(move || {
+                let mut probe = work.session.probe("leaver").unwrap();
+                work.burst(&mut probe, 1);
+                has_probe.wait();
+                while leaving.recv_timeout(Duration::from_micros(200)) == Err(RecvTimeoutError::Timeout) {
+                    (1..=32).for_each(|packets| work.burst(&mut probe, packets));
+                }
+            });
+            has_probe.wait();
+            let may_refuse = !work.totals(exporter).is_whole;
+            let (mut command, workers) = (Running(command.spawn().unwrap()), if may_refuse { 1 } else { 2 });
+            eventually("the profile to start", || {
+                (command.0.try_wait().unwrap().is_some() || profiled_workers() >= workers).then_some(())
+            });
+            Self { command, output, ending, may_refuse }
+        })
+    }
+
+    /// Kills the command or waits for it. Either way, the application then lets go of all that it was given.
+    fn end(mut self, work: &Work<'_>) {
+        if self.ending == Ending::Killed {
+            self.command.0.kill().unwrap();
+        }
+        let status = eventually("the profile to end", || self.command.0.try_wait().unwrap());
+        eventually("the rings to be unmapped", || (profiled_workers() == 0).then_some(()));
+        let printed = self.printed();
+        if self.may_refuse && printed.starts_with("error: ") {
+            return;
+        }
+        assert_eq!(status.code(), if self.ending == Ending::Killed { None } else { Some(0) }, "{printed}");
+        if status.success() {
+            assert_eq!(printed.contains("the profile has only"), self.ending == Ending::Steered, "{printed}");
+            let snapshot: serde_json::Value = serde_json::from_str(&printed).unwrap();
+            work.samples.fetch_add(snapshot["profiling"]["samples"].as_u64().unwrap(), Relaxed);
+        }
+        work.profiles[self.ending as usize].fetch_add(1, Relaxed);
+    }
+
+    fn ends_within(&mut self, time: Duration) -> bool {
+        let start = Instant::now();
+        eventually("some time to pass", || match self.command.0.try_wait().unwrap() {
+            None if start.elapsed() < time => None,
+            status => Some(status.is_some()),
+        })
+    }
+
+    fn printed(&mut self) -> String {
+        self.output.rewind().and_then(|()| io::read_to_string(&self.output)).unwrap()
+    }
+}
+
+/// Each worker that is being profiled has a mapping for its claims.
+fn profiled_workers() -> usize {
+    fs::read_to_string("/proc/self/maps").unwrap().matches("memfd:pmuscope-claims").count()
 }
 
 /// A client of the exporter and one of the session, which have asked for more than their sockets hold and read nothing.
@@ -113,11 +207,13 @@ fn reader(args: &str) -> Running {
 }
 
 /// Returns whether the exporter saw every thread at the end.
-fn round(work: &Work<'_>, exporter: &Exporter, number: usize, traces: &str) -> bool {
+fn round(work: &Work<'_>, exporter: &Exporter, number: usize, traces: &str, ending: Option<Ending>) -> bool {
     let recorded = tempfile::tempdir().unwrap();
     let mut random = fastrand::Rng::with_seed(number as u64);
     let steer = |args: &str| drop(Outcome::of(&mut in_own_host(&Vec::from_iter(args.split(' ')))).success());
     let early = reader("record soak -I 1");
+    let steered =
+        if ending == Some(Ending::Steered) { Some(ProfileRun::start(work, exporter, Ending::Steered)) } else { None };
     match random.u8(..4) {
         0 => steer("stop soak"),
         1 => steer("reset soak"),
@@ -125,7 +221,16 @@ fn round(work: &Work<'_>, exporter: &Exporter, number: usize, traces: &str) -> b
     }
     let lapped = || (work.gate.write().unwrap(), work.packets.load(Relaxed)).1;
     let at_request = lapped();
-    steer(&format!("start soak --trace-dir {traces} --trace-limit {TRACE_LIMIT_KIB}K {}", PLANS[number % PLANS.len()]));
+    let start =
+        format!("start soak --trace-dir {traces} --trace-limit {TRACE_LIMIT_KIB}K {}", PLANS[number % PLANS.len()]);
+    steer(&start);
+    if let Some(mut profile) = steered {
+        // A profile that had yet to take its first snapshot goes on in the new epoch.
+        while !profile.ends_within(Duration::from_secs(1)) {
+            steer(&start);
+        }
+        profile.end(work);
+    }
     let at_reply = lapped();
     let readers =
         [early, reader(&format!("trace record soak --trace-dir {}", recorded.path().display())), reader("show soak")];
@@ -136,6 +241,10 @@ fn round(work: &Work<'_>, exporter: &Exporter, number: usize, traces: &str) -> b
         before.own.iter().all(|total| (at_request..=at_reply).contains(&(before.lapped - total))),
         "round {number}: {before:?}"
     );
+    let profile = match ending {
+        Some(ending @ (Ending::Finished | Ending::Killed)) => Some(ProfileRun::start(work, exporter, ending)),
+        _ => None,
+    };
     std::thread::scope(|scope| {
         for visitor in 0..3 {
             let (bursts, packets) = (random.u32(1..2000), random.u32(1..=256));
@@ -150,6 +259,9 @@ fn round(work: &Work<'_>, exporter: &Exporter, number: usize, traces: &str) -> b
             // `trace record` refuses an application that does not trace.
             assert!(reader.0.try_wait().unwrap().is_none_or(|status| matches!(status.code(), Some(0 | 1))));
             drop(reader);
+        }
+        if let Some(profile) = profile {
+            profile.end(work);
         }
     });
     let after = work.totals(exporter);
@@ -167,7 +279,9 @@ fn soak() -> usize {
     let traces = tempfile::tempdir().unwrap();
     let session = Session::open("--name soak".parse().unwrap()).unwrap();
     let nodes = ["rx", "tx"].map(|name| session.node(name).unwrap());
-    let work = &Work { session: &session, nodes, packets: 0.into(), gate: ().into(), has_ended: false.into() };
+    let (packets, gate, has_ended, profiles, samples) = Default::default();
+    let work = &Work { session: &session, nodes, packets, gate, has_ended, profiles, samples };
+    let may_profile = perf_events();
     let exporter = Exporter::start(&mut in_own_host(&["export", "--listen", "127.0.0.1:0", "--write-timeout", "3600"]));
     let resident = || {
         let mut probe = work.session.probe("resident").unwrap();
@@ -185,7 +299,8 @@ fn soak() -> usize {
             for number in (0..).take_while(|number| *number < ROUNDS || start.elapsed().as_secs() < seconds) {
                 stalled.truncate(STALLED - 1);
                 stalled.push_front(stalled_clients(&exporter, &session));
-                incomplete += usize::from(!round(work, &exporter, number, traces.path().to_str().unwrap()));
+                let ending = if may_profile { PROFILES[number % PROFILES.len()] } else { None };
+                incomplete += usize::from(!round(work, &exporter, number, traces.path().to_str().unwrap(), ending));
                 // No trigger saves in this plan, so the files stand still.
                 if number % PLANS.len() == 1 {
                     let notes = session.snapshot().notes().count() as u64;
@@ -210,6 +325,9 @@ fn soak() -> usize {
         "{rounds} rounds, {incomplete} with missing threads, {packets} packets. Descriptors, threads, mappings and KiB of \
          the application and the exporter, and notes: {early:?}, then {late:?}. Trace files and KiB: at most {most_on_disk:?}"
     ));
+    let (profiles, sampled) = (work.profiles.each_ref().map(|count| count.load(Relaxed)), work.samples.load(Relaxed));
+    say(&format!("Profiles that finished, were killed and were steered: {profiles:?}, with {sampled} samples"));
+    assert!(!may_profile || (profiles.iter().all(|count| *count > 0) && sampled > 0));
     // Each of the four threads has a trace file open, or not yet. The note on dropped trace files may come late.
     let allowance = [4, 0, 8, 1024, 0, 0, 8, 1024, 1];
     assert!((0..9).all(|at| late[at] <= early[at] + allowance[at]), "{samples:?}");
