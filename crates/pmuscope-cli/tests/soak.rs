@@ -9,10 +9,9 @@ use std::io::{self, Seek, Write};
 use std::net::TcpStream;
 use std::path::Path;
 use std::process::Stdio;
+use std::sync::RwLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Barrier, RwLock};
 use std::time::{Duration, Instant};
 
 use pmuscope::{Node, Probe, Session};
@@ -105,33 +104,23 @@ struct Totals {
 }
 
 impl ProfileRun {
-    /// Starts a profile of the resident, and of a worker that leaves as soon as it is sampled.
+    /// Starts a profile of the resident.
     fn start(work: &Work<'_>, exporter: &Exporter, ending: Ending) -> Self {
-        let (has_probe, output) = (&Barrier::new(2), tempfile::tempfile().unwrap());
+        let output = tempfile::tempfile().unwrap();
         let seconds = if ending == Ending::Finished { "0.05" } else { "600" };
         // Naming the functions of libc or of the kernel would take the command longer than the rest of the round.
         let mut command = in_own_host(&["profile", "soak", "--node", "rx", "-e", "cpu-clock:u", "-F", "999", "--json"]);
         command.args(["--seconds", seconds]);
         command.stdout(output.try_clone().unwrap()).stderr(output.try_clone().unwrap());
-        std::thread::scope(|scope| {
-            // The worker stays until the sender is dropped.
-            let (_staying, leaving) = mpsc::channel::<()>();
-            scope.spawn(move || {
-                let mut probe = work.session.probe("leaver").unwrap();
-                work.burst(&mut probe, 1);
-                has_probe.wait();
-                while leaving.recv_timeout(Duration::from_micros(200)) == Err(RecvTimeoutError::Timeout) {
-                    (1..=32).for_each(|packets| work.burst(&mut probe, packets));
-                }
-            });
-            has_probe.wait();
-            let may_refuse = !work.totals(exporter).is_whole;
-            let (mut command, workers) = (Running(command.spawn().unwrap()), if may_refuse { 1 } else { 2 });
-            eventually("the profile to start", || {
-                (command.0.try_wait().unwrap().is_some() || profiled_workers() >= workers).then_some(())
-            });
-            Self { command, output, ending, may_refuse }
-        })
+        // `--node` takes only a node that has been called.
+        let lapped = work.packets.load(Relaxed);
+        eventually("a burst", || (work.packets.load(Relaxed) > lapped + 64).then_some(()));
+        let may_refuse = !work.totals(exporter).is_whole;
+        let mut command = Running(command.spawn().unwrap());
+        eventually("the profile to start", || {
+            (command.0.try_wait().unwrap().is_some() || profiled_workers() > 0).then_some(())
+        });
+        Self { command, output, ending, may_refuse }
     }
 
     /// Kills the command or waits for it. Either way, the application then lets go of all that it was given.
