@@ -10,6 +10,9 @@ use crate::cargo::{files_with_extension, workspace_root};
 /// Where the debian-archive-keyring package has the keys of every current suite.
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
+pub(crate) const DEBIAN_12: &str = "bookworm";
+pub(crate) const DEBIAN_13: &str = "trixie";
+
 /// Where packages come from.
 #[derive(Clone, Copy)]
 pub(crate) struct Source<'a> {
@@ -21,6 +24,12 @@ pub(crate) struct Source<'a> {
 /// Debian's name for this machine's architecture.
 pub(crate) fn own_architecture(shell: &Shell) -> Result<String> {
     Ok(cmd!(shell, "dpkg --print-architecture").quiet().read()?)
+}
+
+/// Whether this machine runs the release of Debian that has this code name.
+pub(crate) fn is_own_suite(shell: &Shell, suite: &str) -> bool {
+    let description = shell.read_file("/etc/os-release").unwrap_or_default();
+    description.lines().any(|line| line.strip_prefix("VERSION_CODENAME=") == Some(suite))
 }
 
 /// One of apt's programs, with its own state for each source, so that the host's is untouched.
@@ -37,19 +46,22 @@ pub(crate) fn command<'a>(shell: &'a Shell, program: &str, source: Source<'_>) -
     let Some(suite) = suite else { return Ok(command) };
     let list = state.join("sources.list");
     if !list.exists() {
-        let mirror = mirror(shell, architecture)?;
+        let mirror = mirror(shell)?;
         shell.write_file(&list, format!("deb [signed-by={KEYRING}] {mirror} {suite} main\n"))?;
     }
     Ok(command.arg(format!("-oDir::Etc::SourceList={}", list.display())).arg("-oDir::Etc::SourceParts=-"))
 }
 
 /// The mirror from which this machine gets Debian's main archive, which has the other suites too.
-fn mirror(shell: &Shell, architecture: &str) -> Result<String> {
-    // apt learns which of its sources is Debian's from their lists, and a fresh machine has none.
-    let own = Source { suite: None, architecture };
-    command(shell, "apt-get", own)?.arg("update").ignore_status().run()?;
+fn mirror(shell: &Shell) -> Result<String> {
+    let own = Source { suite: None, architecture: &own_architecture(shell)? };
     let query = ["indextargets", "--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian"];
-    let found = command(shell, "apt-get", own)?.args(query).read()?;
+    let mut found = command(shell, "apt-get", own)?.args(query).read()?;
+    if found.is_empty() {
+        // apt learns which of its sources is Debian's from their lists, and a fresh machine has none.
+        command(shell, "apt-get", own)?.arg("update").ignore_status().run()?;
+        found = command(shell, "apt-get", own)?.args(query).read()?;
+    }
     Ok(found.lines().next().context("none of apt's sources is a mirror of Debian")?.to_owned())
 }
 
@@ -70,7 +82,7 @@ pub(crate) fn unpack(shell: &Shell, source: Source<'_>, args: &[&str], dir: &Pat
     let download = command(shell, "apt-get", source)?.arg(cache).args(args).ignore_stdout();
     download.run().with_context(|| match source.suite {
         Some(suite) => format!("cannot download from Debian's {suite} suite"),
-        None => "cannot download from apt's sources, which have to be Debian 12's".to_owned(),
+        None => "cannot download from this machine's apt sources".to_owned(),
     })?;
     for deb in files_with_extension(shell, ".", "deb")? {
         cmd!(shell, "dpkg-deb -x {deb} {dir}").quiet().run()?;

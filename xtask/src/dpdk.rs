@@ -1,4 +1,4 @@
-//! The plug-in's tests on the later releases of DPDK, and on applications that others have written.
+//! The plug-in's tests on other releases of DPDK, and on applications that others have written.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use xshell::Shell;
 
 use crate::cargo::Built;
 use crate::native::{self, STAGE};
-use crate::releases::{LATEST, Release, STABLE};
+use crate::releases::{LATEST, RELEASES, Release};
 
 /// Tells the tests which release they are meant to find.
 const RELEASE: &str = "PMUSCOPE_DPDK_RELEASE";
@@ -28,9 +28,9 @@ const RUN_ONCE: [&str; 8] = [
 /// Runs the plug-in's tests on one release, and the nine applications and xdp-tools if it is the latest. `args` are for
 /// the tests.
 pub(crate) fn run(shell: &Shell, name: &str, args: &[String]) -> Result<()> {
-    let release = [&STABLE, &LATEST].into_iter().find(|release| release.name == name);
-    let release =
-        release.with_context(|| format!("--release is {} or {}, and not {name}", STABLE.name, LATEST.name))?;
+    let release = RELEASES.into_iter().find(|release| release.name == name);
+    let names = RELEASES.map(|release| release.name).join(", ");
+    let release = release.with_context(|| format!("--release is one of {names}, and not {name}"))?;
     let built = native::build(shell, Some(release))?;
     let stage = native::stage(shell, &built, Some(release))?;
     let mut has_passed = test(shell, release, &built, "dpdk", &stage, args)?;
@@ -45,14 +45,14 @@ pub(crate) fn run(shell: &Shell, name: &str, args: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// The part of `cargo xtask test` that runs on a later release. Like any test, it says so if it cannot run.
-pub(crate) fn test_stable(shell: &Shell, built: &Built, stage: &Path) -> Result<()> {
-    if STABLE.command(shell, "true")?.run().is_err() {
-        eprintln!("SKIPPED DPDK {}: needs a mount namespace, and overlayfs", STABLE.name);
+/// The part of `cargo xtask test` that runs on another release. Like any test, it says so if it cannot run.
+pub(crate) fn test_briefly(shell: &Shell, release: &Release, built: &Built, stage: &Path) -> Result<()> {
+    if release.command(shell, "true")?.run().is_err() {
+        eprintln!("SKIPPED DPDK {}: needs a mount namespace, and overlayfs", release.name);
         return Ok(());
     }
     let args = RUN_ONCE.map(|name| format!("--skip={name}"));
-    ensure!(test(shell, &STABLE, built, "dpdk", stage, &args)?, "tests failed on DPDK {}", STABLE.name);
+    ensure!(test(shell, release, built, "dpdk", stage, &args)?, "tests failed on DPDK {}", release.name);
     Ok(())
 }
 

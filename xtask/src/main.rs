@@ -56,9 +56,9 @@ enum Xtask {
         #[arg(default_value = "")]
         filter: String,
     },
-    /// Run the plug-in's tests on a later release of DPDK, and on the latest nine applications that others have written.
+    /// Run the plug-in's tests on another release of DPDK, and on the latest nine applications that others have written.
     Dpdk {
-        /// 24.11 or 25.11.
+        /// 22.11, 24.11 or 25.11.
         #[arg(long, default_value = releases::LATEST.name)]
         release: String,
         /// For the tests, such as a part of a name.

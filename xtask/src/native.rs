@@ -29,20 +29,20 @@ pub(crate) fn test(shell: &Shell, is_unprivileged: bool, args: &[String]) -> Res
 }
 
 /// Makes the tests' installation with its manuals and its .deb.
-pub(crate) fn prepare(shell: &Shell, later: Option<&'static Release>) -> Result<(Built, PathBuf)> {
-    let built = build(shell, later)?;
-    let stage = stage(shell, &built, later)?;
+pub(crate) fn prepare(shell: &Shell, other: Option<&'static Release>) -> Result<(Built, PathBuf)> {
+    let built = build(shell, other)?;
+    let stage = stage(shell, &built, other)?;
     dist::add_manuals(shell, &stage)?;
     deb::pack(shell, &stage, &stage.join("debian"))?;
     Ok((built, stage))
 }
 
 /// Builds the command, the C library and the plug-in's tests, as the whole suite builds them. It gets the peers and any
-/// later release of DPDK meanwhile.
-pub(crate) fn build(shell: &Shell, later: Option<&'static Release>) -> Result<Built> {
+/// other release of DPDK meanwhile.
+pub(crate) fn build(shell: &Shell, other: Option<&'static Release>) -> Result<Built> {
     let download = move |shell: &Shell| {
         prerequisites::peers(shell)?;
-        if let Some(release) = later {
+        if let Some(release) = other {
             release.unpacked(shell)?;
         }
         Ok(())
@@ -51,10 +51,10 @@ pub(crate) fn build(shell: &Shell, later: Option<&'static Release>) -> Result<Bu
     prerequisites::meanwhile(download, || Built::by(cmd!(shell, "cargo test --workspace --locked --no-run {tests...}")))
 }
 
-/// Makes the tests' installation, with a plug-in for this machine's DPDK and one for a later release.
-pub(crate) fn stage(shell: &Shell, built: &Built, later: Option<&Release>) -> Result<PathBuf> {
+/// Makes the tests' installation, with a plug-in for this machine's DPDK and one for another release.
+pub(crate) fn stage(shell: &Shell, built: &Built, other: Option<&Release>) -> Result<PathBuf> {
     let mut platform = Platform::native(shell, true, true)?;
-    if let Some(release) = later {
+    if let Some(release) = other {
         let flags = release.flags(shell)?;
         // This machine's DPDK may be that release already.
         if plugins::release(shell, &platform, &flags)? != plugins::release(shell, &platform, &platform.dpdks[0])? {

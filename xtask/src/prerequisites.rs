@@ -36,6 +36,8 @@ pub(crate) fn peers(shell: &Shell) -> Result<()> {
         ("/usr/bin/lspci", "pciutils"),
         ("/usr/bin/man", "man-db"),
         ("/usr/bin/curl", "curl"),
+        ("/usr/bin/kill", "procps"),
+        ("/usr/bin/zstd", "zstd"),
         ("/usr/bin/strace", "strace"),
         ("/usr/bin/systemd-analyze", "systemd"),
         ("/usr/bin/tmux", "tmux"),
@@ -63,6 +65,10 @@ pub(crate) fn peers(shell: &Shell) -> Result<()> {
         let source = apt::Source { suite: None, architecture: &apt::own_architecture(shell)? };
         apt::update(shell, source, "prometheus")?;
         apt::unpack(shell, source, &["download", "prometheus"], &dir)?;
+        // From Debian 13 on, promtool has a package of its own.
+        if !dir.join("usr/bin/promtool").exists() {
+            apt::unpack(shell, source, &["download", "promtool"], &dir)?;
+        }
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
-//! Later releases of DPDK, from Debian's later suites.
+//! Other releases of DPDK than the installed one, from Debian's other suites.
 //!
-//! Each is unpacked with all that it depends on, as it needs a later C library too. Its tests run in a mount namespace of
-//! their own, in which that tree lies over /usr. So they find its programs, headers and drivers in the usual places.
+//! Each is unpacked in a tree with what it depends on. Its tests run in a mount namespace of their own, in which that
+//! tree lies over /usr. So they find its programs, headers and drivers in the usual places.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,26 +9,39 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
-use crate::apt::{self, Source};
+use crate::apt::{self, DEBIAN_12, DEBIAN_13, Source};
 use crate::plugins;
 
 const DIR: &str = "target/dpdk";
 /// A shell script that takes a tree and a command. A relative path keeps commas and colons out of the mount's options.
 const OVER_USR: &str = r#"(cd "$0" && mount -t overlay -o lowerdir=usr:/usr overlay /usr) && exec "$@""#;
+/// With these options apt counts the installed packages as present, and downloads the named ones even if they are older.
+const BESIDE_INSTALLED: [&str; 4] =
+    ["-oDir::State::status=/var/lib/dpkg/status", "-oDebug::NoLocking=1", "--allow-downgrades", "--reinstall"];
 
 pub(crate) struct Release {
     pub(crate) name: &'static str,
     suite: &'static str,
     packages: &'static [&'static str],
+    /// A later suite's programs need its C library. An earlier suite's C library would break this machine's programs.
+    brings_c_library: bool,
 }
 
-pub(crate) const STABLE: Release =
-    Release { name: "24.11", suite: "trixie", packages: &["dpdk", "dpdk-dev", "dpdk-doc"] };
+const DPDK: &[&str] = &["dpdk", "dpdk-dev", "dpdk-doc", "libdpdk-dev"];
+const OLDEST: Release = Release { name: "22.11", suite: DEBIAN_12, packages: DPDK, brings_c_library: false };
+const STABLE: Release = Release { name: "24.11", suite: DEBIAN_13, packages: DPDK, brings_c_library: true };
 pub(crate) const LATEST: Release = Release {
     name: "25.11",
     suite: "testing",
     packages: &["dpdk", "dpdk-dev", "dpdk-doc", "grout", "openvswitch-switch-dpdk", "xdp-tools"],
+    brings_c_library: true,
 };
+pub(crate) const RELEASES: [&Release; 3] = [&OLDEST, &STABLE, &LATEST];
+
+/// Of the releases in Debian 12 and Debian 13, the one that this machine does not install.
+pub(crate) fn not_installed(shell: &Shell) -> &'static Release {
+    if apt::is_own_suite(shell, DEBIAN_12) { &STABLE } else { &OLDEST }
+}
 
 impl Release {
     /// The release's tree, which is downloaded once. Nothing in it is installed, and none of its scripts is run.
@@ -42,7 +55,12 @@ impl Release {
         // The tree is renamed into place, so that an interrupted run leaves nothing half-written there.
         let partial = tree.with_added_extension("partial");
         shell.remove_path(&partial)?;
-        let args = [&["install", "-y", "-d", "--no-install-recommends"], self.packages].concat();
+        let mut args = vec!["install", "-y", "-d", "--no-install-recommends"];
+        if !self.brings_c_library {
+            args.extend(BESIDE_INSTALLED);
+        }
+        let packages: Vec<String> = self.packages.iter().map(|package| format!("{package}/{}", self.suite)).collect();
+        args.extend(packages.iter().map(String::as_str));
         apt::unpack(shell, source, &args, &partial)?;
 
         let libdpdk = pc_file(shell, &partial)?;

@@ -1,4 +1,4 @@
-//! The whole suite: this machine, a later release of DPDK, and the lab.
+//! The whole suite: this machine, another release of DPDK, and the lab.
 
 use std::process::{Command, Stdio};
 
@@ -7,8 +7,7 @@ use xshell::{Shell, cmd};
 
 use crate::cargo::test_files;
 use crate::native::{self, STAGE};
-use crate::releases::STABLE;
-use crate::{dpdk, lab};
+use crate::{dpdk, lab, releases};
 
 /// These files' tests leave a CPU idle for much of their time, and do not mind another program on it.
 const TOLERANT: [&str; 3] = ["dpdk", "install", "profile"];
@@ -23,7 +22,8 @@ const WITH_OFF: [&str; 3] = [
 ];
 
 pub(crate) fn run(shell: &Shell) -> Result<()> {
-    let (built, stage) = native::prepare(shell, Some(&STABLE))?;
+    let other_release = releases::not_installed(shell);
+    let (built, stage) = native::prepare(shell, Some(other_release))?;
     let cargo = || cmd!(shell, "cargo test --workspace --locked").env(STAGE, &stage);
     let flag = |file: &str| format!("--test={file}");
     let mut others = test_files(shell, &[])?;
@@ -37,7 +37,7 @@ pub(crate) fn run(shell: &Shell) -> Result<()> {
     let mut building = Command::from(cmd!(shell, "chrt --idle 0 {xtask} lab --no-run"));
     let mut building = building.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
     let tested = cargo().args(TOLERANT.map(flag)).run().map_err(Into::into);
-    let tested = tested.and_then(|()| dpdk::test_stable(shell, &built, &stage));
+    let tested = tested.and_then(|()| dpdk::test_briefly(shell, other_release, &built, &stage));
     building.wait()?;
     tested?;
 

@@ -7,11 +7,9 @@ use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 use super::image::{Image, PREFIX};
-use super::packages;
+use super::packages::{self, Kernel, LINUX_6_1, LINUX_6_12};
 use crate::native::STAGE;
 
-const LINUX_6_1: &str = "linux-image-cloud-arm64";
-const LINUX_6_12: &str = "linux-image-6.12-cloud-arm64";
 /// Both of these CPUs have six event counters and the cycle counter.
 const COUNTERS_32_BIT: &str = "neoverse-n1";
 const COUNTERS_64_BIT: &str = "max,pauth=off";
@@ -72,7 +70,7 @@ const TIMEOUT: &str = "20m";
 pub(crate) struct Guest {
     pub(crate) name: &'static str,
     pub(crate) purpose: Purpose,
-    pub(super) kernel: &'static str,
+    pub(super) kernel: Kernel,
     cpu: &'static str,
 }
 

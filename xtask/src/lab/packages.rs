@@ -1,4 +1,6 @@
 //! Debian's arm64 packages. They are unpacked, never installed, and each is downloaded once.
+//!
+//! The guests' programs are Debian 12's on every host. Their C library is the cross compiler's, which is as new or newer.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::apt::{self, Source};
+use crate::apt::{self, DEBIAN_12, DEBIAN_13, Source};
 
 /// Where the lab keeps its downloads, builds and logs.
 pub(super) const DIR: &str = "target/lab";
@@ -14,18 +16,30 @@ pub(super) const DIR: &str = "target/lab";
 pub(super) const LIBRARIES: [&str; 4] = ["ld-linux-aarch64.so.1", "libc.so.6", "libm.so.6", "libgcc_s.so.1"];
 /// What a program that reads counters through DPDK links. DPDK 25.11 is the first long-term release to have both.
 pub(super) const DPDK_PMU_LIBRARIES: [&str; 2] = ["librte_pmu.so.26", "librte_eal.so.26"];
-const ARM64: Source<'_> = Source { suite: None, architecture: "arm64" };
+const ARM64: Source<'_> = Source { suite: Some(DEBIAN_12), architecture: "arm64" };
 const TESTING: Source<'_> = Source { suite: Some("testing"), architecture: "arm64" };
 
-/// A directory with the `vmlinuz` that a metapackage stands for today, and its `veth.ko`.
-pub(super) fn kernel(shell: &Shell, metapackage: &str) -> Result<PathBuf> {
-    kept(shell, ARM64, &format!("{metapackage}.files"), |tree, unpacked| {
-        let depends = apt::command(shell, "apt-cache", ARM64)?.args(["depends", metapackage]).read();
-        let depends =
-            depends.with_context(|| format!("apt's sources have no {metapackage}: the lab needs Debian 12's"))?;
+/// A release of Linux, and the suite of Debian that has it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Kernel {
+    release: &'static str,
+    suite: &'static str,
+}
+
+pub(super) const LINUX_6_1: Kernel = Kernel { release: "6.1", suite: DEBIAN_12 };
+pub(super) const LINUX_6_12: Kernel = Kernel { release: "6.12", suite: DEBIAN_13 };
+
+/// A directory with the `vmlinuz` that the kernel's suite has today, and its `veth.ko`.
+pub(super) fn kernel(shell: &Shell, kernel: Kernel) -> Result<PathBuf> {
+    let Kernel { release, suite } = kernel;
+    let source = Source { suite: Some(suite), ..ARM64 };
+    kept(shell, source, &format!("linux-{release}"), |tree, unpacked| {
+        let depends = apt::command(shell, "apt-cache", source)?.args(["depends", "linux-image-cloud-arm64"]).read();
+        let depends = depends.with_context(|| format!("cannot find a kernel in Debian's {suite} suite"))?;
         let mut needed = depends.lines().filter_map(|line| line.trim().strip_prefix("Depends: "));
-        let package = needed.find(|name| name.starts_with("linux-image-")).unwrap_or(metapackage);
-        apt::unpack(shell, ARM64, &["download", package], unpacked)?;
+        let package = needed.find(|name| name.starts_with(&format!("linux-image-{release}.")));
+        let package = package.with_context(|| format!("Debian's {suite} suite has no Linux {release}"))?;
+        apt::unpack(shell, source, &["download", package], unpacked)?;
         cmd!(shell, "find {unpacked} -name veth.ko.xz -exec xz --decompress '{}' +").quiet().run()?;
         shell.create_dir(tree)?;
         for (pattern, name) in [("vmlinuz-*", "vmlinuz"), ("veth.ko", "veth.ko")] {
@@ -126,8 +140,8 @@ fn fill(
     let mut needed: Vec<(String, &str)> = files.iter().map(|(file, dir)| ((*file).to_owned(), *dir)).collect();
     while let Some((file, dir)) = needed.pop() {
         let copy = shell.create_dir(tree.join(dir))?.join(&file);
-        // The cross compiler's libraries are too old for another suite's packages.
-        let is_in_guest = source.suite.is_none() && LIBRARIES.contains(&file.as_str());
+        // The cross compiler's libraries may be too old for a later suite's packages.
+        let is_in_guest = source.suite == ARM64.suite && LIBRARIES.contains(&file.as_str());
         if is_in_guest || copy.exists() {
             continue;
         }
