@@ -60,14 +60,14 @@ pub(crate) fn peers(shell: &Shell) -> Result<()> {
         let pip = cmd!(shell, "/usr/bin/python3 -m pip install --quiet --only-binary :all: --target {python}");
         pip.arg("perfetto==0.59.1").run().context("cannot download Perfetto's Python package")?;
     }
-    // Prometheus is only unpacked, as installing it would start a server.
-    if !dir.join("usr/bin/promtool").exists() {
-        let source = apt::Source { suite: None, architecture: &apt::own_architecture(shell)? };
-        apt::update(shell, source, "prometheus")?;
-        apt::unpack(shell, source, &["download", "prometheus"], &dir)?;
-        // From Debian 13 on, promtool has a package of its own.
-        if !dir.join("usr/bin/promtool").exists() {
-            apt::unpack(shell, source, &["download", "promtool"], &dir)?;
+    // These are only unpacked, as installing them would start a service. Debian 12 has promtool in prometheus, and
+    // dpdk-telemetry.py in dpdk-dev.
+    let source = apt::Source { suite: None, architecture: &apt::own_architecture(shell)? };
+    for (program, package) in [("prometheus", "prometheus"), ("promtool", "promtool"), ("dpdk-telemetry.py", "dpdk")] {
+        let is_installed = Path::new("/usr/bin").join(program).exists();
+        if !is_installed && !dir.join("usr/bin").join(program).exists() {
+            apt::update(shell, source, package)?;
+            apt::unpack(shell, source, &["download", package], &dir)?;
         }
     }
     Ok(())

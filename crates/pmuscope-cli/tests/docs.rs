@@ -49,6 +49,7 @@ fn each_pages_commands_run_in_order() {
     let Some(stage) = stage().filter(|_| two_cpus() && program("dpdk-testpmd").and(program("script")).is_some()) else {
         return;
     };
+    let Some(telemetry_client) = program("dpdk-telemetry.py") else { return };
     let mut ran = 0;
     for (page, text) in pages() {
         let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
@@ -63,6 +64,8 @@ fn each_pages_commands_run_in_order() {
         // Written by a child: a descriptor of ours that another test's fork inherited would make the file busy.
         let install = r#"mkdir bin && printf %s "$0" >bin/pmuscope && chmod +x bin/pmuscope"#;
         assert!(Command::new("sh").args(["-c", install, COMMAND]).current_dir(&home).status().unwrap().success());
+        // The client may be one that `cargo xtask` has unpacked, and so not on the PATH.
+        std::os::unix::fs::symlink(&telemetry_client, home.path().join("bin/dpdk-telemetry.py")).unwrap();
         let path = format!("{}/bin:{}", home.path().display(), std::env::var("PATH").unwrap());
         let mut bash = Command::new("bash");
         bash.arg("-c").arg(format!("{READER}set -x\n{script}")).envs(host.variables()).env("PMUSCOPE_STAGE", &stage);

@@ -11,6 +11,8 @@ pub fn mismatch(name: &str, instructions: u64) -> Option<String> {
     let figure = cells[usize::from(has_64_bits)].expect("a figure for each guest");
     // A "must" is for 64-bit counters.
     let must = if has_64_bits { cells[2].unwrap_or(u64::MAX) } else { u64::MAX };
-    let is_off = instructions > must || 10 * instructions.abs_diff(figure) > figure;
+    // A later compiler may save one instruction, which is more than 10% of the smallest figures.
+    let is_near = 10 * instructions.abs_diff(figure) <= figure || instructions + 1 == figure;
+    let is_off = instructions > must || !is_near;
     is_off.then(|| format!("{name}: {instructions} instructions, and the manual has{row}"))
 }

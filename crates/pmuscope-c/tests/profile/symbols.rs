@@ -80,10 +80,11 @@ fn a_stripped_program_has_offsets_until_its_debug_file_is_found_by_build_id() {
 fn a_stripped_program_of_debians_names_its_debug_package() {
     let Some((host, _turn)) = host() else { return };
     let Some(_) = pmuscope_lab::needs::program("dpkg-query") else { return };
-    let mut hashing = host.command("md5sum").arg("/dev/zero").spawn().unwrap();
+    // b2sum does its own hashing, which md5sum leaves to OpenSSL from Debian 13 on.
+    let mut hashing = host.command("b2sum").arg("/dev/zero").spawn().unwrap();
     let snapshot = profile(&host, &format!("-p {}", hashing.id()));
     hashing.kill().and_then(|()| hashing.wait()).unwrap();
-    assert_mentions(&snapshot["notes"], &["md5sum has no names", "install coreutils-dbgsym"]);
+    assert_mentions(&snapshot["notes"], &["b2sum has no names", "install coreutils-dbgsym"]);
 }
 
 #[test]

@@ -32,9 +32,13 @@ fn assert_agrees_with_lspci(host: &Host, lspci: &Path, dump: &Path) -> usize {
             ["2.5", "5", "8", "16", "32"].iter().position(|speed| status.contains(&format!("Speed {speed}GT")));
         let lanes = generation.and(numbers(status).pop());
         let sizes = numbers(text.lines().find(|line| line.contains("MaxReadReq")).unwrap());
-        let flags = text.lines().filter(|line| line.contains("UESta:") || line.contains("CESta:"));
-        let errors: Vec<&str> =
-            flags.flat_map(str::split_whitespace).filter_map(|flag| flag.strip_suffix('+')).collect();
+        // Later releases of lspci continue these registers on further lines, up to the label of their masks.
+        let mut errors = Vec::new();
+        if text.contains("UESta:") {
+            for register in [between("UESta:", "UEMsk:"), between("CESta:", "CEMsk:")] {
+                errors.extend(register.split_whitespace().filter_map(|flag| flag.strip_suffix('+')));
+            }
+        }
         let expected = json!([
             generation.map(|at| at + 1),
             lanes,
