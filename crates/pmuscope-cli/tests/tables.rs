@@ -36,10 +36,17 @@ impl Perf {
         self.run(&args.collect::<Vec<_>>()).split_whitespace().map(str::to_lowercase).collect()
     }
 
-    /// `type`, `config` and `config1` of each. No table uses `config2`, which tells them apart in perf's log.
-    fn encode(&self, pmu: &str, names: &[&String]) -> Vec<[u64; 3]> {
+    /// `type`, `config` and `config1` of each. No table uses `config2`, which tells them apart in perf's log. An event has
+    /// `None` if perf refuses its own table's umask, as 6.12 does for some of IIO's.
+    fn encode(&self, pmu: &str, names: &[&String]) -> Vec<Option<[u64; 3]>> {
         let events: Vec<String> = (1..).zip(names).map(|(tag, name)| format!("{pmu}/{name},config2={tag}/")).collect();
         let log = self.run(&["stat", "-vv", "-e", &events.join(","), "true"]);
+        if log.contains("value too big for format (umask)") && pmu.starts_with("uncore_iio") {
+            if names.len() == 1 {
+                return vec![None];
+            }
+            return names.chunks(1).flat_map(|name| self.encode(pmu, name)).collect();
+        }
         let parse = |attribute: &str| {
             let [tag, type_id, config, config1] = ["{ bp_len, config2 }", "type ", "config ", "{ bp_addr, config1 }"]
                 .map(|field| {
@@ -53,7 +60,7 @@ impl Perf {
         };
         let attributes: BTreeMap<u64, [u64; 3]> = log.split("perf_event_attr:").skip(1).map(parse).collect();
         let of = |(tag, name)| *attributes.get(&tag).unwrap_or_else(|| panic!("perf left out {name}: {log:.3000}"));
-        (1..).zip(names).map(of).collect()
+        (1..).zip(names).map(of).map(Some).collect()
     }
 }
 
@@ -82,17 +89,22 @@ fn every_event_that_perf_knows_has_its_encoding_or_a_later_correction() {
         if newest.iter().any(|(zen, event)| *zen == machine && !perf.names("cpu").contains(*event)) {
             continue;
         }
-        let (mut compared, mut corrected) = (0, 0);
+        let (mut compared, mut corrected, mut refused) = (0, 0, 0);
         for (pmu, events) in ours(&Host::at(perf.tree.root())) {
             // perf gives up at the first event that it is not allowed to open.
             if events.values().any(|event| event.kind == SourceKind::Uncore) && !pmuscope_lab::needs::root() {
                 continue;
             }
             let known = perf.names(&pmu);
-            let names: Vec<&String> = events.keys().filter(|name| known.contains(*name)).collect();
-            for (name, [type_id, config, config1]) in
-                names.chunks(400).flat_map(|names| names.iter().zip(perf.encode(&pmu, names)))
-            {
+            // perf 6.12 puts top-down's events in one group, and gives up if it cannot open the leader.
+            let (alone, together): (Vec<&String>, Vec<&String>) =
+                events.keys().filter(|name| known.contains(*name)).partition(|name| name.contains("topdown"));
+            let batches = together.chunks(400).chain(alone.chunks(1));
+            for (name, encoded) in batches.flat_map(|names| names.iter().zip(perf.encode(&pmu, names))) {
+                let Some([type_id, config, config1]) = encoded else {
+                    refused += 1;
+                    continue;
+                };
                 let Encoding { type_id: our_type, config: [ours, ours1, ..], .. } = events[*name];
                 assert_eq!(type_id, u64::from(our_type), "{pmu}/{name}/ on {machine}");
                 let line = format!("{machine} {pmu}/{name}/ {config:#x},{config1:#x} {ours:#x},{ours1:#x}");
@@ -106,7 +118,7 @@ fn every_event_that_perf_knows_has_its_encoding_or_a_later_correction() {
         }
         assert!(compared >= 30 || !KNOWN.contains(&machine), "perf knows only {compared} events of {machine}");
         pmuscope_lab::needs::say(&format!(
-            "{machine}: {compared} events compared with perf's, {corrected} corrected since"
+            "{machine}: {compared} events compared with perf's, {corrected} corrected since, {refused} that perf cannot encode"
         ));
         total = [total[0] + compared, total[1] + corrected];
     }

@@ -49,7 +49,9 @@ fn perfs_rate(perf: &Path, tree: &Tree, id: &str, event: &Value) -> f64 {
     let mut perf = Command::new(perf);
     perf.args(["stat", "-a", "--no-merge", "-x", ";", "-e", event["written"][0].as_str().unwrap(), "sleep", "0.02"]);
     let text = Outcome::of(perf.env("SYSFS_PATH", tree.root().join("sys")).env("PERF_CPUID", id)).stderr;
-    let lines = text.lines().map(|line| line.split(';').collect::<Vec<_>>()).filter(|fields| fields.len() > 3);
+    // perf 6.12 starts each line with the CPU, and perf 6.1 does not.
+    let lines = text.lines().map(|line| Vec::from_iter(line.split(';').skip_while(|field| field.starts_with("CPU"))));
+    let lines = lines.filter(|fields| fields.len() > 3);
     lines.map(|fields| fields[0].parse::<f64>().expect(&text) / fields[3].parse::<f64>().unwrap()).sum()
 }
 

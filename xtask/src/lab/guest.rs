@@ -12,7 +12,11 @@ use crate::native::STAGE;
 
 /// Both of these CPUs have six event counters and the cycle counter.
 const COUNTERS_32_BIT: &str = "neoverse-n1";
-const COUNTERS_64_BIT: &str = "max,pauth=off";
+/// The clock of `max` is held at the 62.5 MHz of the other CPU. QEMU 10 would run it at 1 GHz.
+const COUNTERS_64_BIT: &str = "max,pauth=off,cntfrq=62500000";
+/// QEMU 10 has instructions that copy any length in one step. `arm64.nomops` keeps memcpy from using those, so that counts
+/// are the same on every release of QEMU.
+const KERNEL_OPTIONS: &str = "console=ttyAMA0 quiet panic=-1 arm64.nomops";
 
 /// A NIC on a root port, and two behind a switch. No driver is bound to them, and QEMU warns that they lead nowhere.
 const PCIE_DEVICES: [&str; 8] = [
@@ -182,7 +186,7 @@ impl Guest {
         let devices: &[&str] = if self.purpose == Purpose::Exact { &PCIE_DEVICES } else { &[] };
         let qemu =
             cmd!(shell, "timeout --foreground {TIMEOUT} qemu-system-aarch64 -M virt -cpu {cpu} {timing...} -m 2048")
-                .args(["-nographic", "-nic", "none", "-no-reboot", "-append", "console=ttyAMA0 quiet panic=-1"])
+                .args(["-nographic", "-nic", "none", "-no-reboot", "-append", KERNEL_OPTIONS])
                 .args(devices.iter().flat_map(|device| ["-device", device]))
                 .args(["-kernel".as_ref(), kernel.as_os_str(), "-initrd".as_ref(), initramfs.as_os_str()]);
 
