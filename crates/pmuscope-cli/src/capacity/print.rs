@@ -37,7 +37,8 @@ pub(super) fn print(snapshot: &Snapshot, limit: &AppLimit, format: &Format) -> i
         print::csv(titled(titles, limit.threads.iter().map(record)))?;
         return print::remarks(notes);
     }
-    let mut paragraphs = vec![headline(snapshot, limit)];
+    let shared_cpus = limit.threads.iter().filter_map(shared_cpu);
+    let mut paragraphs = vec![[headline(snapshot, limit)].into_iter().chain(shared_cpus).join("\n")];
     if !limit.threads.is_empty() {
         paragraphs.push(threads(&limit.threads));
     }
@@ -73,6 +74,20 @@ fn headline(snapshot: &Snapshot, limit: &AppLimit) -> String {
         text += " That leaves out threads whose capacity is not known.";
     }
     printable(&text)
+}
+
+/// What a thread can take for as long as other tasks go on taking a part of its CPU.
+fn shared_cpu(thread: &ThreadLimit) -> Option<String> {
+    let (share, rate) = (thread.capacity.cpu_share?, thread.rate?);
+    let most = (share * thread.capacity.packets_per_second?).max(rate);
+    Some(printable(&format!(
+        "That needs a whole CPU, and other tasks leave {} only {} of one. While they do, it can take at least {}, so its \
+         load is at most {}. `pmuscope doctor` names those tasks.",
+        thread.thread,
+        percent(share),
+        short(most),
+        percent(rate / most)
+    )))
 }
 
 fn or_absent(value: Option<f64>, format: impl Fn(f64) -> String) -> String {

@@ -23,38 +23,49 @@
 /// }
 /// ```
 ///
-/// A scope cannot tell when its task is suspended. A future that has to be `Send` cannot hold one across an `.await`:
+/// A scope cannot tell when its task is suspended, so its block has to end before the next `.await`:
 ///
-/// ```compile_fail
-/// fn spawn(_: impl Future + Send) {}
-/// spawn(async {
-///     pmuscope::scope!("wait");
+/// ```
+/// # use std::task::{Context, Waker};
+/// let task = async {
+///     {
+///         pmuscope::scope!("parse");
+///     }
 ///     std::future::ready(()).await;
-/// });
+/// };
+/// # let _ = std::pin::pin!(task).poll(&mut Context::from_waker(Waker::noop()));
 /// ```
 ///
-/// In any other future such a scope is not counted, and the snapshot has a note on it. Use
-/// [`measured`](crate::Measurable::measured) there.
+/// Holding it across one fails the build. The compiler says that the future is "too big for the target architecture",
+/// or that it is not `Send`. Use [`measured`](crate::Measurable::measured) for work that has an `.await` in it.
+///
+/// ```compile_fail
+/// # use std::task::{Context, Waker};
+/// let task = async {
+///     pmuscope::scope!("parse");
+///     std::future::ready(()).await;
+/// };
+/// # let _ = std::pin::pin!(task).poll(&mut Context::from_waker(Waker::noop()));
+/// ```
 #[macro_export]
 macro_rules! scope {
     (let $scope:ident = $name:expr $(, $packets:expr)? $(,)?) => {
-        $crate::scope!(@open scope, $name $(, $packets)?);
+        $crate::scope!(@open [mut scope] $name $(, $packets)?);
         let $scope = &mut scope;
     };
-    (@open $scope:ident, $name:expr) => {
-        $crate::scope!(@open $scope, $name, 0_u32);
+    (@open [$scope:pat] $name:expr) => {
+        $crate::scope!(@open [$scope] $name, 0_u32);
     };
-    (@open $scope:ident, $name:expr, $packets:expr) => {
+    (@open [$scope:pat] $name:expr, $packets:expr) => {
         let packets = $packets;
-        let anchor = ::core::mem::MaybeUninit::uninit();
-        #[allow(unused_mut)]
-        let mut $scope = {
+        $crate::forbid_await!();
+        let $scope = {
             static PMUSCOPE_SITE: $crate::Site = $crate::Site::new($name);
-            PMUSCOPE_SITE.enter(&anchor, packets)
+            PMUSCOPE_SITE.enter(packets)
         };
     };
     ($name:expr $(, $packets:expr)? $(,)?) => {
-        $crate::scope!(@open _scope, $name $(, $packets)?);
+        $crate::scope!(@open [_scope] $name $(, $packets)?);
     };
 }
 
@@ -83,34 +94,40 @@ macro_rules! expand_node {
     (@plain ($name:expr) ($packets:expr)) => {
         $crate::scope!($name, $packets);
     };
-    (@asynchronous ($name:expr) ($packets:expr) { $($body:tt)* }) => {{
+    (@asynchronous ($name:expr) ($packets:expr) { $output:ident $body:expr }) => {{
         let packets = $packets;
-        // The two `return`s never run. They give the block the function's return type, which `?` and coercions need.
-        let output = ::core::marker::PhantomData;
+        let $output = ::core::marker::PhantomData;
+        $crate::expand_node! { @returns $output }
+        $crate::Measurable::measured($body, $name).packets(move |_| packets).await
+    }};
+    // This `return` never runs. One in the function and one in its `async` block give both the same return type, which
+    // `?` and coercions need.
+    (@returns $output:ident) => {
         #[allow(unreachable_code, clippy::diverging_sub_expression)]
         if false {
-            return $crate::never_called(output);
+            return $crate::never_called($output);
         }
-        let body = async move {
-            #[allow(unreachable_code, clippy::diverging_sub_expression)]
-            if false {
-                return $crate::never_called(output);
-            }
-            $($body)*
-        };
-        $crate::Measurable::measured(body, $name).packets(move |_| packets).await
-    }};
+    };
     (@returning_future ($name:expr) ($packets:expr) { $($body:tt)* }) => {{
         let packets = $packets;
-        $crate::Measurable::measured({ $($body)* }, $name).packets(move |_| packets)
+        // The closure catches the body's `return`s, which would otherwise skip `measured`.
+        let future = $crate::call_once(move || { $($body)* });
+        $crate::Measurable::measured(future, $name).packets(move |_| packets)
     }};
     (@boxed $name:tt $packets:tt $body:tt) => {
         ::std::boxed::Box::pin($crate::expand_node! { @returning_future $name $packets $body })
     };
 }
 
-/// Stands for a value of a type that a macro cannot name.
+/// Stands for a value in a branch that never runs.
 #[doc(hidden)]
 pub fn never_called<T>(_: std::marker::PhantomData<fn() -> T>) -> T {
-    unreachable!("`expand_node!` calls this only under `if false`")
+    unreachable!("the macros call this only in a branch that is never taken")
+}
+
+/// Calls a closure as an `FnOnce`, so that its result may borrow from what it has captured.
+#[doc(hidden)]
+#[inline(always)]
+pub fn call_once<T>(body: impl FnOnce() -> T) -> T {
+    body()
 }
