@@ -43,7 +43,8 @@ pub fn mismatch(name: &str, instructions: u64) -> Option<String> {
     let Some(row) = row_of(name) else { return Some(format!("the manual has no row for {name}: {instructions}")) };
     let cells = Vec::from_iter(row.split('|').map(|cell| cell.trim().replace(',', "").parse::<u64>().ok()));
     let figure = cells[usize::from(has_64_bits)].expect("a figure for each guest");
-    if 10 * instructions.abs_diff(figure) > figure {
+    // A later compiler may save one instruction, which is more than 10% of the smallest figures.
+    if 10 * instructions.abs_diff(figure) > figure && instructions + 1 != figure {
         return Some(format!("{name}: {instructions} instructions, and the manual has{row}"));
     }
     None

@@ -7,14 +7,16 @@ use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 use super::image::{Image, PREFIX};
-use super::packages;
+use super::packages::{self, Kernel, LINUX_6_1, LINUX_6_12};
 use crate::native::STAGE;
 
-const LINUX_6_1: &str = "linux-image-cloud-arm64";
-const LINUX_6_12: &str = "linux-image-6.12-cloud-arm64";
 /// Both of these CPUs have six event counters and the cycle counter.
 const COUNTERS_32_BIT: &str = "neoverse-n1";
-const COUNTERS_64_BIT: &str = "max,pauth=off";
+/// The clock of `max` is held at the 62.5 MHz of the other CPU. QEMU 10 would run it at 1 GHz.
+const COUNTERS_64_BIT: &str = "max,pauth=off,cntfrq=62500000";
+/// QEMU 10 has instructions that copy any length in one step. `arm64.nomops` keeps memcpy from using those, so that counts
+/// are the same on every release of QEMU.
+const KERNEL_OPTIONS: &str = "console=ttyAMA0 quiet panic=-1 arm64.nomops";
 
 /// A NIC on a root port, and two behind a switch. No driver is bound to them, and QEMU warns that they lead nowhere.
 const PCIE_DEVICES: [&str; 8] = [
@@ -72,7 +74,7 @@ const TIMEOUT: &str = "20m";
 pub(crate) struct Guest {
     pub(crate) name: &'static str,
     pub(crate) purpose: Purpose,
-    pub(super) kernel: &'static str,
+    pub(super) kernel: Kernel,
     cpu: &'static str,
 }
 
@@ -184,7 +186,7 @@ impl Guest {
         let devices: &[&str] = if self.purpose == Purpose::Exact { &PCIE_DEVICES } else { &[] };
         let qemu =
             cmd!(shell, "timeout --foreground {TIMEOUT} qemu-system-aarch64 -M virt -cpu {cpu} {timing...} -m 2048")
-                .args(["-nographic", "-nic", "none", "-no-reboot", "-append", "console=ttyAMA0 quiet panic=-1"])
+                .args(["-nographic", "-nic", "none", "-no-reboot", "-append", KERNEL_OPTIONS])
                 .args(devices.iter().flat_map(|device| ["-device", device]))
                 .args(["-kernel".as_ref(), kernel.as_os_str(), "-initrd".as_ref(), initramfs.as_os_str()]);
 
