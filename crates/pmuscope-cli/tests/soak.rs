@@ -143,14 +143,6 @@ impl ProfileRun {
         work.profiles[self.ending as usize].fetch_add(1, Relaxed);
     }
 
-    fn ends_within(&mut self, time: Duration) -> bool {
-        let start = Instant::now();
-        eventually("some time to pass", || match self.command.0.try_wait().unwrap() {
-            None if start.elapsed() < time => None,
-            status => Some(status.is_some()),
-        })
-    }
-
     fn printed(&mut self) -> String {
         self.output.rewind().and_then(|()| io::read_to_string(&self.output)).unwrap()
     }
@@ -213,11 +205,7 @@ fn round(work: &Work<'_>, exporter: &Exporter, number: usize, traces: &str, endi
     let start =
         format!("start soak --trace-dir {traces} --trace-limit {TRACE_LIMIT_KIB}K {}", PLANS[number % PLANS.len()]);
     steer(&start);
-    if let Some(mut profile) = steered {
-        // A profile that had yet to take its first snapshot goes on in the new epoch.
-        while !profile.ends_within(Duration::from_secs(1)) {
-            steer(&start);
-        }
+    if let Some(profile) = steered {
         profile.end(work);
     }
     let at_reply = lapped();

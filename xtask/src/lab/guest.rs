@@ -58,9 +58,11 @@ const NATIVE_ONLY: [&str; 23] = [
 
 /// Keeps one event open for the life of a guest whose CPUs really run at once.
 ///
-/// The first event of a task makes the kernel patch perf's hooks into the scheduler. A guest has hung just after that,
-/// in `event_function_call`, with the events of a task that was switched out still active. The likely cause is that
-/// QEMU missed the patch while the other CPU translated that code. So the patch is made once, with that CPU offline.
+/// The kernel patches perf's hooks into the scheduler when the first event of any task opens, and takes them out a
+/// second after the last one closes. QEMU discards its translation of that code before it stores the patch, so the
+/// other CPU can translate the old code again and keep it. A task is then switched out with its events still active,
+/// and `event_function_call` waits for it for ever. So the patch is made once, with the other CPU offline.
+/// docs/testing.md has the evidence.
 const HOLD_SCHEDULER_HOOKS: &str = "
     echo 0 >/sys/devices/system/cpu/cpu1/online; mkfifo /tmp/held
     $PREFIX/bin/pmuscope stat -e page-faults -- sh -c 'echo >/tmp/held; exec sleep 1d' &
@@ -95,12 +97,8 @@ pub(crate) const GUESTS: [Guest; 6] = [
     Guest { name: "migration-32bit-6.12", purpose: Purpose::Migration, kernel: LINUX_6_12, cpu: COUNTERS_32_BIT },
     Guest { name: "migration-64bit-6.1", purpose: Purpose::Migration, kernel: LINUX_6_1, cpu: COUNTERS_64_BIT },
     Guest { name: "races-32bit-6.12", purpose: Purpose::Races, kernel: LINUX_6_12, cpu: COUNTERS_32_BIT },
-    Guest { name: "races-64bit-6.12", purpose: Purpose::Races, kernel: LINUX_6_12, cpu: COUNTERS_64_BIT },
+    Guest { name: "races-64bit-6.1", purpose: Purpose::Races, kernel: LINUX_6_1, cpu: COUNTERS_64_BIT },
 ];
-
-/// A guest that boots only when it is named, to keep the tests short.
-pub(crate) const ON_REQUEST: Guest =
-    Guest { name: "races-old-kernel", purpose: Purpose::Races, kernel: LINUX_6_1, cpu: COUNTERS_64_BIT };
 
 impl Purpose {
     /// Where the tests of a file run, or `None` for those that need the host's programs or its speed.

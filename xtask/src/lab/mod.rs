@@ -37,9 +37,8 @@ pub(crate) fn test(shell: &Shell, only: &str, filter: &str) -> Result<()> {
 
 /// Runs those tests with more arguments for cargo. Figures are taken from the plain release build, which has none.
 pub(crate) fn test_built_with(shell: &Shell, config: &[String], only: &str, filter: &str) -> Result<()> {
-    let named = Some(&guest::ON_REQUEST).filter(|guest| guest.name == only);
-    let guests: Vec<&Guest> = GUESTS.iter().filter(|guest| guest.name.contains(only)).chain(named).collect();
-    let names: Vec<&str> = GUESTS.iter().chain([&guest::ON_REQUEST]).map(|guest| guest.name).collect();
+    let guests: Vec<&Guest> = GUESTS.iter().filter(|guest| guest.name.contains(only)).collect();
+    let names: Vec<&str> = GUESTS.iter().map(|guest| guest.name).collect();
     ensure!(!guests.is_empty(), "no guest's name contains `{only}`: they are {}", names.join(", "));
 
     let built = build(shell, config)?;

@@ -66,9 +66,15 @@ impl SessionProfile {
         }
         profiler.await_workers();
         let first = app.snapshot()?;
-        profiler.start();
+        // The workers of a later epoch claim no samples.
+        let mut ended = None;
+        if first.epoch == now.epoch {
+            profiler.start();
+        } else {
+            ended = Some(started_again());
+        }
         let gaps = gaps.into_iter().map(|(name, why)| why.context(format!("{name} is not sampled"))).collect();
-        Ok(Self { profiler, _socket: socket, last: first.clone(), first, nodes: app.node_names()?, ended: None, gaps })
+        Ok(Self { profiler, _socket: socket, last: first.clone(), first, nodes: app.node_names()?, ended, gaps })
     }
 
     /// Takes the new samples, and says whether there can be more.
@@ -87,7 +93,7 @@ impl SessionProfile {
                 }
                 self.last = now;
             }
-            Ok(_) => self.ended = Some(Problem::new("the session was started again or reset")),
+            Ok(_) => self.ended = Some(started_again()),
             Err(problem) => self.ended = Some(problem),
         }
         if self.ended.is_some() {
@@ -126,4 +132,8 @@ impl SessionProfile {
         }
         self.so_far()
     }
+}
+
+fn started_again() -> Problem {
+    Problem::new("the session was started again or reset")
 }
