@@ -56,10 +56,12 @@ impl Release {
         let partial = tree.with_added_extension("partial");
         shell.remove_path(&partial)?;
         let mut args = vec!["install", "-y", "-d", "--no-install-recommends"];
+        let mut packages: Vec<String> = self.packages.iter().map(|package| (*package).to_owned()).collect();
         if !self.brings_c_library {
             args.extend(BESIDE_INSTALLED);
+            // Without its suite, a name would stand for the later version that is installed.
+            packages = packages.iter().map(|package| format!("{package}/{}", self.suite)).collect();
         }
-        let packages: Vec<String> = self.packages.iter().map(|package| format!("{package}/{}", self.suite)).collect();
         args.extend(packages.iter().map(String::as_str));
         apt::unpack(shell, source, &args, &partial)?;
 
