@@ -143,8 +143,8 @@ fn an_ambient_scope_costs_what_the_manual_says() {
             assert!(inner[way] <= plain[way] + 15 && outermost[way] <= with_begin[way] + 15);
             assert!(no_session[way] <= 6);
         }
-        // A core of 2 GHz that retires one instruction a cycle runs these in 50 µs.
-        assert!(opening < 100_000);
+        // The manual gives the time that this many take.
+        assert!(opening < 80_000);
         let mismatches =
             costs.iter().filter_map(|(name, [in_loop, _])| pmuscope_lab::figures::mismatch(name, *in_loop));
         assert_eq!(Vec::from_iter(mismatches), [""; 0]);

@@ -116,7 +116,9 @@ enum Command {
 
 /// Runs a command line, whose first word is the program's name. Like every item here, this is internal to pmuscope.
 pub fn run_command_line(words: impl IntoIterator<Item = OsString>) -> ExitCode {
-    let cli = Cli::try_parse_from(words).map_err(|error| stat::refusal(&error).unwrap_or_else(|| run::despite(&error)));
+    let words = Vec::from_iter(words);
+    let cli = Cli::try_parse_from(&words)
+        .map_err(|error| stat::refusal(&error, &words).unwrap_or_else(|| run::despite(&error, &words)));
     // Status 1 of `diff` means that a limit is exceeded, so no error may have it.
     let is_diff = matches!(cli, Ok(Cli { command: Command::Diff(_), .. }));
     let error = match cli.map_err(|problem| BadUsage(problem).into()).and_then(run) {

@@ -59,8 +59,8 @@ pub(crate) fn run(Args { command: words, session }: &Args) -> ExitCode {
 }
 
 /// Ends the process on a command line that cannot be parsed. If that is a `run` with a command, the command still runs.
-pub(crate) fn despite(error: &clap::Error) -> ! {
-    let mut words = std::env::args_os().skip(1);
+pub(crate) fn despite(error: &clap::Error, command_line: &[OsString]) -> ! {
+    let mut words = command_line.iter().skip(1).cloned();
     let is_run = error.use_stderr() && words.next().is_some_and(|word| word == "run");
     // After a program's name, the `--` may be that program's.
     let is_run = is_run && words.by_ref().take_while(|word| word != "--").all(|word| which::which(word).is_err());

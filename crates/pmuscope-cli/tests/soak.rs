@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use pmuscope::{Node, Probe, Session};
-use pmuscope_lab::kernel::{enter_ipc_namespace, mount_tmpfs};
+use pmuscope_lab::kernel::{enter_ipc_namespace, keep_no_large_blocks, mount_tmpfs};
 use pmuscope_lab::needs::{eventually, perf_events, say};
 use pmuscope_lab::telemetry::Client;
 use pmuscope_lab::workload::spin;
@@ -253,6 +253,8 @@ fn round(work: &Work<'_>, exporter: &Exporter, number: usize, traces: &str, endi
 /// Returns in how many rounds the exporter lacked threads.
 fn soak() -> usize {
     let seconds = std::env::var("PMUSCOPE_SOAK_SECONDS").map_or(0, |seconds| seconds.parse().unwrap());
+    // A free block that the allocator happened to keep would pass for a leak.
+    keep_no_large_blocks();
     let traces = tempfile::tempdir().unwrap();
     let session = Session::open("--name soak".parse().unwrap()).unwrap();
     let nodes = ["rx", "tx"].map(|name| session.node(name).unwrap());

@@ -227,6 +227,12 @@ pub fn release_free_memory() {
     unsafe { libc::malloc_trim(0) };
 }
 
+/// Has the allocator unmap each large block as it is freed. By default it learns to keep one in each of its arenas.
+pub fn keep_no_large_blocks() {
+    // SAFETY: `mallopt` takes plain numbers. This is the default threshold, which no longer rises once it has been set.
+    unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10) };
+}
+
 /// How long the calling thread has run, in nanoseconds.
 pub fn cpu_nanoseconds() -> f64 {
     let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);

@@ -61,6 +61,6 @@ pub use subject::{
     Locality, ResourceKind, STARTED_LATER, Subject, Sum, TOTAL, ThreadId, UNATTRIBUTED, WAIT_OR_WORK, node_label,
 };
 pub use sum::{EventSum, MAY_WAIT, MetricSums, NO_CLOCK, ThreadSum};
-pub use text::{ABSENT, aligned, decimal, percent, short};
+pub use text::{ABSENT, aligned, at_most, decimal, percent, short};
 pub use usage::Usage;
 pub use value::{Key, Value, Values, saturating_sum};

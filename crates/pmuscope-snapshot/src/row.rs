@@ -118,6 +118,11 @@ impl Row {
         self.headroom.as_ref()?.capacity.cpu_share
     }
 
+    /// A worker's load, on the share of its CPU that other tasks leave it.
+    pub fn load_on_own_share(&self) -> Option<f64> {
+        Some(self.load()? / self.cpu_share().unwrap_or(1.0))
+    }
+
     pub fn idle_calls(&self) -> u64 {
         self.idle.as_ref().map_or(0, |idle| idle.calls)
     }

@@ -10,7 +10,7 @@ use crate::pools::{PoolSum, WorkerRows, pools_of};
 use crate::row::{Counts, Row};
 use crate::snapshot::{BudgetUse, Snapshot, Stat, State, Thread};
 use crate::subject::{IDLE_SUFFIX, ResourceKind, WAIT_OR_WORK, WHOLE_THREAD};
-use crate::text::{ABSENT, aligned, decimal, percent, short, wrapped};
+use crate::text::{ABSENT, aligned, at_most, decimal, percent, short, wrapped};
 use crate::usage::Usage;
 use crate::value::{Key, Value};
 
@@ -196,8 +196,8 @@ impl Snapshot {
 /// The line on a worker's load, if it has one. `pmuscope capacity` says why not.
 fn capacity_summary(row: &Row) -> Option<String> {
     let capacity = &row.headroom.as_ref()?.capacity;
-    let (load, most) = (percent(row.load()?), short(capacity.packets_per_second?));
-    Some(format!("load: at most {load}, of a capacity of at least {most} packets/s, from {}", capacity.origin()))
+    let (load, most) = (at_most(row.load()?), short(capacity.packets_per_second?));
+    Some(format!("load: {load}, of a capacity of at least {most} packets/s, from {}", capacity.origin()))
 }
 
 /// The first line of a table. The first column names each line, and has the title given.

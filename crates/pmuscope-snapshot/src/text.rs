@@ -24,6 +24,16 @@ pub fn percent(share: f64) -> String {
     }
 }
 
+/// Writes a share that is an upper bound. Near none and near all it is rounded up, where [`percent`] would write `<` or `>`.
+pub fn at_most(share: f64) -> String {
+    let rounded = match share {
+        share if share > 0.0 && share < 0.001 => 0.001,
+        share if share > 0.999 && share < 1.0 => 1.0,
+        share => share,
+    };
+    format!("at most {}", percent(rounded))
+}
+
 /// Writes a number to three digits or so.
 pub fn short(number: f64) -> String {
     if !number.is_finite() {
@@ -89,4 +99,9 @@ mod tests {
         }
         assert_eq!(percent(f64::MAX), "-");
     }
+}
+
+#[test]
+fn an_upper_bound_has_no_sign_of_its_own() {
+    assert_eq!([0.0002, 0.5, 0.9995].map(at_most), ["at most 0.1%", "at most 50.0%", "at most 100.0%"]);
 }

@@ -4,7 +4,7 @@ use std::io;
 
 use itertools::Itertools;
 use pmuscope_events::printable;
-use pmuscope_snapshot::{ABSENT, Snapshot, aligned, decimal, json, node_label, percent, short};
+use pmuscope_snapshot::{ABSENT, Snapshot, aligned, at_most, decimal, json, node_label, percent, short};
 use serde::Serialize;
 
 use super::limit::{AppLimit, NodeCost, Queue, ThreadLimit};
@@ -67,7 +67,7 @@ fn headline(snapshot: &Snapshot, limit: &AppLimit) -> String {
     let mut text = if most < 0.95 * limit.rate {
         format!("{now}. It is shown to take only {}{first}, and may be dropping the rest.", short(most))
     } else {
-        format!("{now}. It can take at least {}{first}, so its load is at most {}.", short(most), percent(load))
+        format!("{now}. It can take at least {}{first}, so its load is {}.", short(most), at_most(load))
     };
     let is_unknown = |thread: &ThreadLimit| thread.load.is_none() && thread.rate != Some(0.0);
     if snapshot.missing_threads > 0 || limit.threads.iter().any(is_unknown) {
@@ -82,11 +82,11 @@ fn shared_cpu(thread: &ThreadLimit) -> Option<String> {
     let most = (share * thread.capacity.packets_per_second?).max(rate);
     Some(printable(&format!(
         "That needs a whole CPU, and other tasks leave {} only {} of one. While they do, it can take at least {}, so its \
-         load is at most {}. `pmuscope doctor` names those tasks.",
+         load is {}. `pmuscope doctor` names those tasks.",
         thread.thread,
         percent(share),
         short(most),
-        percent(rate / most)
+        at_most(rate / most)
     )))
 }
 

@@ -126,7 +126,7 @@ fn add_threads(page: &mut Page, labels: &Labels, snapshot: &Snapshot, threads: V
             add_row(page, labels, row, None);
         }
     } else if let Some(mut sum) = thread_sum(snapshot) {
-        let load = |row: &Row| row.load().unwrap_or(-1.0) / row.cpu_share().unwrap_or(1.0);
+        let load = |row: &Row| row.load_on_own_share().unwrap_or(-1.0);
         if snapshot.stages_without_capacity().next().is_none() {
             sum.headroom = threads.into_iter().max_by(|a, b| load(a).total_cmp(&load(b))).and_then(|row| row.headroom);
         }

@@ -1,5 +1,7 @@
 //! The flags of `perf stat` that `stat` does not have, each with the nearest thing that works.
 
+use std::ffi::OsString;
+
 use clap::error::{ContextKind, ErrorKind};
 use pmuscope_events::Problem;
 
@@ -21,8 +23,8 @@ const NEAREST: [(&str, &str); 14] = [
 ];
 
 /// What to say in place of clap's error, if that is about such a flag.
-pub(crate) fn refusal(error: &clap::Error) -> Option<Problem> {
-    if error.kind() != ErrorKind::UnknownArgument || !std::env::args_os().any(|word| word == "stat") {
+pub(crate) fn refusal(error: &clap::Error, command_line: &[OsString]) -> Option<Problem> {
+    if error.kind() != ErrorKind::UnknownArgument || !command_line.iter().any(|word| word == "stat") {
         return None;
     }
     let flag = error.get(ContextKind::InvalidArg)?.to_string();

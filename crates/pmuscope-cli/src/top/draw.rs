@@ -146,10 +146,11 @@ fn all_threads(interval: &Snapshot) -> impl Iterator<Item = &ThreadRow> {
 /// Each thread's load as a bar. Where not all fit, those with the most are shown.
 fn draw_threads(frame: &mut Frame<'_>, area: Rect, interval: &Snapshot) {
     let name = |row: &ThreadRow| printable(row.subject.thread_name().unwrap_or_default());
+    let fullness = |row: &ThreadRow| row.load_on_own_share().unwrap_or(0.0);
     let mut rows = Vec::from_iter(all_threads(interval));
     let hidden = rows.len().saturating_sub(area.height.into());
     if hidden > 0 {
-        rows.sort_by(|a, b| b.load().unwrap_or(0.0).total_cmp(&a.load().unwrap_or(0.0)));
+        rows.sort_by(|a, b| fullness(b).total_cmp(&fullness(a)));
         rows.truncate(usize::from(area.height).saturating_sub(1));
     }
     let name_width = width(rows.iter().map(|row| name(row))).min(MAX_NAME_WIDTH);
@@ -165,7 +166,7 @@ fn draw_threads(frame: &mut Frame<'_>, area: Rect, interval: &Snapshot) {
         let capacity = or_absent(row.headroom.as_ref().and_then(|own| own.capacity.packets_per_second).map(short));
         Row::new([
             name(row).into(),
-            Line::from_iter(["█".repeat(filled).fg(load_color(row.load().unwrap_or(0.0))), empty.dim()]),
+            Line::from_iter(["█".repeat(filled).fg(load_color(fullness(row))), empty.dim()]),
             format!("load {load:>6} of {capacity:>6}/s busy {busy:>7} {switches:>5} switches/s {faults:>5} faults/s")
                 .into(),
         ])
