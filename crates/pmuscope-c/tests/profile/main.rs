@@ -49,6 +49,14 @@ fn refusal(command: &mut Command) -> String {
     String::from_utf8_lossy(&output.stderr).into_owned()
 }
 
+/// A directory of the user nobody's for a program, with a copy of the library. The checkout may be in a closed home directory.
+fn nobodys_scratch(host: &Host) -> tempfile::TempDir {
+    let dir = tempfile::tempdir().unwrap();
+    std::os::unix::fs::chown(dir.path(), Some(65534), None).unwrap();
+    std::fs::copy(host.prefix.join("lib/libpmuscope.so.1"), dir.path().join("libpmuscope.so.1")).unwrap();
+    dir
+}
+
 /// A command that runs a program as the user nobody, who is given the host's directory.
 fn as_nobody(host: &Host, program: impl AsRef<Path>) -> Command {
     std::os::unix::fs::chown(host.path(""), Some(65534), Some(65534)).unwrap();

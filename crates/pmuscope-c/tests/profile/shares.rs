@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::support::profiled::*;
 use crate::support::*;
-use crate::{as_nobody, host};
+use crate::{as_nobody, host, nobodys_scratch};
 
 /// With so many samples, three points are more than four standard deviations.
 const SAMPLES: f64 = 4000.0;
@@ -82,12 +82,16 @@ fn the_kernel_has_its_functions_where_it_may_be_sampled_and_one_row_where_it_may
     if !or_skip(paranoid.trim() == "2", "kernel.perf_event_paranoid 2") {
         return;
     }
-    let start = |mut command: std::process::Command| Profiled::by(command.args(["laps", ""]).env("CALLS", "1"));
+    let start = |command: &mut std::process::Command| Profiled::by(command.args(["laps", ""]).env("CALLS", "1"));
     let in_kernel = |snapshot: &Value, node: &str| -> f64 {
         let own = functions(of_node(snapshot, node)).iter().filter(|function| function["object"] == "[kernel]");
         own.map(|function| function["share"].as_f64().unwrap()).sum()
     };
-    let program = start(as_nobody(&host, host.prefix.join("tests/profiled")));
+    let dir = nobodys_scratch(&host);
+    let copy = dir.path().join("profiled");
+    // A copy that this process wrote could still be open in a child that another test has just forked.
+    succeed(host.command("cp").arg(host.prefix.join("tests/profiled")).arg(&copy));
+    let program = start(as_nobody(&host, &copy).env("LD_LIBRARY_PATH", dir.path()));
     let args = ["profile", &program.pid().to_string(), "--seconds", "1", "--json"];
     let json = succeed(as_nobody(&host, host.prefix.join("bin/pmuscope")).args(args));
     let by_root = profile(&host, &program.pid().to_string());
@@ -100,7 +104,7 @@ fn the_kernel_has_its_functions_where_it_may_be_sampled_and_one_row_where_it_may
     }
     drop(program);
 
-    let program = start(host.command(host.prefix.join("tests/profiled")));
+    let program = start(&mut host.command(host.prefix.join("tests/profiled")));
     let sampled = profile(&host, &program.pid().to_string());
     assert_eq!(sampled["profiling"]["kernel"], true);
     assert!(in_kernel(&sampled, "route") > 0.1 && in_kernel(&sampled, "parse") < 0.1, "{sampled}");

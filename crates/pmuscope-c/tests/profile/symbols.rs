@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::support::profiled::*;
 use crate::support::*;
-use crate::{as_nobody, compile, host, scratch};
+use crate::{as_nobody, compile, host, nobodys_scratch, scratch};
 
 const BUILD_ID: &str = "-Wl,--build-id=0x12345678";
 
@@ -91,10 +91,9 @@ fn a_stripped_program_of_debians_names_its_debug_package() {
 fn a_program_whose_file_has_been_replaced_keeps_its_own_names() {
     require!(root);
     let Some((host, _turn)) = host() else { return };
-    let dir = scratch();
-    std::os::unix::fs::chown(dir.path(), Some(65534), None).unwrap();
+    let dir = nobodys_scratch(&host);
     let path = compile(&host, dir.path(), "-O2");
-    let program = Profiled::by(as_nobody(&host, &path).args(["laps", ""]));
+    let program = Profiled::by(as_nobody(&host, &path).env("LD_LIBRARY_PATH", dir.path()).args(["laps", ""]));
     succeed(host.command("objcopy").arg("--redefine-sym=shared=another").arg(&path).arg(dir.path().join("next")));
     std::fs::rename(dir.path().join("next"), &path).unwrap();
 
