@@ -99,9 +99,9 @@ mod tests {
         }
         assert_eq!(percent(f64::MAX), "-");
     }
-}
 
-#[test]
-fn an_upper_bound_has_no_sign_of_its_own() {
-    assert_eq!([0.0002, 0.5, 0.9995].map(at_most), ["at most 0.1%", "at most 50.0%", "at most 100.0%"]);
+    #[test]
+    fn an_upper_bound_has_no_sign_of_its_own() {
+        assert_eq!([0.0002, 0.5, 0.9995].map(at_most), ["at most 0.1%", "at most 50.0%", "at most 100.0%"]);
+    }
 }

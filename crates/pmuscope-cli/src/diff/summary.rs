@@ -1,7 +1,7 @@
 //! The sentences with which every form of a diff starts.
 
 use pmuscope_events::printable;
-use pmuscope_snapshot::{decimal, percent, short};
+use pmuscope_snapshot::{at_most, decimal, short};
 
 use super::caveats::some_nodes;
 use super::change::{Change, Diff, DiffVerdict, FunctionChange, NodeChange};
@@ -20,8 +20,8 @@ pub(super) fn lines(diff: &Diff) -> Vec<String> {
         lines.push(line);
     }
     if let (Some(capacity), Some(load)) = (diff.capacity, diff.load) {
-        let ([a, b], [load_a, load_b]) = (capacity.map(short), load.map(percent));
-        lines.push(format!("capacity: at least {a}/s in A and {b}/s in B, at a load of at most {load_a} and {load_b}"));
+        let ([a, b], [load_a, load_b]) = (capacity.map(short), load.map(at_most));
+        lines.push(format!("capacity: at least {a}/s in A and {b}/s in B, at a load of {load_a} and {load_b}"));
     }
     lines.iter().map(|line| printable(line)).collect()
 }

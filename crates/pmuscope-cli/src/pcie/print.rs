@@ -3,7 +3,7 @@
 use anyhow::Result;
 use pmuscope_events::{Problem, printable};
 use pmuscope_pcie::{Address, Aer, Hop, IdleTime, NicReport, Rates, Verdict};
-use pmuscope_snapshot::{ABSENT, aligned, json, percent, short};
+use pmuscope_snapshot::{ABSENT, aligned, at_most, json, percent, short};
 
 use crate::csv::{self, number};
 use crate::print::{self, Format};
@@ -134,7 +134,7 @@ pub(crate) fn facts(report: &NicReport) -> Vec<(&'static str, String)> {
         }
     }
     facts.extend(report.totals.as_ref().map(|totals| ("totals", totals.describe())));
-    let load = |idle: &IdleTime| Some(("CPU load", format!("at most {} on {}", percent(idle.load?), idle.thread())));
+    let load = |idle: &IdleTime| Some(("CPU load", format!("{} on {}", at_most(idle.load?), idle.thread())));
     facts.extend(report.idle.as_ref().and_then(load));
     facts.extend(report.idle.as_ref().map(|idle| ("idle", format!("{} on {}", percent(idle.share), idle.of))));
     if let Some(load) = &report.load {

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use pmuscope_events::printable;
-use pmuscope_snapshot::{percent, short};
+use pmuscope_snapshot::{at_most, short};
 
 use super::chart::{self, Axis, COLOURS, Series, legend};
 use super::scale::Scale;
@@ -16,7 +16,7 @@ pub(super) fn section(side: &Side<'_>, scale: &Scale) -> Markup {
     let [sizes, costs] = scale.size_axes();
     html! {
         @if let [_, (_, capacity), (_, load)] = Vec::from_iter(whole.metrics_of_whole(whole.packets(&side.entry)))[..] {
-            h3 { "Load: at most " (percent(load)) ", of a capacity of at least " (short(capacity)) " packets/s" }
+            h3 { "Load: " (at_most(load)) ", of a capacity of at least " (short(capacity)) " packets/s" }
         }
         @if !threads.is_empty() {
             (names(&threads))

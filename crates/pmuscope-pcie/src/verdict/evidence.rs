@@ -1,6 +1,6 @@
 //! Each finding as a sentence, with the verdicts that it speaks for and against.
 
-use pmuscope_snapshot::{percent, short};
+use pmuscope_snapshot::{at_most, percent, short};
 
 use super::Verdict::{self, Cpu, LineRate, Memory, Nic, NotLimited, Pcie};
 use super::signs::{Backoff, CpuRoom, Fill, Pressure, Signs};
@@ -159,7 +159,7 @@ fn of_host(report: &NicReport, signs: &Signs, evidence: &mut Weighing) {
         && !matches!(signs.pressure, Pressure::Unread | Pressure::Quiet)
     {
         let text = match idle.load {
-            Some(load) => format!("the load was at most {} on {}", percent(load), idle.thread()),
+            Some(load) => format!("the load was {} on {}", at_most(load), idle.thread()),
             None => format!("{} of the time was idle on {}", percent(idle.share), idle.of),
         };
         match (signs.cpus, idle.full_burst) {
