@@ -73,8 +73,8 @@ fn denied(host: &Host, encoding: &Encoding, target: Option<PerfTarget>, errno: E
              (CapEff is {capabilities:#x})"
         ))
         .fix(format!(
-            "sudo setcap cap_perfmon=ep PROGRAM (cap_sys_admin before Linux 5.8), or sudo sysctl \
-             kernel.perf_event_paranoid={allowed_up_to}"
+            "sudo sysctl kernel.perf_event_paranoid={allowed_up_to}, or sudo setcap cap_perfmon=ep PROGRAM \
+             (cap_sys_admin before Linux 5.8) unless `pmuscope run` starts that program"
         )),
         None if filtered && errno != Errno::ACCESS => Problem::new(format!(
             "a seccomp filter (Seccomp is 2 in /proc/self/status) refused perf_event_open: {errno}"

@@ -20,7 +20,7 @@ const ASLEEP: f64 = 0.9;
 
 static NO_HOOK: LazyLock<Arc<Problem>> = LazyLock::new(|| {
     Problem::new("the thread calls nothing that the plug-in hooks, so its waiting cannot be told from its work")
-        .fix("place nodes in its loop")
+        .fix("if it handles packets, and has begun to, place nodes in its loop")
         .into()
 });
 static NO_COUNTERS: LazyLock<Arc<Problem>> = LazyLock::new(|| {
