@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::measured::Named;
 use crate::names::{family, is_handing_over, is_port_input, is_receiving, queues_of_device};
 use crate::subject::{MAIN_LOOP, UNATTRIBUTED};
-use crate::value::saturating_sum;
+use crate::value::{is_zero, saturating_sum};
 
 /// A thread that receives less than this share of its lead's packets makes them itself, or takes them from elsewhere.
 const LEAST_RECEIVED: f64 = 0.25;
@@ -92,10 +92,6 @@ pub fn size_class(size: u64) -> usize {
 
 pub fn least_in_class(class: usize) -> u64 {
     if class < 2 { class as u64 } else { (2 + class as u64 % 2) << (class / 2 - 1) }
-}
-
-fn is_zero(ticks: &u64) -> bool {
-    *ticks == 0
 }
 
 impl Bursts {

@@ -44,9 +44,9 @@ impl Headroom {
     /// Judges a thread by its bursts and its own counts, which both cover so many seconds.
     pub fn new(bursts: Bursts, thread: &Counts, clock: Option<&str>, seconds: f64, ticks_per_second: f64) -> Self {
         let rate = bursts.packets() as f64 / seconds;
-        let elapsed = seconds * ticks_per_second;
-        let cpu_share = if blocks(thread, elapsed) { None } else { cpu_share(&bursts, thread, clock) };
-        let found = throughput(&bursts, thread, clock, elapsed).and_then(|found| {
+        let is_blocking = blocks(thread, seconds * ticks_per_second);
+        let cpu_share = if is_blocking { None } else { cpu_share(&bursts, thread, clock) };
+        let found = throughput(&bursts, thread, clock, is_blocking).and_then(|found| {
             // The thread has shown that it can take the rate that it has.
             let capacity = (found.packets_per_tick * ticks_per_second).max(rate);
             if capacity.is_finite() && capacity > 0.0 { Ok((capacity, found)) } else { Err(too_few_bursts()) }
@@ -71,7 +71,7 @@ impl Headroom {
     }
 }
 
-fn throughput(bursts: &Bursts, thread: &Counts, clock: Option<&str>, elapsed: f64) -> Result<Throughput, Problem> {
+fn throughput(bursts: &Bursts, thread: &Counts, clock: Option<&str>, is_blocking: bool) -> Result<Throughput, Problem> {
     if bursts.may_wait {
         return Err(Problem::clone(&MAY_WAIT));
     }
@@ -87,7 +87,7 @@ fn throughput(bursts: &Bursts, thread: &Counts, clock: Option<&str>, elapsed: f6
     if calls < MIN_BURSTS {
         return Err(too_few_bursts());
     }
-    if blocks(thread, elapsed) {
+    if is_blocking {
         return over(ticks_on_cpu(bursts, thread, clock), Basis::CpuTime);
     }
     if !show_sizes(bursts) {

@@ -18,7 +18,7 @@ use crate::receive_path::ReceivePath;
 use crate::row::{Counts, Row};
 use crate::row_json::read_rows;
 use crate::subject::Subject;
-use crate::value::Value;
+use crate::value::{Value, is_zero};
 
 const SCHEMA: u64 = 1;
 
@@ -318,8 +318,4 @@ impl State {
     pub fn has_ended(self) -> bool {
         matches!(self, Self::Crashed | Self::Ended | Self::Closed)
     }
-}
-
-fn is_zero(number: &u32) -> bool {
-    *number == 0
 }
