@@ -8,26 +8,21 @@ use perf_event::data::endian::Native;
 use perf_event::data::parse::{ParseConfig, Parser};
 use perf_event::events::Software;
 use perf_event::{Builder, SampleFlag};
+use perf_event_open_sys::bindings::{
+    PERF_CONTEXT_KERNEL, PERF_CONTEXT_USER, PERF_RECORD_BPF_EVENT, PERF_RECORD_COMM, PERF_RECORD_KSYMBOL,
+    PERF_RECORD_LOST, PERF_RECORD_MISC_KERNEL, PERF_RECORD_MISC_SWITCH_OUT, PERF_RECORD_MISC_SWITCH_OUT_PREEMPT,
+    PERF_RECORD_SAMPLE, PERF_RECORD_SWITCH, PERF_RECORD_SWITCH_CPU_WIDE, PERF_RECORD_THROTTLE,
+};
 use pmuscope_counter::{LogMemory, Logged, Preemptor, add_up_delays};
 use pmuscope_profile::{KernelRecord, ThreadRecord};
 use pmuscope_xdp::NetlinkDump;
 
 use crate::harness::{accepted, bytes_of, joined, split};
 
-/// The types of `enum perf_event_type`, and the bits of a header's `misc`.
-const LOST: u32 = 2;
-const COMM: u32 = 3;
-const THROTTLE: u32 = 5;
-const SAMPLE: u32 = 9;
-const SWITCH: u32 = 14;
-const SWITCH_CPU_WIDE: u32 = 15;
-const KSYMBOL: u32 = 17;
-const BPF_EVENT: u32 = 18;
-const IN_KERNEL: u16 = 1;
-const SWITCH_OUT: u16 = 1 << 13;
-const PREEMPTED: u16 = SWITCH_OUT | 1 << 14;
-/// The entries of a call chain that come before the kernel's frames, and before the user's.
-const CONTEXTS: [u64; 2] = [-128_i64 as u64, -512_i64 as u64];
+/// The bits of a header's `misc`.
+const IN_KERNEL: u16 = PERF_RECORD_MISC_KERNEL as u16;
+const SWITCH_OUT: u16 = PERF_RECORD_MISC_SWITCH_OUT as u16;
+const PREEMPTED: u16 = SWITCH_OUT | PERF_RECORD_MISC_SWITCH_OUT_PREEMPT as u16;
 
 const RING_BYTES: usize = 512;
 
@@ -52,7 +47,9 @@ pub(crate) fn sample(bytes: &[u8]) -> bool {
     let (kind, misc) = (header as u32, (header >> 32) as u16);
     let is_of_thread = ThreadRecord::parse(kind, misc, body).is_some();
     // The event asks for no other types, and their parsers are not ours.
-    if ![LOST, THROTTLE, SAMPLE, KSYMBOL, BPF_EVENT].contains(&kind) {
+    if ![PERF_RECORD_LOST, PERF_RECORD_THROTTLE, PERF_RECORD_SAMPLE, PERF_RECORD_KSYMBOL, PERF_RECORD_BPF_EVENT]
+        .contains(&kind)
+    {
         return is_of_thread;
     }
     let parsed = Parser::new(bytes, CPU_FIELDS.clone()).parse::<Record<'_>>();
@@ -60,15 +57,15 @@ pub(crate) fn sample(bytes: &[u8]) -> bool {
 }
 
 pub(crate) fn sample_seeds() -> Vec<Vec<u8>> {
-    let ([kernel, user], code) = (CONTEXTS, 0xffff_ffff_8100_0000);
+    let (kernel, user, code) = (PERF_CONTEXT_KERNEL, PERF_CONTEXT_USER, 0xffff_ffff_8100_0000);
     vec![
-        record(SAMPLE, IN_KERNEL, &[code, 1000, 5, kernel, code, code + 64, user, 0x40_1000]),
-        record(SAMPLE, IN_KERNEL, &[code, 77, 1000, 3, kernel, code, code + 64, 2, code + 128]),
-        record(KSYMBOL, 0, &[code, 64 | 1 << 32, u64::from_le_bytes(*b"bpf_pro\0"), 77]),
-        record(KSYMBOL, 0, &[code, 64 | 1 << 32 | 1 << 48, 0, 77]),
-        record(BPF_EVENT, 0, &[1 | 12 << 32, 0x1234, 77]),
-        record(LOST, 0, &[1, 20, 77]),
-        record(THROTTLE, 0, &[77, 1, 1, 77]),
+        record(PERF_RECORD_SAMPLE, IN_KERNEL, &[code, 1000, 5, kernel, code, code + 64, user, 0x40_1000]),
+        record(PERF_RECORD_SAMPLE, IN_KERNEL, &[code, 77, 1000, 3, kernel, code, code + 64, 2, code + 128]),
+        record(PERF_RECORD_KSYMBOL, 0, &[code, 64 | 1 << 32, u64::from_le_bytes(*b"bpf_pro\0"), 77]),
+        record(PERF_RECORD_KSYMBOL, 0, &[code, 64 | 1 << 32 | 1 << 48, 0, 77]),
+        record(PERF_RECORD_BPF_EVENT, 0, &[1 | 12 << 32, 0x1234, 77]),
+        record(PERF_RECORD_LOST, 0, &[1, 20, 77]),
+        record(PERF_RECORD_THROTTLE, 0, &[77, 1, 1, 77]),
     ]
 }
 
@@ -100,14 +97,14 @@ pub(crate) fn log_seeds() -> Vec<Vec<u8>> {
         ring.rotate_right(head % RING_BYTES);
         [bytes_of(&[head as u64]), ring].concat()
     };
-    let at = |time: u64| record(SAMPLE, 0, &[time]);
-    let switch = |misc: u16, time: u64| record(SWITCH, misc, &[time, 1]);
+    let at = |time: u64| record(PERF_RECORD_SAMPLE, 0, &[time]);
+    let switch = |misc: u16, time: u64| record(PERF_RECORD_SWITCH, misc, &[time, 1]);
     let switches = [switch(0, 9000), switch(PREEMPTED, 6000), at(3000), switch(0, 2500), switch(SWITCH_OUT, 2000)];
     let task = 40 | 41 << 32;
-    let name = record(COMM, 0, &[task, u64::from_le_bytes(*b"make\0\0\0\0"), 7000]);
-    let named = [name, record(SWITCH_CPU_WIDE, PREEMPTED, &[task, 6000])];
+    let name = record(PERF_RECORD_COMM, 0, &[task, u64::from_le_bytes(*b"make\0\0\0\0"), 7000]);
+    let named = [name, record(PERF_RECORD_SWITCH_CPU_WIDE, PREEMPTED, &[task, 6000])];
     // The idle task's ids are 0, as are the words that a short record lacks.
-    let idle = [record(COMM, 0, &[]), record(SWITCH_CPU_WIDE, PREEMPTED, &[0, 6000])];
+    let idle = [record(PERF_RECORD_COMM, 0, &[]), record(PERF_RECORD_SWITCH_CPU_WIDE, PREEMPTED, &[0, 6000])];
     let seed = |older: usize, of_cpu: &[Vec<u8>]| {
         let faults = [log(&[at(5000), at(4000)], older), log(&[at(5200), at(4200)], older)];
         let interrupts = [log(&[at(9500)], 0), log(&[at(9700)], 0)];
