@@ -78,7 +78,7 @@ impl Plan {
         let unsupported = selections
             .iter()
             .position(has_nothing)
-            .map(|core_type| unsupported(bundle, &host.cpus()[core_type], selections[core_type].impossible));
+            .map(|core_type| unsupported(host, bundle, &host.cpus()[core_type], selections[core_type].impossible));
         let set_of = |keys: &Vec<String>| {
             keys.iter().filter_map(|key| events.get_index_of(key)).fold(0, |set, event| set | 1 << event)
         };
@@ -149,7 +149,7 @@ impl Plan {
         let mut notes = Vec::from_iter(self.unsupported.clone());
         for (key, event) in &self.events {
             let mut encodings = event.iter().flat_map(Event::encodings);
-            if encodings.any(|clock| clock.is_kernels_clock() && clock.user != clock.kernel) {
+            if encodings.any(|clock| clock.is_kernels_clock() && clock.has_modifier && clock.user != clock.kernel) {
                 notes.push(Problem::new(format!(
                     "`{key}` has both modes, as the kernel ignores the modifier on this clock"
                 )));
@@ -197,11 +197,15 @@ fn resolve_each(
     Ok(if encodings.is_empty() { otherwise.unwrap_or_else(elsewhere) } else { Ok(Event::Perf(encodings)) })
 }
 
-fn unsupported(bundle: &Bundle, cpu: &Cpu, impossible: Option<&Problem>) -> Problem {
+fn unsupported(host: &Host, bundle: &Bundle, cpu: &Cpu, impossible: Option<&Problem>) -> Problem {
     let (name, claims) = (bundle.name.as_deref().unwrap_or_default(), bundle.claims().join(", "));
-    let general =
-        || Problem::new(format!("it is for {claims}")).fix("see `pmuscope list bundles` for those that work here");
-    impossible.cloned().unwrap_or_else(general).context(format!("the bundle `{name}` has nothing for {}", cpu.title()))
+    let problem = match impossible {
+        // The other bundle that the fix names would count nothing either.
+        Some(_) if host.core_pmus().next().is_none() && host.unreadable().is_none() => Host::no_pmu(),
+        Some(problem) => problem.clone(),
+        None => Problem::new(format!("it is for {claims}")).fix("see `pmuscope list bundles` for those that work here"),
+    };
+    problem.context(format!("the bundle `{name}` has nothing for {}", cpu.title()))
 }
 
 /// Refuses a list that is empty, or has more than `limit` events besides the clock.

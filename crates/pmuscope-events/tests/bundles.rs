@@ -67,6 +67,14 @@ fn the_default_bundle_keeps_its_names() {
 }
 
 #[test]
+fn a_clock_has_a_note_on_its_modifier_only_if_it_was_given_one() {
+    let notes = |event: &str| plan(&load(format!("[events]\ntime = '{event}'").as_bytes()).unwrap()).notes();
+    assert_eq!(notes("task-clock"), []);
+    assert_eq!(notes("task-clock:uk"), []);
+    assert!(notes("task-clock:u")[0].reason.contains("ignores the modifier"));
+}
+
+#[test]
 fn an_error_gives_the_file_the_line_and_the_cause() {
     for (from, to, parts) in [
         ("misses / branches", "mises / branches", &["mine.toml:10:", "`mises`", "did you mean `misses`"][..]),

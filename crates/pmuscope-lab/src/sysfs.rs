@@ -27,6 +27,11 @@ impl Tree {
         tree.source("software", &[("type", "1")])
     }
 
+    pub fn with_smt(self, is_active: bool) -> Self {
+        self.write("sys/devices/system/cpu/smt/active", if is_active { "1" } else { "0" });
+        self
+    }
+
     /// An Intel server, with a memory controller and the `msr` source.
     pub fn intel() -> Self {
         Self::without_pmu()
