@@ -3,12 +3,15 @@
 mod support;
 
 use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use pmuscope::{Node, Probe, Session};
+use pmuscope_lab::kernel::{allowed_cpus, cpu_nanoseconds, pin, usage};
 use pmuscope_lab::require;
 use pmuscope_lab::workload::spin;
 use serde_json::Value;
+use support::terminal::Terminal;
 use support::*;
 
 struct Loop {
@@ -112,6 +115,60 @@ fn the_exporters_load_is_that_since_an_earlier_scrape() {
                     assert_eq!(series(&page, name, &[]).len(), series_count, "{page}");
                 }
             }
+        }
+    });
+}
+
+/// Runs `body` while two other threads spin on the caller's CPU.
+fn beside_two_rivals<T>(body: impl FnOnce() -> T) -> T {
+    pin(allowed_cpus()[0]);
+    let is_done = AtomicBool::new(false);
+    std::thread::scope(|threads| {
+        for _ in 0..2 {
+            threads.spawn(|| {
+                while !is_done.load(Ordering::Relaxed) {
+                    spin(1000);
+                }
+            });
+        }
+        let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body));
+        is_done.store(true, Ordering::Relaxed);
+        result.unwrap()
+    })
+}
+
+#[test]
+fn the_exporter_gives_the_share_that_other_tasks_leave_of_a_cpu() {
+    pmuscope_lab::require!(perf_events);
+    isolated_in_host(|| {
+        let exporter = Exporter::start(&mut in_own_host(&["export", "--listen", "127.0.0.1:0"]));
+        let mut looping = Loop::new(50);
+        let by_kernel = beside_two_rivals(|| {
+            let (start, cpu_before, switches_before) = (Instant::now(), cpu_nanoseconds(), usage().switches);
+            while usage().switches < switches_before + 50 {
+                looping.bursts_of(32, 0.001);
+            }
+            (cpu_nanoseconds() - cpu_before) / start.elapsed().as_nanos() as f64
+        });
+        let page = exporter.scrape();
+        let [share] = series(&page, "thread_cpu_share", &[])[..] else { panic!("{page}") };
+        assert!((share - by_kernel).abs() < 0.15, "{share} is not {by_kernel}");
+    });
+}
+
+#[test]
+fn the_bar_in_top_is_red_for_a_full_core_and_green_for_one_with_room() {
+    let [red, green] = ["\u{1b}[38;5;1m█", "\u{1b}[38;5;2m█"];
+    isolated_in_host(|| {
+        for (load, colour) in [(None, red), (Some(0.1), green)] {
+            let most = Loop::new(200).paced(1e10, Duration::from_millis(20));
+            let mut looping = Loop::new(200);
+            let Some(terminal) = Terminal::open([], "fwd") else { return };
+            pmuscope_lab::needs::eventually(&format!("{colour:?}"), || {
+                looping.paced(load.map_or(1e10, |load| load * most), Duration::from_millis(200));
+                let screen = Outcome::of(&mut terminal.tmux(&["capture-pane", "-p", "-e"])).success();
+                screen.contains(colour).then_some(())
+            });
         }
     });
 }
