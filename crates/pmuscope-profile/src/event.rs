@@ -43,7 +43,11 @@ impl SampledEvent {
 
     /// Whether the event goes with time, so that the kernel's share of it is the kernel's share of the time.
     pub(crate) fn is_time(&self) -> bool {
-        self.is_cycles() || self.event.encodings().iter().any(Encoding::is_kernels_clock)
+        self.is_cycles() || self.is_clock()
+    }
+
+    pub(crate) fn is_clock(&self) -> bool {
+        self.event.encodings().iter().any(Encoding::is_kernels_clock)
     }
 
     pub(crate) fn is_cycles(&self) -> bool {
@@ -60,11 +64,7 @@ impl SampledEvent {
         let overhead = sample_cost.map(|cost| 100.0 * most as f64 * cost / (seconds * 1e9));
         Profiling {
             event: Arc::clone(&self.name),
-            unit: if self.event.encodings().iter().any(Encoding::is_kernels_clock) {
-                "ns".into()
-            } else {
-                Arc::clone(&self.name)
-            },
+            unit: if self.is_clock() { "ns".into() } else { Arc::clone(&self.name) },
             frequency: self.frequency,
             kernel: self.has_kernel(),
             sample_ns: sample_cost,

@@ -23,6 +23,7 @@ mod symbols;
 mod task;
 mod thread;
 mod trial;
+mod unsampled_kernel;
 
 pub use cpus::{KernelRecord, KernelSample, KernelSampler, SampledSpan, monotonic_time};
 pub use kernel::KernelSymbols;

@@ -23,6 +23,8 @@ pub(crate) struct Losses {
     pub(crate) throttled: u64,
     /// The share of the thread's time in which the event had no counter.
     pub(crate) off_pmu: f64,
+    /// The event's count, once it has stopped. A clock counts the kernel's time too, even where that is not sampled.
+    pub(crate) final_count: Option<u64>,
 }
 
 pub(crate) struct SampleRing {
@@ -99,6 +101,7 @@ impl SampleRing {
         if let Ok(reading) = self.sampler.read_full() {
             losses.lost_in_all = reading.lost().unwrap_or(0);
             losses.off_pmu = 1.0 - running_share(&reading);
+            losses.final_count = Some(reading.count());
         }
     }
 

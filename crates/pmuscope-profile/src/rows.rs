@@ -1,6 +1,5 @@
 //! Putting the samples into the rows of a snapshot, as profiles.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -13,29 +12,27 @@ use pmuscope_snapshot::{
     percent,
 };
 
-use crate::names::{KERNEL, OWN_CODE};
+use crate::names::OWN_CODE;
 use crate::profiler::Profiler;
 use crate::space::CodePlace;
-use crate::thread::{Chain, SampledThread};
+use crate::thread::{Chain, RowPart, SampledThread};
+use crate::unsampled_kernel;
 
-/// The function that stands for the kernel's time where that may not be sampled.
-const UNSAMPLED_KERNEL: &str = "[kernel, not sampled]";
-/// A file gets a note on its missing names from this share of the samples on, and the kernel a row from this share of the time.
+/// A file gets a note on its missing names from this share of the samples on.
 const NOTICEABLE: f64 = 0.01;
-
-/// A row's position in the snapshot, and whether its empty polls are meant.
-type RowPart = (usize, bool);
 
 /// For each file, the samples that fell where it has no name, and where it has no line.
 type NameGaps = IndexMap<usize, [u64; 2]>;
 
 impl Profiler {
-    /// A snapshot of so many seconds, with a row for each thread that has had samples. It is for a process with no session.
+    /// A snapshot of so many seconds, with a row for each thread that has run. It is for a process with no session.
     pub fn snapshot_of_threads(&mut self, name: &str, pid: u32, seconds: f64) -> Snapshot {
         let mut rows = Vec::new();
-        for thread in self.threads.iter().filter(|thread| thread.samples > 0) {
-            let sampled: u64 = thread.by_row.values().flat_map(HashMap::values).map(|weight| weight.count).sum();
-            let count = (sampled as f64 * thread.scale()) as u64;
+        for thread in &self.threads {
+            let count = (thread.sampled_count() + unsampled_kernel::estimate(thread, &self.event)) as u64;
+            if thread.samples == 0 && count == 0 {
+                continue;
+            }
             let count = Value::Estimated { value: Count::Whole(count), coverage: 1.0, time_coverage: None };
             let events = Values::from_iter([(Key::event(Arc::clone(&self.event.name)), count)]);
             let id =
@@ -74,8 +71,10 @@ impl Profiler {
                     self.add_sample(sums.entry(part).or_default(), frames, weight, gaps);
                 }
             }
-            if self.event.why_no_kernel.is_some() && self.event.is_time() {
-                add_unsampled_kernel(thread, snapshot, &mut sums);
+            let in_kernel = unsampled_kernel::estimate(thread, &self.event);
+            if in_kernel > 0.0 {
+                let own_row = find_part(snapshot, thread.task.own_tid, None, &[]);
+                unsampled_kernel::share_out(in_kernel, thread, own_row, snapshot, &mut sums);
             }
             for ((row, is_idle), sum) in sums.into_iter().filter(|((row, _), _)| is_wanted[*row]) {
                 let row = &mut snapshot.rows[row];
@@ -151,8 +150,7 @@ impl Profiler {
         }
         notes.extend(profiling.notes_on_losses());
         if let Some(mut why) = self.event.why_no_kernel.clone() {
-            why.reason +=
-                if self.event.is_time() { "; its time is estimated from /proc" } else { "; its events are left out" };
+            why.reason += if self.event.is_time() { "; its time is estimated" } else { "; its events are left out" };
             notes.push(why);
         }
         notes.extend(self.names.why_kernel_is_unnamed());
@@ -179,39 +177,4 @@ fn find_part(snapshot: &Snapshot, tid: u32, row: Option<RowId>, nodes: &[Arc<str
         Some((find(name)?, row == row.idle()))
     });
     of_node.or_else(|| Some((find("")?, false)))
-}
-
-/// Shares the thread's time in the kernel among its rows, by how much of each one's time the samples do not account for.
-fn add_unsampled_kernel(thread: &SampledThread, snapshot: &Snapshot, sums: &mut IndexMap<RowPart, ProfileSum>) {
-    let Some([first, last]) = thread.cpu_times else { return };
-    let (user, kernel) = (last.user.saturating_sub(first.user) as f64, last.kernel.saturating_sub(first.kernel) as f64);
-    if kernel <= NOTICEABLE * user || user == 0.0 {
-        return;
-    }
-    let sampled: f64 = sums.values().map(|sum| sum.count() as f64).sum();
-    let (in_kernel, mut ticks) = (sampled * kernel / user, IndexMap::new());
-    for (position, row) in snapshot.rows.iter().enumerate() {
-        if row.subject.node().is_some() && row.subject.thread().is_some_and(|own| own.tid == thread.task.own_tid) {
-            for (counts, is_idle) in row.all_counts().zip([false, true]) {
-                ticks.insert((position, is_idle), snapshot.ticks(counts).unwrap_or(0) as f64);
-            }
-        }
-    }
-    let all_ticks: f64 = ticks.values().sum();
-    let lacking = |(part, ticks): (RowPart, f64)| {
-        (part, ticks / all_ticks * (sampled + in_kernel) - sums.get(&part).map_or(0.0, |sum| sum.count() as f64))
-    };
-    let mut parts = Vec::from_iter(ticks.into_iter().map(lacking).filter(|(_, lacks)| *lacks > 0.0));
-    if parts.is_empty() {
-        parts.extend(find_part(snapshot, thread.task.own_tid, None, &[]).map(|part| (part, 1.0)));
-    }
-    let (all_lacking, name): (f64, Arc<str>) = (parts.iter().map(|(_, lacks)| lacks).sum(), UNSAMPLED_KERNEL.into());
-    for (part, lacks) in parts {
-        let (sum, weight) =
-            (sums.entry(part).or_default(), Weight { samples: 0, count: (in_kernel * lacks / all_lacking) as u64 });
-        sum.function(&name, &KERNEL.into()).all.add(weight);
-        if sum.has_stacks() {
-            sum.add_stack(vec![Arc::clone(&name)], weight);
-        }
-    }
 }

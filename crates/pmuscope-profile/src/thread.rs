@@ -12,6 +12,9 @@ use crate::task::{CpuTime, LiveThread};
 /// A sample's instruction and then its callers, which end where the chain leaves the process's code.
 pub(crate) type Chain = Box<[CodePlace]>;
 
+/// A row's position in a snapshot, and whether its empty polls are meant.
+pub(crate) type RowPart = (usize, bool);
+
 pub(crate) struct SampledThread {
     pub(crate) task: LiveThread,
     /// `None` once the thread has ended.
@@ -63,6 +66,12 @@ impl SampledThread {
     pub(crate) fn scale(&self) -> f64 {
         let scale = (self.samples + self.losses.lost()) as f64 / self.samples as f64 / (1.0 - self.losses.off_pmu);
         if scale.is_finite() { scale } else { 1.0 }
+    }
+
+    /// How much of the event the samples in the rows stand for.
+    pub(crate) fn sampled_count(&self) -> f64 {
+        let count: u64 = self.by_row.values().flat_map(HashMap::values).map(|weight| weight.count).sum();
+        count as f64 * self.scale()
     }
 
     pub(crate) fn poll(&mut self, space: &mut AddressSpace) {

@@ -100,7 +100,7 @@ fn the_kernel_has_its_functions_where_it_may_be_sampled_and_one_row_where_it_may
     {
         assert_eq!(function(of_node(&estimated, "route"), "[kernel, not sampled]")["samples"], 0);
         assert!(in_kernel(&estimated, "route") > in_kernel(&estimated, "parse"), "{estimated}");
-        assert_mentions(&estimated["notes"], &[why, "estimated from /proc"]);
+        assert_mentions(&estimated["notes"], &[why, "its time is estimated"]);
     }
     drop(program);
 
@@ -108,6 +108,20 @@ fn the_kernel_has_its_functions_where_it_may_be_sampled_and_one_row_where_it_may
     let sampled = profile(&host, &program.pid().to_string());
     assert_eq!(sampled["profiling"]["kernel"], true);
     assert!(in_kernel(&sampled, "route") > 0.1 && in_kernel(&sampled, "parse") < 0.1, "{sampled}");
+}
+
+#[test]
+fn a_thread_that_stays_in_the_kernel_has_its_row_where_the_kernel_may_not_be_sampled() {
+    require!(root);
+    let Some((host, _turn)) = host() else { return };
+    let copy = "echo ready; exec dd if=/dev/zero of=/dev/null bs=64M";
+    let program = Profiled::by(as_nobody(&host, "sh").args(["-c", copy]));
+    let args = ["profile", "-p", &program.pid().to_string(), "--seconds", "0.5", "--json"];
+    let json = succeed(as_nobody(&host, host.prefix.join("bin/pmuscope")).args(args));
+    let snapshot: Value = serde_json::from_str(&json).unwrap();
+    let own = functions(&snapshot["rows"][0]["profile"]).iter().filter(|function| function["object"] == "[kernel]");
+    let share: f64 = own.map(|function| function["share"].as_f64().unwrap()).sum();
+    assert!(share > 0.9, "{snapshot}");
 }
 
 #[test]
