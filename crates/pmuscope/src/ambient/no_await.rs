@@ -19,6 +19,30 @@ pub struct TooBigForFuture {
 }
 
 /// Fails the build if the future that this is in can be suspended in the rest of the block.
+///
+/// This builds, as the scope ends before the `.await`:
+///
+/// ```
+/// async fn receive() {
+///     {
+///         pmuscope::scope!(let rx = "rx");
+///         rx.set_packets(1);
+///     }
+///     std::future::ready(()).await;
+/// }
+/// let _task: std::pin::Pin<Box<dyn Future<Output = ()>>> = Box::pin(receive());
+/// ```
+///
+/// Without the inner block it does not, although nothing uses the scope after the `.await`:
+///
+/// ```compile_fail
+/// async fn receive() {
+///     pmuscope::scope!(let rx = "rx");
+///     rx.set_packets(1);
+///     std::future::ready(()).await;
+/// }
+/// let _task: std::pin::Pin<Box<dyn Future<Output = ()>>> = Box::pin(receive());
+/// ```
 #[doc(hidden)]
 #[macro_export]
 macro_rules! forbid_await {

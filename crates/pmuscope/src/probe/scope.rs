@@ -34,6 +34,35 @@ impl Probe {
     /// input.set_packets(32);
     /// # Ok::<(), pmuscope::Error>(())
     /// ```
+    ///
+    /// A probe measures its thread, and knows nothing of tasks. Use [`measured`](crate::Measurable::measured) for work
+    /// that has an `.await` in it. A task that may move to another thread can have a probe only between two awaits:
+    ///
+    /// ```
+    /// # fn spawn(_: impl Future + Send) {}
+    /// # let session = pmuscope::Session::open(Default::default()).unwrap();
+    /// # let node = session.node("parse").unwrap();
+    /// spawn(async move {
+    ///     {
+    ///         let mut probe = session.probe("task").unwrap();
+    ///         let _scope = probe.scope(node, 1);
+    ///     }
+    ///     std::future::ready(()).await;
+    /// });
+    /// ```
+    ///
+    /// Holding its scope across one does not compile, as the future is not `Send`:
+    ///
+    /// ```compile_fail
+    /// # fn spawn(_: impl Future + Send) {}
+    /// # let session = pmuscope::Session::open(Default::default()).unwrap();
+    /// # let node = session.node("parse").unwrap();
+    /// spawn(async move {
+    ///     let mut probe = session.probe("task").unwrap();
+    ///     let _scope = probe.scope(node, 1);
+    ///     std::future::ready(()).await;
+    /// });
+    /// ```
     #[inline(always)]
     pub fn scope(&mut self, node: Node, packets: u32) -> Scope<'_> {
         self.0.calls().enter(node.0);
