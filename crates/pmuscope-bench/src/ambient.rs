@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use pmuscope::{Measurable, Node, Probe, Session};
-use pmuscope_lab::kernel::on_thread;
+use pmuscope_lab::kernel::{on_thread, user_nanoseconds};
 use pmuscope_lab::oracle::Oracle;
 
 use crate::instructions::FOUR;
@@ -16,6 +16,9 @@ use crate::scope_cost::{ScopeCost, cost_of, work};
 use crate::time::{in_burst, race, spread, turn};
 
 const POOL_THREADS: usize = 64;
+/// The kernel divides a process's time between the modes by its timer's ticks, so a turn takes many pools.
+const POOLS_PER_TURN: usize = 100;
+const OPENING_TURNS: usize = 11;
 
 pub(crate) fn print_instructions() -> Result<()> {
     println!("{:<48}{:>12}{:>16}", "instructions, with four hardware events", "in a loop", "in a function");
@@ -51,6 +54,8 @@ pub(crate) fn print_times() -> Result<()> {
         start.elapsed().as_secs_f64() * 1e6
     });
     println!("\na further thread's first scope, with the kernel's calls, in microseconds: {}", spread(microseconds));
+    let in_user_mode = (0..OPENING_TURNS).map(|_| user_microseconds(ambient) - user_microseconds(work));
+    println!("the part in user mode: {}", spread(in_user_mode.collect()));
     Ok(())
 }
 
@@ -105,15 +110,30 @@ fn opening_instructions() -> u64 {
     counts[1..].iter().copied().max().unwrap_or(0)
 }
 
+/// The whole process's time in user mode for each thread that starts and runs `first`. That leaves out the threads' ends.
+fn user_microseconds(first: fn()) -> f64 {
+    let mut nanoseconds = 0.0;
+    for _ in 0..POOLS_PER_TURN {
+        let before = user_nanoseconds();
+        let after_each = in_pool(|| {
+            first();
+            user_nanoseconds()
+        });
+        nanoseconds += after_each[POOL_THREADS - 1] - before;
+    }
+    nanoseconds / 1e3 / (POOLS_PER_TURN * POOL_THREADS) as f64
+}
+
 /// Runs `first` on each thread of a pool as it starts, one at a time, while the earlier ones stay alive.
 fn in_pool<T: Send>(first: impl Fn() -> T + Sync) -> Vec<T> {
     let (all_started, (sender, results)) = (Barrier::new(POOL_THREADS), channel());
     std::thread::scope(|threads| {
-        let start_one = |_| {
-            threads.spawn(|| {
+        let start_one = |number: usize| {
+            let run = || {
                 let _ = sender.send(first());
                 all_started.wait();
-            });
+            };
+            std::thread::Builder::new().name(format!("pool-{number}")).spawn_scoped(threads, run).expect("a thread");
             results.recv().expect("a thread of the pool has failed")
         };
         (0..POOL_THREADS).map(start_one).collect()
@@ -143,8 +163,8 @@ fn an_ambient_scope_costs_what_the_manual_says() {
             assert!(inner[way] <= plain[way] + 15 && outermost[way] <= with_begin[way] + 15);
             assert!(no_session[way] <= 6);
         }
-        // The manual gives the time that this many take.
-        assert!(opening < 80_000);
+        // An instruction takes a nanosecond in the lab, so this is 50 µs.
+        assert!(opening < 50_000);
         let mismatches =
             costs.iter().filter_map(|(name, [in_loop, _])| pmuscope_lab::figures::mismatch(name, *in_loop));
         assert_eq!(Vec::from_iter(mismatches), [""; 0]);

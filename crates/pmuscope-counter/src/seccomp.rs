@@ -129,7 +129,8 @@ pub(crate) fn filter_count() -> Option<u32> {
     let file = rustix::fs::open(c"/proc/thread-self/status", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
     let (status, _) = file.and_then(|file| rustix::io::read(file, &mut buffer)).unwrap_or_default();
     let field = |key: &[u8]| {
-        let rest = &status[memchr::memmem::find(status, key)? + key.len()..];
+        // The fields are near the end.
+        let rest = memchr::memrchr_iter(b'\n', status).find_map(|line_end| status[line_end..].strip_prefix(key))?;
         str::from_utf8(&rest[..memchr::memchr(b'\n', rest)?]).ok()?.trim().parse::<u32>().ok()
     };
     // /proc is asked first, as a filter may forbid prctl too.

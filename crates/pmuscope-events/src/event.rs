@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use crate::format::Config;
-use crate::generic::{self, SOFTWARE_DUMMY, TYPE_CACHE, TYPE_HARDWARE, TYPE_RAW, TYPE_SOFTWARE};
+use crate::generic::{
+    SOFTWARE_CLOCKS, SOFTWARE_DUMMY, SOFTWARE_IN_SCHEDULER, TYPE_CACHE, TYPE_HARDWARE, TYPE_RAW, TYPE_SOFTWARE,
+};
 use crate::host::Host;
 use crate::modifiers::Modifiers;
 use crate::problem::Problem;
@@ -193,7 +195,7 @@ impl Encoding {
 
     /// Whether this is `cpu-clock` or `task-clock`, which count nanoseconds in every mode.
     pub fn is_kernels_clock(&self) -> bool {
-        self.is_software(&["cpu-clock", "task-clock"])
+        self.kind == SourceKind::Software && SOFTWARE_CLOCKS.contains(&self.config[0])
     }
 
     fn is_generic_or_arms(&self, generic: u32, arms: u64) -> bool {
@@ -209,12 +211,7 @@ impl Encoding {
     }
 
     fn is_kernel_only(&self) -> bool {
-        self.is_software(&["cs", "migrations", "cgroup-switches"])
-    }
-
-    fn is_software(&self, names: &[&str]) -> bool {
-        self.kind == SourceKind::Software
-            && names.iter().any(|name| generic::lookup(name) == Some((TYPE_SOFTWARE, self.config[0])))
+        self.kind == SourceKind::Software && SOFTWARE_IN_SCHEDULER.contains(&self.config[0])
     }
 
     pub(crate) fn new(instance: &str, kind: SourceKind, type_id: u32, config: Config) -> Self {

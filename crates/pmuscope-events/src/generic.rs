@@ -5,6 +5,10 @@ pub(crate) const TYPE_SOFTWARE: u32 = 1;
 pub(crate) const TYPE_CACHE: u32 = 3;
 pub(crate) const TYPE_RAW: u32 = 4;
 pub(crate) const SOFTWARE_DUMMY: u64 = 9;
+/// `cpu-clock` and `task-clock`.
+pub(crate) const SOFTWARE_CLOCKS: [u64; 2] = [0, 1];
+/// `context-switches`, `cpu-migrations` and `cgroup-switches`.
+pub(crate) const SOFTWARE_IN_SCHEDULER: [u64; 3] = [3, 4, 11];
 
 /// Each table is indexed by the kernel's number, and holds the spellings of that number.
 type Spellings = &'static [&'static [&'static str]];

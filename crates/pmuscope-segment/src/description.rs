@@ -75,7 +75,8 @@ pub struct TraceDescription {
 /// What one thread counts in one epoch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ThreadDescription {
-    /// The probe's name.
+    /// The probe's name. The segment's writer adds it to the JSON of the other fields, which a pool's threads share.
+    #[serde(skip_serializing)]
     pub name: Arc<str>,
     /// The name of the thread's pool, if it has an ambient probe.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -146,7 +147,46 @@ impl ThreadDescription {
     }
 }
 
+/// The last thread that a segment was given, and its JSON without the name. The next thread of a pool needs the same.
+#[derive(Debug, Default)]
+pub(crate) struct LastThread(Option<(ThreadDescription, Vec<u8>)>);
+
+impl LastThread {
+    /// The JSON of a thread, which becomes the last one.
+    pub(crate) fn json_of(&mut self, thread: &ThreadDescription) -> Result<Vec<u8>, Problem> {
+        if let Some((last, _)) = &mut self.0 {
+            last.name = Arc::clone(&thread.name);
+        }
+        let same = self.0.take().filter(|(last, _)| last == thread);
+        let (_, nameless) = self.0.insert(match same {
+            Some(same) => same,
+            None => (thread.clone(), to_json(thread)?),
+        });
+        let after_brace = &nameless[1..];
+        Ok([br#"{"name":"#, &to_json(&thread.name)?[..], b",", after_brace].concat())
+    }
+}
+
+pub(crate) fn to_json(description: &impl Serialize) -> Result<Vec<u8>, Problem> {
+    serde_json::to_vec(description).map_err(|error| Problem::new(error.to_string()))
+}
+
 /// Whether Prometheus takes this as a label's name.
 pub fn is_label_key(key: &str) -> bool {
     key.starts_with(|c: char| c.is_ascii_alphabetic()) && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_thread_has_its_own_json_whichever_came_before() {
+        let mut last = LastThread::default();
+        for (name, sample) in [("w0", 1), ("w1", 1), ("\"w\\2\"", 1), ("w1", 64), ("", 64), ("w0", 1)] {
+            let thread = ThreadDescription { name: name.into(), sample, ..Default::default() };
+            let json = last.json_of(&thread).unwrap();
+            assert_eq!(serde_json::from_slice::<ThreadDescription>(&json).unwrap(), thread);
+        }
+    }
 }

@@ -455,7 +455,9 @@ fn sizes_words(events: usize) -> usize {
 }
 
 fn packed(bytes: &[u8]) -> impl Iterator<Item = u64> {
-    bytes.chunks(8).map(|chunk| u64::from_ne_bytes(std::array::from_fn(|i| chunk.get(i).copied().unwrap_or(0))))
+    let (whole, rest) = bytes.as_chunks();
+    let padded = (!rest.is_empty()).then(|| std::array::from_fn(|index| rest.get(index).copied().unwrap_or(0)));
+    whole.iter().copied().chain(padded).map(u64::from_ne_bytes)
 }
 
 pub(crate) fn store_bytes(words: &[AtomicU64], bytes: &[u8]) {

@@ -123,7 +123,7 @@ impl Store {
 
     fn allocate_shared(&self, bytes: usize) -> Option<(Region, u64)> {
         let mut shared = locked(&self.shared);
-        let (SharedStore { file, chunks }, dir) = (shared.as_mut()?, self.path.as_deref()?.parent()?);
+        let SharedStore { file, chunks } = shared.as_mut()?;
         if let Some(chunks) = chunks {
             let give_up = |errno: rustix::io::Errno| {
                 let fix = "raise kernel.shmall, kernel.shmmax or kernel.shmmni";
@@ -131,6 +131,7 @@ impl Store {
             };
             return chunks.allocate(bytes).map_err(give_up).ok();
         }
+        let dir = self.path.as_deref()?.parent()?;
         let mapped = file.allocate(None, bytes).and_then(|offset| {
             Ok((Region::whole(Mapping::of_file(file.get()?, offset, bytes, Access::Write)?), offset))
         });

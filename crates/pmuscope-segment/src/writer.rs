@@ -8,12 +8,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 use pmuscope_counter::ticks;
 use pmuscope_events::{Problem, locked};
 use rustix::param::page_size;
-use serde::Serialize;
 
 use crate::buckets::Buckets;
 use crate::cells::{Cells, Patience, RowId};
 use crate::clock::now;
-use crate::description::{SessionDescription, ThreadDescription};
+use crate::description::{LastThread, SessionDescription, ThreadDescription, to_json};
 use crate::directory::socket_beside;
 use crate::extras;
 use crate::layout::{Extent, HEAD_WORDS, Head, Holder, MAX_DESCRIPTION_BYTES, MAX_EXTENTS, Pace, damaged};
@@ -42,7 +41,7 @@ pub struct Segment {
     head: Region,
     extents: Box<[OnceLock<Arc<Pooled>>]>,
     /// Taken to write anything but a block. Reading takes no lock, so it works in a forked child.
-    writing: Mutex<()>,
+    writing: Mutex<LastThread>,
 }
 
 #[derive(Debug)]
@@ -85,7 +84,7 @@ impl Segment {
         }
         Head::format(head.words());
         let extents = std::iter::repeat_with(OnceLock::new).take(MAX_EXTENTS).collect();
-        let mut segment = Self { store, head, extents, writing: Mutex::new(()) };
+        let mut segment = Self { store, head, extents, writing: Mutex::default() };
         // Twice, so that a revision has somewhere to go even if the tmpfs is full by then.
         let described = segment.describe(description).and_then(|()| segment.describe(description));
         if segment.store.not_shared.get().is_some() || described.is_err() {
@@ -139,7 +138,7 @@ impl Segment {
         description.notes.extend(self.store.notes.iter().cloned());
         let replaced = self.pooled(self.head().revision().extent());
         self.head().set_traces(description.trace.is_some());
-        let (index, pooled) = self.take_extent(&description, None, SESSION)?;
+        let (index, pooled) = self.take_extent(&to_json(&description)?, None, SESSION)?;
         pooled.extent().last_seen().store(ticks(), Relaxed);
         self.head().revise(index);
         self.count_hidden_blocks(description.epoch);
@@ -153,7 +152,7 @@ impl Segment {
     pub fn report(&self, report: &PluginReport) -> Result<(), Problem> {
         let _writing = locked(&self.writing);
         let replaced = self.head().report().and_then(|revision| self.pooled(revision.extent()));
-        let (index, _) = self.take_extent(report, None, REPORT)?;
+        let (index, _) = self.take_extent(&to_json(report)?, None, REPORT)?;
         self.head().revise_report(index);
         if let Some(replaced) = replaced {
             replaced.is_taken.store(false, Release);
@@ -199,13 +198,15 @@ impl Segment {
         tid: u32,
         description: &ThreadDescription,
     ) -> Result<Block, Problem> {
-        let _writing = locked(&self.writing);
-        let (_, pooled) = self.take_extent(description, Some(description), probe)?;
+        let mut last_thread = locked(&self.writing);
+        let (index, pooled) = self.take_extent(&last_thread.json_of(description)?, Some(description), probe)?;
         let extent = pooled.extent();
         let body = extent.body(description).ok_or_else(damaged)?;
         extent.set_holder(Holder::new(tid));
         extent.publish(epoch, probe);
-        self.count_hidden_blocks(epoch);
+        if self.head().offset(index) == Some(0) {
+            self.count_hidden_blocks(epoch);
+        }
         let times = Times::new(extent.last_seen(), body.off_cpu);
         let groups = body.groups.into_iter().map(Cells::new).collect();
         let (buckets, ring) = (body.histograms.map(Buckets::new), description.ring.zip(body.ring));
@@ -255,15 +256,14 @@ impl Segment {
     /// Formats the free extent that suits best, or else a new one.
     fn take_extent(
         &self,
-        description: &impl Serialize,
+        description: &[u8],
         thread: Option<&ThreadDescription>,
         probe: u32,
     ) -> Result<(usize, &Arc<Pooled>), Problem> {
-        let description = serde_json::to_vec(description).map_err(|error| Problem::new(error.to_string()))?;
         if description.len() > MAX_DESCRIPTION_BYTES {
             return Err(Problem::new("the labels and the bundle are over the limit of 1 MiB"));
         }
-        let words = Extent::words(&description, thread).next_multiple_of(page_size() / 8);
+        let words = Extent::words(description, thread).next_multiple_of(page_size() / 8);
         let kind = |probe: u32| (probe == SESSION, probe == REPORT);
         let suits = |(_, pooled): &(usize, &Arc<Pooled>)| {
             !pooled.is_taken.load(Acquire)
@@ -287,7 +287,7 @@ impl Segment {
         pooled.is_taken.store(true, Relaxed);
         pooled.probe.store(probe, Relaxed);
         let format = if reused.is_some() { Extent::format } else { Extent::format_zeroed };
-        format(&pooled.region.words()[..words], &description);
+        format(&pooled.region.words()[..words], description);
         Ok((index, pooled))
     }
 

@@ -52,16 +52,17 @@ impl Placement {
 
     /// Whether a worker has been given CPUs, which the control thread is then to avoid.
     pub(crate) fn is_pinned(&self, worker: Pid) -> bool {
-        self.are_a_workers_own(&affinity(Some(worker)))
+        self.are_a_workers_own(&affinity_of(Some(worker)))
     }
 
-    fn are_a_workers_own(&self, cpus: &Cpus) -> bool {
-        cpus.len() == 1 || !cpus.is_superset(&self.process)
+    /// `cpus` is in ascending order.
+    fn are_a_workers_own(&self, cpus: &[usize]) -> bool {
+        cpus.len() == 1 || self.process.iter().any(|cpu| cpus.binary_search(cpu).is_err())
     }
 
     /// Moves the thread away from these workers. Returns its CPUs, and a problem if it shares them with a worker.
     pub(crate) fn avoid(&self, workers: impl Iterator<Item = Pid>) -> (String, Option<Problem>) {
-        let pinned = workers.map(|tid| affinity(Some(tid))).filter(|cpus| self.are_a_workers_own(cpus));
+        let pinned = workers.map(|tid| affinity_of(Some(tid))).filter(|cpus| self.are_a_workers_own(cpus));
         let free = &self.allowed - &pinned.flatten().collect();
         // Better to disturb one worker than each in turn.
         let cpus = if free.is_empty() { self.allowed.first().copied().into_iter().collect() } else { free.clone() };

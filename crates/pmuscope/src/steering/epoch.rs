@@ -17,8 +17,10 @@ pub(crate) struct Epoch {
     pub(super) is_counting: bool,
     bundle: Arc<Bundle>,
     pub(super) plan: Plan,
+    /// The keys of the plan's events, by position.
+    pub(super) keys: Vec<Arc<str>>,
     /// The plan's events that no PMU knows, by position, as the first thread found. Later threads do not try them.
-    pub(super) unknown_events: OnceLock<Vec<(usize, Problem)>>,
+    pub(super) unknown_events: OnceLock<Vec<(usize, Arc<Problem>)>>,
     pub(super) settings: Counting,
     /// What is amiss with the plan as a whole.
     pub(super) notes: Vec<Problem>,
@@ -83,8 +85,9 @@ impl Epoch {
         if is_counting && settings.tracing.trigger().is_some() {
             logs = Some(retired_logs.take().unwrap_or_else(|| SharedLogs::new(&host, monotonic_offset()).into()));
         }
+        let keys = plan.events.keys().map(|key| key.as_str().into()).collect();
         let unknown_events = OnceLock::new();
-        Ok(Self { number, host, is_counting, bundle, plan, unknown_events, settings, notes, logs, retired_logs })
+        Ok(Self { number, host, is_counting, bundle, plan, keys, unknown_events, settings, notes, logs, retired_logs })
     }
 
     /// Gives no further thread the logs, as counting has stopped.
@@ -106,11 +109,7 @@ impl Epoch {
     /// The events that `lib.pmu.read` takes, by index.
     pub(super) fn traced_events(&self) -> Vec<Arc<str>> {
         let named = self.settings.tracing.events();
-        if named.is_empty() { self.keys() } else { named.into_iter().map(Into::into).collect() }
-    }
-
-    pub(super) fn keys(&self) -> Vec<Arc<str>> {
-        self.plan.events.keys().map(|key| key.as_str().into()).collect()
+        if named.is_empty() { self.keys.clone() } else { named.into_iter().map(Into::into).collect() }
     }
 
     /// The session's description from now on.
@@ -125,7 +124,7 @@ impl Epoch {
             counting: self.is_counting,
             options: Some(super::settings::as_flags(&self.settings)),
             bundle: bundle.clone(),
-            events: self.keys(),
+            events: self.keys.clone(),
             clock: clock.map(|(key, _)| key.as_str().into()),
             metrics: metrics.clone(),
             trace: self.ring().map(|_| TraceDescription {

@@ -1,7 +1,7 @@
 //! From an epoch's plan to what one thread counts.
 
 use std::os::fd::AsRawFd;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use pmuscope_counter::{
     Group, Method, SwitchWatch, TargetThread, ThreadLogs, Turns, fit_in_turns, off_pmu, why_trapped,
@@ -19,18 +19,22 @@ use crate::worker::Opened;
 /// read(2) and a trapped read cost about 50 laps, so at this rate they cost less than fast reads in every burst would.
 const SAMPLE_WITH_SLOW_READS: u32 = 64;
 
+/// Why a group may be off the PMU, on a host with one type of core and on one with several.
+static OFF_PMU: LazyLock<[Arc<Problem>; 2]> =
+    LazyLock::new(|| [false, true].map(|is_hybrid| off_pmu(is_hybrid).into()));
+
 /// What one thread is to open. Events are named by their position in the plan.
 struct EventRequest<'a> {
     /// Each event's encoding, with a gap for the clock and for each absent event.
     encodings: Vec<Option<&'a Encoding>>,
-    absent: Vec<(usize, Problem)>,
+    absent: Vec<(usize, Arc<Problem>)>,
     clock: Option<usize>,
 }
 
 impl EventRequest<'_> {
-    fn leave_out(&mut self, position: usize, why: &Problem) {
+    fn leave_out(&mut self, position: usize, why: &Arc<Problem>) {
         if self.encodings[position].take().is_some() {
-            self.absent.push((position, why.clone()));
+            self.absent.push((position, Arc::clone(why)));
         }
     }
 }
@@ -102,8 +106,8 @@ impl Epoch {
             match event.as_ref().map(|event| event.on_cpu(&self.host, cpu)) {
                 Ok(None) => request.clock = Some(position),
                 Ok(Some(Ok(encoding))) => request.encodings[position] = Some(encoding),
-                Ok(Some(Err(problem))) => request.absent.push((position, problem)),
-                Err(problem) => request.absent.push((position, problem.clone())),
+                Ok(Some(Err(problem))) => request.absent.push((position, problem.into())),
+                Err(problem) => request.absent.push((position, problem.clone().into())),
             }
         }
         for (position, problem) in self.unknown_events.get().into_iter().flatten() {
@@ -111,9 +115,10 @@ impl Epoch {
         }
         // Nobody chooses how many threads get an ambient probe, so those leave the application half of its descriptors.
         if is_ambient && request.encodings.iter().any(Option::is_some) && has_few_descriptors_left() {
-            let problem =
+            let problem = Arc::new(
                 Problem::new("the process has used half of its descriptors, and each event would take another")
-                    .fix("raise the limit with `ulimit -n`, or LimitNOFILE= in a systemd unit");
+                    .fix("raise the limit with `ulimit -n`, or LimitNOFILE= in a systemd unit"),
+            );
             for position in 0..count {
                 request.leave_out(position, &problem);
             }
@@ -128,7 +133,7 @@ impl Epoch {
         // An event has another encoding on another type of core, and the kernel may know that one.
         if turns.unknown != 0 && !self.host.is_hybrid() {
             let unknown = turns.refused.iter().filter(|(position, _)| turns.unknown >> position & 1 == 1);
-            let _ = self.unknown_events.set(unknown.cloned().collect());
+            let _ = self.unknown_events.set(unknown.map(|(position, why)| (*position, why.clone().into())).collect());
         }
         turns
     }
@@ -142,10 +147,10 @@ impl Epoch {
         mut slots: Vec<Vec<usize>>,
     ) {
         let EventRequest { encodings, mut absent, clock } = request;
-        let keys = self.keys();
+        let keys = &self.keys;
         let key = |position: usize| Arc::clone(&keys[position]);
-        absent.extend(refused);
-        thread.absent = absent.into_iter().map(|(position, problem)| (key(position), problem.into())).collect();
+        absent.extend(refused.into_iter().map(|(position, problem)| (position, problem.into())));
+        thread.absent = absent.into_iter().map(|(position, problem)| (key(position), problem)).collect();
 
         let opened = || (0..keys.len()).filter(|position| slots.iter().flatten().any(|slot| slot == position));
         let always_counts = |position: &usize| encodings[*position].is_some_and(Encoding::always_counts);
@@ -168,7 +173,7 @@ impl Epoch {
         thread.groups = vec![GroupDescription { role: Role::Unsampled, events: Vec::new() }];
         thread.groups.extend(slots.iter().map(|slots| cells(Role::Counted, slots)));
         if has_counters {
-            thread.groups.push(cells(Role::OffPmu(off_pmu(thread.instance.is_some()).into()), &[]));
+            thread.groups.push(cells(Role::OffPmu(Arc::clone(&OFF_PMU[usize::from(thread.instance.is_some())])), &[]));
         }
         if thread.budget_percent.is_some() {
             thread.groups.extend(slots.iter().map(|slots| cells(Role::Weighted, slots)));

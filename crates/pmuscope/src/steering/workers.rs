@@ -93,7 +93,8 @@ pub(crate) struct WorkerThread {
 #[derive(Debug)]
 pub(super) struct WorkerBlock {
     pub(super) block: Arc<Block>,
-    description: ThreadDescription,
+    /// This is boxed so that the slots are quick to move as a pool grows.
+    description: Box<ThreadDescription>,
     tracer: Option<Arc<Traced>>,
     /// For each group that has had a turn, whether its costs in the block are those of a fast lap. It is known once the
     /// thread has left.
@@ -223,7 +224,7 @@ impl Workers {
         let vacant = |is_suitable: &dyn Fn(Option<&WorkerBlock>) -> bool| {
             state.slots.iter().position(|slot| slot.thread.is_none() && is_suitable(slot.totals.as_ref()))
         };
-        let is_ours = |totals: &WorkerBlock| totals.description == description && has_our_costs(totals);
+        let is_ours = |totals: &WorkerBlock| *totals.description == description && has_our_costs(totals);
         let mut slot = vacant(&|totals| totals.is_some_and(is_ours))
             .or_else(|| vacant(&|totals| totals.is_none()))
             .unwrap_or(state.slots.len());
@@ -231,7 +232,8 @@ impl Workers {
         // in its earlier threads' rows.
         if slot >= MAX_THREADS / 2 && slot == state.slots.len() && thread.pool.is_some() {
             let is_of_our_pool = |totals: &WorkerBlock| {
-                let renamed = ThreadDescription { name: Arc::clone(&description.name), ..totals.description.clone() };
+                let renamed =
+                    ThreadDescription { name: Arc::clone(&description.name), ..(*totals.description).clone() };
                 renamed == description && has_our_costs(totals)
             };
             slot = vacant(&|totals| totals.is_some_and(is_of_our_pool)).unwrap_or(slot);
@@ -308,6 +310,7 @@ impl Workers {
         mut description: ThreadDescription,
     ) -> Result<WorkerBlock, Problem> {
         description.pool.clone_from(&thread.pool);
+        let description = Box::new(description);
         let block = self.segment.add_block(epoch.number, slot as u32 + 1, thread.tid(), &description)?;
         let ring = locked(&block.ring).take().zip(selection);
         let tracer = ring.map(|(ring, selection)| {

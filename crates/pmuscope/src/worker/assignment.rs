@@ -177,11 +177,11 @@ impl Assignment {
         let nth = |is_wanted, n| of(is_wanted).nth(n).map_or(Cells::NONE, |(_, cells)| cells);
         let Some((first, _)) = of(|role| *role == Role::Counted).next() else { return Self::default() };
         let has_clock = first.events.len() > groups.first().map_or(0, Group::slots);
-        let mut groups = groups.into_iter();
+        let (mut groups, mut encodings) = (groups.into_iter(), encodings.into_iter());
         let turns = of(|role| *role == Role::Counted).enumerate().map(|(turn, (described, counted))| {
             let (group, total_of) = (groups.next(), |wanted| described.events.iter().position(|key| key == wanted));
             let setting = Setting {
-                encodings: encodings.get(turn).cloned().unwrap_or_default(),
+                encodings: encodings.next().unwrap_or_default(),
                 has_clock,
                 core_type: description.instance.clone(),
                 method: group.as_ref().map(|group| group.method().name()),
