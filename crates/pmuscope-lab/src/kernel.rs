@@ -47,17 +47,13 @@ pub struct ThreadUsage {
     pub switches: u64,
 }
 
-fn getrusage(who: libc::c_int) -> libc::rusage {
-    // SAFETY: zero bytes are a valid `rusage`, which the kernel fills in.
-    unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        assert_eq!(libc::getrusage(who, &raw mut usage), 0);
-        usage
-    }
-}
-
 pub fn usage() -> ThreadUsage {
-    let usage = getrusage(libc::RUSAGE_THREAD);
+    // SAFETY: zero bytes are a valid `rusage`, which the kernel fills in.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        assert_eq!(libc::getrusage(libc::RUSAGE_THREAD, &raw mut usage), 0);
+        usage
+    };
     ThreadUsage {
         page_faults: (usage.ru_minflt + usage.ru_majflt) as u64,
         switches: (usage.ru_nvcsw + usage.ru_nivcsw) as u64,
@@ -241,12 +237,6 @@ pub fn keep_no_large_blocks() {
 pub fn cpu_nanoseconds() -> f64 {
     let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
     time.tv_sec as f64 * 1e9 + time.tv_nsec as f64
-}
-
-/// How long the whole process has run in user mode, in nanoseconds. That includes the threads which have ended.
-pub fn user_nanoseconds() -> f64 {
-    let time = getrusage(libc::RUSAGE_SELF).ru_utime;
-    time.tv_sec as f64 * 1e9 + time.tv_usec as f64 * 1e3
 }
 
 /// Runs `body` while the perf events that the calling thread has opened are disabled.

@@ -176,7 +176,7 @@ impl Profiler {
             self.poll();
         }
         for thread in &mut self.threads {
-            thread.give_up_claims();
+            thread.finish();
         }
     }
 }

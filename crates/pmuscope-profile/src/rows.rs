@@ -137,13 +137,14 @@ impl Profiler {
     fn notes(&mut self, profiling: &Profiling, gaps: &NameGaps) -> Vec<Problem> {
         let (mut notes, samples) = (Vec::new(), profiling.samples);
         let off_pmu = self.threads.iter().map(|thread| thread.losses.off_pmu).fold(0.0, f64::max);
+        let has_been_in_kernel = |thread| unsampled_kernel::estimate(thread, &self.event) > 0.0;
         if off_pmu > NOTICEABLE {
             let (name, share) = (&self.event.name, percent(off_pmu));
             let problem = Problem::new(format!(
                 "`{name}` had no counter for {share} of a thread's time, and the rest stands for that"
             ));
             notes.push(problem.fix("count fewer events meanwhile, as with `pmuscope start APP -b inst-and-clock`"));
-        } else if samples == 0 {
+        } else if samples == 0 && !self.threads.iter().any(has_been_in_kernel) {
             let problem =
                 Problem::new(format!("there were no samples, as `{}` did not happen in the threads", self.event.name));
             notes.push(problem.fix("send traffic, or sample for longer or on another event"));

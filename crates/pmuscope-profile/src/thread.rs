@@ -30,12 +30,25 @@ pub(crate) struct SampledThread {
     /// The thread's CPU time when sampling began, and at the last poll.
     pub(crate) cpu_times: Option<[CpuTime; 2]>,
     pub(crate) samples: u64,
+    /// Whether the last sample has been taken from the ring and put in a row. A profile that is cut short never gets there.
+    is_finished: bool,
 }
 
 impl SampledThread {
     pub(crate) fn new(task: LiveThread, ring: SampleRing, claims: Option<ClaimReader>) -> Self {
         let (losses, unseen, in_open_calls, by_row) = Default::default();
-        Self { task, ring: Some(ring), losses, claims, unseen, in_open_calls, by_row, cpu_times: None, samples: 0 }
+        Self {
+            task,
+            ring: Some(ring),
+            losses,
+            claims,
+            unseen,
+            in_open_calls,
+            by_row,
+            cpu_times: None,
+            samples: 0,
+            is_finished: false,
+        }
     }
 
     pub(crate) fn start(&mut self) {
@@ -72,6 +85,11 @@ impl SampledThread {
     pub(crate) fn sampled_count(&self) -> f64 {
         let count: u64 = self.by_row.values().flat_map(HashMap::values).map(|weight| weight.count).sum();
         count as f64 * self.scale()
+    }
+
+    /// The event's whole count, if the samples in the rows cover the same time.
+    pub(crate) fn count_if_all_sampled(&self) -> Option<u64> {
+        if self.is_finished && self.losses.throttled == 0 { self.losses.final_count } else { None }
     }
 
     pub(crate) fn poll(&mut self, space: &mut AddressSpace) {
@@ -119,8 +137,14 @@ impl SampledThread {
         !self.unseen.is_empty() || self.in_open_calls.iter().any(|samples| !samples.is_empty())
     }
 
+    /// Stops waiting for claims, after the last poll.
+    pub(crate) fn finish(&mut self) {
+        self.give_up_claims();
+        self.is_finished = true;
+    }
+
     /// Makes the samples that have no row yet no node's.
-    pub(crate) fn give_up_claims(&mut self) {
+    fn give_up_claims(&mut self) {
         self.apply(Claim::Samples { depth: 0, head: u64::MAX });
         self.end_calls(0, None);
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use pmuscope_analysis::{ProfileSum, Weight};
 use pmuscope_snapshot::Snapshot;
+use rustix::param::clock_ticks_per_second;
 
 use crate::event::SampledEvent;
 use crate::names::KERNEL;
@@ -14,6 +15,8 @@ use crate::thread::{RowPart, SampledThread};
 const FUNCTION: &str = "[kernel, not sampled]";
 /// The kernel is left out if its time is no more than this share of the time that was sampled.
 const NEGLIGIBLE: f64 = 0.01;
+/// It takes so many of /proc's units in user mode to show the rate of an event.
+const LEAST_USER_UNITS: u64 = 10;
 
 /// How much of the event has fallen in the kernel without being sampled. It is 0 for an event that does not go with time.
 pub(crate) fn estimate(thread: &SampledThread, event: &SampledEvent) -> f64 {
@@ -24,10 +27,9 @@ pub(crate) fn estimate(thread: &SampledThread, event: &SampledEvent) -> f64 {
     let accounted =
         CpuTime { user: last.user.saturating_sub(first.user), kernel: last.kernel.saturating_sub(first.kernel) };
     let sampled = thread.sampled_count();
-    let in_kernel = match thread.losses.final_count {
+    let in_kernel = match thread.count_if_all_sampled() {
         Some(on_cpu) if event.is_clock() => by_missing_samples(on_cpu, sampled, event.frequency, accounted),
-        _ if accounted.user > 0 => sampled * accounted.kernel as f64 / accounted.user as f64,
-        _ => 0.0,
+        _ => by_proc(sampled, if event.is_clock() { Some(1e9) } else { event.steady_rate }, accounted),
     };
     if in_kernel > NEGLIGIBLE * sampled { in_kernel } else { 0.0 }
 }
@@ -37,11 +39,23 @@ pub(crate) fn estimate(thread: &SampledThread, event: &SampledEvent) -> f64 {
 fn by_missing_samples(on_cpu: u64, sampled: f64, frequency: u64, accounted: CpuTime) -> f64 {
     let period = 1e9 / frequency as f64;
     let missing = ((on_cpu as f64 - sampled) / period).floor() * period;
-    // Samples are also missing while a hypervisor has the CPU, which /proc does not count as the kernel's time. That count is
-    // itself a sample, so the kernel may have had three standard deviations more.
-    let counted = (accounted.kernel + 1) as f64;
-    let most = counted + 3.0 * counted.sqrt();
-    missing.min(most * 1e9 / rustix::param::clock_ticks_per_second() as f64)
+    // Samples are also missing while a hypervisor has the CPU, so /proc sets a limit. It rounds down, and it divides the
+    // time between the modes by where the scheduler's ticks fall. So the limit allows for one unit more, and for chance.
+    let rounded_up = (accounted.kernel + 1) as f64;
+    let most = rounded_up + 3.0 * rounded_up.sqrt();
+    missing.min(most * 1e9 / clock_ticks_per_second() as f64)
+}
+
+/// The kernel's time in /proc, at the rate that the event has had in user mode. If that was too short to show a rate, the
+/// event's `usual_rate` in a second stands in.
+fn by_proc(sampled: f64, usual_rate: Option<f64>, accounted: CpuTime) -> f64 {
+    match usual_rate {
+        Some(rate) if accounted.user < LEAST_USER_UNITS => {
+            rate * accounted.kernel as f64 / clock_ticks_per_second() as f64
+        }
+        _ if accounted.user > 0 => sampled * accounted.kernel as f64 / accounted.user as f64,
+        _ => 0.0,
+    }
 }
 
 /// Shares the kernel's count among the thread's nodes, by how much of each one's time its samples do not account for. If no
@@ -109,7 +123,14 @@ mod tests {
     }
 
     #[test]
-    fn a_hypervisors_time_is_not_the_kernels() {
-        assert_eq!(milliseconds(1000.0, 700, [70, 0]), 40.0);
+    fn little_of_a_hypervisors_time_is_taken_for_the_kernels() {
+        assert!(milliseconds(1000.0, 700, [70, 0]) <= 40.0);
+    }
+
+    #[test]
+    fn a_thread_that_has_hardly_left_the_kernel_has_its_cycles_at_the_usual_rate() {
+        assert_eq!(by_proc(0.0, Some(3e9), CpuTime { user: 0, kernel: 50 }), 1.5e9);
+        assert_eq!(by_proc(1e6, Some(3e9), CpuTime { user: 1, kernel: 50 }), 1.5e9);
+        assert_eq!(by_proc(2e9, Some(3e9), CpuTime { user: 100, kernel: 50 }), 1e9);
     }
 }

@@ -74,12 +74,16 @@ fn a_process_with_no_session_has_the_functions_of_each_thread() {
     }
 }
 
+fn kernel_is_closed_to_users() -> bool {
+    let paranoid = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
+    or_skip(paranoid.trim() == "2", "kernel.perf_event_paranoid 2")
+}
+
 #[test]
 fn the_kernel_has_its_functions_where_it_may_be_sampled_and_one_row_where_it_may_not() {
     require!(root);
     let Some((host, _turn)) = host() else { return };
-    let paranoid = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
-    if !or_skip(paranoid.trim() == "2", "kernel.perf_event_paranoid 2") {
+    if !kernel_is_closed_to_users() {
         return;
     }
     let start = |command: &mut std::process::Command| Profiled::by(command.args(["laps", ""]).env("CALLS", "1"));
@@ -114,14 +118,17 @@ fn the_kernel_has_its_functions_where_it_may_be_sampled_and_one_row_where_it_may
 fn a_thread_that_stays_in_the_kernel_has_its_row_where_the_kernel_may_not_be_sampled() {
     require!(root);
     let Some((host, _turn)) = host() else { return };
+    if !kernel_is_closed_to_users() {
+        return;
+    }
     let copy = "echo ready; exec dd if=/dev/zero of=/dev/null bs=64M";
     let program = Profiled::by(as_nobody(&host, "sh").args(["-c", copy]));
     let args = ["profile", "-p", &program.pid().to_string(), "--seconds", "0.5", "--json"];
     let json = succeed(as_nobody(&host, host.prefix.join("bin/pmuscope")).args(args));
     let snapshot: Value = serde_json::from_str(&json).unwrap();
-    let own = functions(&snapshot["rows"][0]["profile"]).iter().filter(|function| function["object"] == "[kernel]");
-    let share: f64 = own.map(|function| function["share"].as_f64().unwrap()).sum();
-    assert!(share > 0.9, "{snapshot}");
+    let kernel = function(&snapshot["rows"][0]["profile"], "[kernel, not sampled]");
+    assert!(kernel["share"].as_f64() > Some(0.9), "{snapshot}");
+    assert!(!snapshot["notes"].to_string().contains("did not happen"), "{snapshot}");
 }
 
 #[test]
