@@ -1,7 +1,10 @@
 //! What an ambient scope costs beside a plain one and its peers, and what a further thread's probe costs to open.
 
 use std::pin::{Pin, pin};
+use std::process::Command;
 use std::sync::Barrier;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::channel;
 use std::task::{Context, Waker};
 use std::time::Instant;
@@ -54,8 +57,8 @@ pub(crate) fn print_times() -> Result<()> {
         start.elapsed().as_secs_f64() * 1e6
     });
     println!("\na further thread's first scope, with the kernel's calls, in microseconds: {}", spread(microseconds));
-    let in_user_mode = (0..OPENING_TURNS).map(|_| user_microseconds(ambient) - user_microseconds(work));
-    println!("the part in user mode: {}", spread(in_user_mode.collect()));
+    let in_user_mode = (0..OPENING_TURNS).map(|_| Ok(user_microseconds("scopes")? - user_microseconds("none")?));
+    println!("in user mode, with the default bundle: {}", spread(in_user_mode.collect::<Result<_>>()?));
     Ok(())
 }
 
@@ -110,18 +113,31 @@ fn opening_instructions() -> u64 {
     counts[1..].iter().copied().max().unwrap_or(0)
 }
 
-/// The whole process's time in user mode for each thread that starts and runs `first`. That leaves out the threads' ends.
-fn user_microseconds(first: fn()) -> f64 {
+/// The time in user mode for each thread of a pool. Each pool has a process of its own, as a later one would take over the
+/// totals of the first, and so be quicker.
+fn user_microseconds(work: &str) -> Result<f64> {
     let mut nanoseconds = 0.0;
     for _ in 0..POOLS_PER_TURN {
-        let before = user_nanoseconds();
-        let after_each = in_pool(|| {
-            first();
-            user_nanoseconds()
-        });
-        nanoseconds += after_each[POOL_THREADS - 1] - before;
+        let output = Command::new(std::env::current_exe()?).args(["pool", work]).output()?;
+        nanoseconds += str::from_utf8(&output.stdout)?.trim().parse::<f64>()?;
     }
-    nanoseconds / 1e3 / (POOLS_PER_TURN * POOL_THREADS) as f64
+    Ok(nanoseconds / 1e3 / (POOLS_PER_TURN * POOL_THREADS) as f64)
+}
+
+/// Starts a pool whose threads have a scope or not, and prints the process's nanoseconds in user mode before they end.
+pub(crate) fn print_user_time_of_pool(has_scopes: bool) -> Result<()> {
+    Session::open(Default::default())?.install()?;
+    ambient();
+    let started = AtomicUsize::new(0);
+    in_pool(|| {
+        if has_scopes {
+            ambient();
+        }
+        if started.fetch_add(1, Relaxed) + 1 == POOL_THREADS {
+            println!("{}", user_nanoseconds());
+        }
+    });
+    Ok(())
 }
 
 /// Runs `first` on each thread of a pool as it starts, one at a time, while the earlier ones stay alive.

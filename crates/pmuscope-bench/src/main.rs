@@ -21,6 +21,9 @@ fn main() -> Result<()> {
     if std::env::args().nth(1).as_deref() == Some("ambient") {
         return if pmuscope_lab::needs::in_lab() { ambient::print_instructions() } else { ambient::print_times() };
     }
+    if std::env::args().nth(1).as_deref() == Some("pool") {
+        return ambient::print_user_time_of_pool(std::env::args().nth(2).as_deref() == Some("scopes"));
+    }
     if pmuscope_lab::needs::in_lab() {
         return instructions::print();
     }

@@ -239,6 +239,17 @@ pub fn cpu_nanoseconds() -> f64 {
     time.tv_sec as f64 * 1e9 + time.tv_nsec as f64
 }
 
+/// How long the whole process has run in user mode, in nanoseconds, as the scheduler's ticks have found it. That is right on
+/// average. getrusage(2) scales the ticks, and takes a process that has had none for one that has stayed in user mode.
+pub fn user_nanoseconds() -> f64 {
+    // This is the kernel's `make_process_cpuclock(0, CPUCLOCK_VIRT)`.
+    const OWN_USER_TIME: libc::clockid_t = !0 << 3 | 1;
+    let mut time = libc::timespec::default();
+    // SAFETY: the call writes only `time`.
+    assert_eq!(unsafe { libc::clock_gettime(OWN_USER_TIME, &raw mut time) }, 0);
+    time.tv_sec as f64 * 1e9 + time.tv_nsec as f64
+}
+
 /// Runs `body` while the perf events that the calling thread has opened are disabled.
 pub fn with_own_events_paused(body: impl FnOnce()) {
     // SAFETY: neither request takes an argument.
