@@ -25,10 +25,16 @@ fn function_with_scopes(packets: &[u32]) -> u32 {
     black_box(packets).len() as u32 ^ 0x222
 }
 
+#[pmuscope::node(packets = 1)]
+async fn task() -> u32 {
+    std::future::ready(7).await
+}
+
 #[test]
 fn scopes_leave_no_code_and_count_nothing() {
     let session = Session::open(Default::default()).unwrap().install().unwrap();
     assert_eq!((bare_function(black_box(&[7])), function_with_scopes(black_box(&[7]))), (0x110, 0x223));
+    assert_eq!(pin!(task()).poll(&mut Context::from_waker(Waker::noop())), Poll::Ready(7));
     let snapshot = session.close().unwrap();
     assert_eq!(snapshot.nodes().count(), 0, "{snapshot}");
     assert!(snapshot.notes().any(|note| note.contains("compiled out")), "{snapshot}");

@@ -147,22 +147,22 @@ impl ThreadDescription {
     }
 }
 
-/// The last thread that a segment was given, and its JSON without the name. The next thread of a pool needs the same.
+/// The last thread that a segment was given. The next thread of a pool differs from it only in its name.
 #[derive(Debug, Default)]
-pub(crate) struct LastThread(Option<(ThreadDescription, Vec<u8>)>);
+pub(crate) struct LastThread {
+    description: ThreadDescription,
+    /// This is empty before the first thread.
+    json_without_name: Vec<u8>,
+}
 
 impl LastThread {
     /// The JSON of a thread, which becomes the last one.
     pub(crate) fn json_of(&mut self, thread: &ThreadDescription) -> Result<Vec<u8>, Problem> {
-        if let Some((last, _)) = &mut self.0 {
-            last.name = Arc::clone(&thread.name);
+        self.description.name = Arc::clone(&thread.name);
+        if self.json_without_name.is_empty() || self.description != *thread {
+            *self = Self { json_without_name: to_json(thread)?, description: thread.clone() };
         }
-        let same = self.0.take().filter(|(last, _)| last == thread);
-        let (_, nameless) = self.0.insert(match same {
-            Some(same) => same,
-            None => (thread.clone(), to_json(thread)?),
-        });
-        let after_brace = &nameless[1..];
+        let after_brace = &self.json_without_name[1..];
         Ok([br#"{"name":"#, &to_json(&thread.name)?[..], b",", after_brace].concat())
     }
 }

@@ -456,7 +456,9 @@ fn sizes_words(events: usize) -> usize {
 
 fn packed(bytes: &[u8]) -> impl Iterator<Item = u64> {
     let (whole, rest) = bytes.as_chunks();
-    let padded = (!rest.is_empty()).then(|| std::array::from_fn(|index| rest.get(index).copied().unwrap_or(0)));
+    let mut last = [0; 8];
+    last[..rest.len()].copy_from_slice(rest);
+    let padded = if rest.is_empty() { None } else { Some(last) };
     whole.iter().copied().chain(padded).map(u64::from_ne_bytes)
 }
 

@@ -40,7 +40,8 @@ pub struct Segment {
     store: Store,
     head: Region,
     extents: Box<[OnceLock<Arc<Pooled>>]>,
-    /// Taken to write anything but a block. Reading takes no lock, so it works in a forked child.
+    /// Taken to write anything but a block, and keeps what one block's description can save the next. Reading takes no
+    /// lock, so it works in a forked child.
     writing: Mutex<LastThread>,
 }
 

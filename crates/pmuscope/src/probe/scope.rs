@@ -51,7 +51,7 @@ impl Probe {
     /// });
     /// ```
     ///
-    /// Holding its scope across one does not compile, as the future is not `Send`:
+    /// Holding the probe across one, as its scope would, does not compile, as the future is then not `Send`:
     ///
     /// ```compile_fail
     /// # fn spawn(_: impl Future + Send) {}
