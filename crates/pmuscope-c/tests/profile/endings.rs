@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::support::profiled::*;
 use crate::support::*;
-use crate::{as_nobody, host, refusal};
+use crate::{as_nobody, host, kernel_is_closed_to_users, nobodys_program, nobodys_scratch, refusal};
 
 /// Starts a long profile, and waits until the program has run for some time under it.
 fn start_profile(host: &Host, program: &Profiled, options: &str) -> Child {
@@ -74,6 +74,26 @@ fn a_profile_keeps_what_it_has_when_it_is_interrupted_or_the_session_is_reset_or
         function(of_node(&snapshot, "route"), "shared");
         assert_mentions(&snapshot["notes"], &["the profile has only", why]);
     }
+}
+
+#[test]
+fn the_samples_that_a_reset_leaves_unread_are_not_taken_for_the_kernels() {
+    require!(root);
+    let Some((host, _turn)) = host() else { return };
+    if !kernel_is_closed_to_users() {
+        return;
+    }
+    let dir = nobodys_scratch(&host);
+    let program = Profiled::by(nobodys_program(&host, dir.path()).args(["laps", ""]));
+    // The program makes no system call, but interrupts may give one profile some time in the kernel.
+    eventually("a profile that has no time in the kernel", || {
+        let command = start_profile(&host, &program, "-e cpu-clock");
+        succeed(&mut host.pmuscope(&format!("reset {}", program.pid())));
+        let snapshot = result(command);
+        eventually("the profile's end", || (!program.is_profiled()).then_some(()));
+        assert_mentions(&snapshot["notes"], &["started again or reset", "its time is estimated"]);
+        (!snapshot["rows"].to_string().contains("[kernel, not sampled]")).then_some(())
+    });
 }
 
 #[test]

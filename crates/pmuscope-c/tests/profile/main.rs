@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use pmuscope_lab::needs::perf_events;
+use pmuscope_lab::needs::{or_skip, perf_events};
 
 use self::support::{Host, succeed};
 
@@ -63,4 +63,19 @@ fn as_nobody(host: &Host, program: impl AsRef<Path>) -> Command {
     let mut command = host.command("setpriv");
     command.args(["--reuid=65534", "--regid=65534", "--clear-groups"]).arg(program.as_ref());
     command
+}
+
+/// A command that runs a copy of the program as the user nobody, from that user's scratch directory.
+fn nobodys_program(host: &Host, dir: &Path) -> Command {
+    let copy = dir.join("profiled");
+    // A copy that this process wrote could still be open in a child that another test has just forked.
+    succeed(host.command("cp").arg(host.prefix.join("tests/profiled")).arg(&copy));
+    let mut command = as_nobody(host, &copy);
+    command.env("LD_LIBRARY_PATH", dir);
+    command
+}
+
+fn kernel_is_closed_to_users() -> bool {
+    let paranoid = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
+    or_skip(paranoid.trim() == "2", "kernel.perf_event_paranoid 2")
 }

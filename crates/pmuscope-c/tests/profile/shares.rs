@@ -1,12 +1,11 @@
 //! Whose each sample is.
 
-use pmuscope_lab::needs::or_skip;
 use pmuscope_lab::require;
 use serde_json::Value;
 
 use crate::support::profiled::*;
 use crate::support::*;
-use crate::{as_nobody, host, nobodys_scratch};
+use crate::{as_nobody, host, kernel_is_closed_to_users, nobodys_program, nobodys_scratch};
 
 /// With so many samples, three points are more than four standard deviations.
 const SAMPLES: f64 = 4000.0;
@@ -74,11 +73,6 @@ fn a_process_with_no_session_has_the_functions_of_each_thread() {
     }
 }
 
-fn kernel_is_closed_to_users() -> bool {
-    let paranoid = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
-    or_skip(paranoid.trim() == "2", "kernel.perf_event_paranoid 2")
-}
-
 #[test]
 fn the_kernel_has_its_functions_where_it_may_be_sampled_and_one_row_where_it_may_not() {
     require!(root);
@@ -92,10 +86,7 @@ fn the_kernel_has_its_functions_where_it_may_be_sampled_and_one_row_where_it_may
         own.map(|function| function["share"].as_f64().unwrap()).sum()
     };
     let dir = nobodys_scratch(&host);
-    let copy = dir.path().join("profiled");
-    // A copy that this process wrote could still be open in a child that another test has just forked.
-    succeed(host.command("cp").arg(host.prefix.join("tests/profiled")).arg(&copy));
-    let program = start(as_nobody(&host, &copy).env("LD_LIBRARY_PATH", dir.path()));
+    let program = start(&mut nobodys_program(&host, dir.path()));
     let args = ["profile", &program.pid().to_string(), "--seconds", "1", "--json"];
     let json = succeed(as_nobody(&host, host.prefix.join("bin/pmuscope")).args(args));
     let by_root = profile(&host, &program.pid().to_string());
