@@ -4,6 +4,7 @@ mod support;
 
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use pmuscope::{Node, Probe, Session};
@@ -11,7 +12,6 @@ use pmuscope_lab::kernel::{allowed_cpus, cpu_nanoseconds, pin, usage};
 use pmuscope_lab::require;
 use pmuscope_lab::workload::spin;
 use serde_json::Value;
-use support::terminal::Terminal;
 use support::*;
 
 struct Loop {
@@ -64,13 +64,20 @@ impl Loop {
     }
 }
 
+/// Runs a test in a host of its own, while no other runs. A loop that is kept off its CPU is judged in another way.
+fn in_turn(body: impl FnOnce()) {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    isolated_in_host(body);
+}
+
 fn thread(snapshot: &Value) -> &Value {
     snapshot["rows"].as_array().unwrap().iter().find(|row| row["level"] == "thread").unwrap()
 }
 
 #[test]
 fn a_recording_its_report_and_the_capacity_command_follow_the_traffic() {
-    isolated_in_host(|| {
+    in_turn(|| {
         let (mut looping, dir) = (Loop::new(50), tempfile::tempdir().unwrap());
         let recording = dir.path().join("run.jsonl").display().to_string();
         looping.bursts_of(32, 0.05);
@@ -102,7 +109,7 @@ fn a_recording_its_report_and_the_capacity_command_follow_the_traffic() {
 
 #[test]
 fn the_exporters_load_is_that_since_an_earlier_scrape() {
-    isolated_in_host(|| {
+    in_turn(|| {
         let mut looping = Loop::new(50);
         let exporters = [&[][..], &["--per-thread"]]
             .map(|flag| Exporter::start(&mut in_own_host(&[&["export", "--listen", "127.0.0.1:0"], flag].concat())));
@@ -140,7 +147,7 @@ fn beside_two_rivals<T>(body: impl FnOnce() -> T) -> T {
 #[test]
 fn the_exporter_gives_the_share_that_other_tasks_leave_of_a_cpu() {
     pmuscope_lab::require!(perf_events);
-    isolated_in_host(|| {
+    in_turn(|| {
         let exporter = Exporter::start(&mut in_own_host(&["export", "--listen", "127.0.0.1:0"]));
         let mut looping = Loop::new(50);
         let by_kernel = beside_two_rivals(|| {
@@ -157,26 +164,9 @@ fn the_exporter_gives_the_share_that_other_tasks_leave_of_a_cpu() {
 }
 
 #[test]
-fn the_bar_in_top_is_red_for_a_full_core_and_green_for_one_with_room() {
-    let [red, green] = ["\u{1b}[38;5;1m█", "\u{1b}[38;5;2m█"];
-    isolated_in_host(|| {
-        for (load, colour) in [(None, red), (Some(0.1), green)] {
-            let most = Loop::new(200).paced(1e10, Duration::from_millis(20));
-            let mut looping = Loop::new(200);
-            let Some(terminal) = Terminal::open([], "fwd") else { return };
-            pmuscope_lab::needs::eventually(&format!("{colour:?}"), || {
-                looping.paced(load.map_or(1e10, |load| load * most), Duration::from_millis(200));
-                let screen = Outcome::of(&mut terminal.tmux(&["capture-pane", "-p", "-e"])).success();
-                screen.contains(colour).then_some(())
-            });
-        }
-    });
-}
-
-#[test]
 fn diff_tells_a_dearer_build_from_another_load() {
     require!(lab);
-    isolated_in_host(|| {
+    in_turn(|| {
         let dir = tempfile::tempdir().unwrap();
         let run = |name: &str, rounds: u64, load: f64| {
             let most = Loop::new(rounds).paced(1e10, Duration::from_millis(20));

@@ -3,6 +3,8 @@
 mod support;
 
 use pmuscope::Session;
+use pmuscope_lab::needs::eventually;
+use pmuscope_lab::workload::spin;
 use support::terminal::Terminal;
 use support::*;
 
@@ -78,5 +80,27 @@ fn it_sorts_by_any_column_scrolls_and_shows_names_as_text() {
             std::thread::sleep(std::time::Duration::from_millis(100));
         }
         terminal.showing(&["n01", "n50", "q quit"]);
+    });
+}
+
+#[test]
+fn a_threads_bar_is_red_when_its_core_is_full_and_green_when_it_has_room() {
+    let [red, green] = ["\u{1b}[38;5;1m█", "\u{1b}[38;5;2m█"];
+    isolated_in_host(|| {
+        // An empty poll takes as long as a burst, so the loads are 100% and 25%.
+        for (empty_polls, colour) in [(0, red), (3, green)] {
+            let session = Session::open("--name fwd -e ticks".parse().unwrap()).unwrap();
+            let (rx, mut probe) = (session.node("rx").unwrap(), session.probe("w").unwrap());
+            let Some(terminal) = Terminal::open([], "fwd") else { return };
+            eventually(&format!("a bar in {colour:?}"), || {
+                for poll in 0..20_000 {
+                    probe.begin();
+                    spin(20_000);
+                    if poll % (empty_polls + 1) == 0 { probe.lap(rx, 32) } else { probe.idle(rx) }
+                }
+                let screen = Outcome::of(&mut terminal.tmux(&["capture-pane", "-p", "-e"])).success();
+                screen.contains(colour).then_some(())
+            });
+        }
     });
 }
